@@ -1,0 +1,58 @@
+"""Decode a folder of videos once; then read any frame at the speed of memory.
+
+Names load on first use, so that building needs no torch and reading no ffmpeg.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from framestore.errors import FrameStoreError, MissingExtraError
+
+if TYPE_CHECKING:
+    from framestore.ingest.build import build as build
+    from framestore.sampling.crops import CenterCrop as CenterCrop
+    from framestore.sampling.crops import RandomCrop as RandomCrop
+    from framestore.sampling.crops import RandomResizedCrop as RandomResizedCrop
+    from framestore.sampling.crops import ThreeCrop as ThreeCrop
+    from framestore.store import FrameStore as FrameStore
+    from framestore.store import Video as Video
+    from framestore.training.collate import collate as collate
+    from framestore.training.dataiter import DataIter as DataIter
+    from framestore.training.datasets import ClipDataset as ClipDataset
+    from framestore.training.datasets import StripeDataset as StripeDataset
+    from framestore.training.datasets import VideoDataset as VideoDataset
+    from framestore.training.loader import Loader as Loader
+    from framestore.training.samplers import BucketSampler as BucketSampler
+    from framestore.training.samplers import EpochSampler as EpochSampler
+
+_MODULES = {
+    "ingest.build": ["build"],
+    "store": ["FrameStore", "Video"],
+    "sampling.crops": ["CenterCrop", "RandomCrop", "RandomResizedCrop", "ThreeCrop"],
+    "training.collate": ["collate"],
+    "training.dataiter": ["DataIter"],
+    "training.datasets": ["ClipDataset", "StripeDataset", "VideoDataset"],
+    "training.loader": ["Loader"],
+    "training.samplers": ["BucketSampler", "EpochSampler"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = ["FrameStoreError"]
+__all__ += _HOMES
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'framestore' has no attribute {name!r}")
+        try:
+            module = import_module(f"framestore.{_HOMES[name]}")
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
+            raise MissingExtraError(f"framestore.{name}", "torch") from error
+        globals()[name] = getattr(module, name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,74 @@
+"""Argument checks whose errors give the parameter, its value and the bound."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framestore.errors import IndexTypeError, OptionError, RangeError
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
+
+
+def whole(name: str, value: object, least: int = 1, most: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise OptionError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    if int(value) > most:
+        raise OptionError(f"{name} must be at most {most:,}; got {value!r}.")
+    return int(value)
+
+
+def seed(value: object) -> int:
+    return whole("seed", value, 0, 2**64 - 1)
+
+
+def rate(name: str, value: object) -> float:
+    """A frame rate. Above 1,000 a second, ticks would be closer than their 1 ms tolerance."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1000:
+        raise OptionError(f"{name} must be a number above 0 and at most 1000; got {value!r}.")
+    return float(value)
+
+
+def interval(name: str, value: Any, most: float = math.inf) -> tuple[float, float]:
+    try:
+        low, high = map(float, value)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not (0 < low <= high <= most and math.isfinite(high)):
+        limit = f" <= {most:g}" if math.isfinite(most) else ""
+        raise OptionError(f"{name} must be (low, high), 0 < low <= high{limit}; got {value!r}.")
+    return low, high
+
+
+def one_of(name: str, value: object, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
+    return value
+
+
+def integers(name: str, values: object) -> Ints:
+    """An int, a list, an array or a tensor as an int64 array of no or one dimension."""
+    array = np.asarray(values)
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+        if type(values) is int:
+            raise RangeError(f"{name} {values} is out of range.")
+        raise IndexTypeError(
+            f"{name} must be a whole number or a flat list of them; "
+            f"got {array.dtype} of shape {array.shape}."
+        )
+    return array.astype(np.int64, copy=False)
+
+
+def indices(name: str, values: object, length: int, owner: str) -> Ints:
+    """`values` as positions in a sequence of `length`; negative ones count from its end."""
+    array = integers(name, values)
+    outside = (array < -length) | (array >= length)
+    if outside.any():
+        raise RangeError(f"{name} {array[outside][0]} is out of range: {owner} has {length:,}.")
+    return np.where(array < 0, array + length, array)

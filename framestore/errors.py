@@ -1,0 +1,44 @@
+"""Every refusal is a FrameStoreError, and also the builtin that a caller would expect."""
+
+
+class FrameStoreError(Exception):
+    """The base of every error that framestore raises on purpose."""
+
+
+class OptionError(FrameStoreError, ValueError):
+    """An argument is wrong in itself, whatever the files hold."""
+
+
+class InputError(FrameStoreError, ValueError):
+    """A source, a label file or a batch cannot be used as it is."""
+
+
+class StoreError(FrameStoreError, ValueError):
+    """A path is not a finished, intact store."""
+
+
+class BuildError(FrameStoreError, RuntimeError):
+    """A build was refused or stopped. The store is as it was."""
+
+
+class RangeError(FrameStoreError, IndexError):
+    """An index is outside its sequence."""
+
+
+class IndexTypeError(FrameStoreError, TypeError):
+    """An index is not made of whole numbers."""
+
+
+class UnknownNameError(FrameStoreError, KeyError, ValueError):
+    """No video has this key, split or class."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the message in quotes.
+
+
+class MissingExtraError(FrameStoreError, ImportError):
+    """An optional dependency is not installed. The arguments are the feature and the extra."""
+
+    def __str__(self) -> str:
+        feature, extra = self.args
+        return f"{feature} needs the '{extra}' extra. Install it: pip install 'framestore[{extra}]'"

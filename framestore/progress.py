@@ -1,0 +1,32 @@
+"""The one progress bar."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+
+@contextmanager
+def bar(
+    verb: str, total: int, quiet: bool, unit: str = "frames", delay: float = 0
+) -> Iterator[Callable[[int], None]]:
+    """Yield a function that any thread may call with the units done. Drawn on terminals only."""
+    lock = threading.Lock()
+    with tqdm(
+        desc=verb,
+        total=total,
+        unit=f" {unit}",
+        delay=delay,
+        smoothing=0.05,
+        dynamic_ncols=True,
+        leave=False,
+        disable=True if quiet or not total else None,
+    ) as drawn:
+
+        def advance(done: int) -> None:
+            with lock:
+                drawn.total = max(total, drawn.n + done)  # The total may be an estimate.
+                drawn.update(done)
+
+        yield advance
