@@ -1,0 +1,1 @@
+"""What is on disk. docs/format.md describes it."""
