@@ -1,0 +1,1 @@
+"""Which frames, and which pixels of them: pure arithmetic, with no I/O."""
