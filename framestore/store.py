@@ -1,0 +1,363 @@
+"""FrameStore, a sequence of Video."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+import pyarrow as pa
+
+from framestore import checks, text
+from framestore.checks import Floats, Ints, Pixels
+from framestore.errors import OptionError, RangeError, UnknownNameError
+from framestore.format.index import NO_LABEL
+from framestore.format.snapshot import Snapshot
+from framestore.sampling import draws
+
+
+@dataclass(frozen=True)
+class Selection:
+    """For each video of a FrameStore: its id, its range of frames, and its label."""
+
+    ids: Ints
+    first: Ints
+    frames: Ints
+    labels: Ints
+
+    def take(self, which: Ints | slice) -> "Selection":
+        return Selection(*(getattr(self, column.name)[which] for column in fields(self)))
+
+
+class Video:
+    """One video, or a segment of one. Indexing it gives uint8 RGB frames."""
+
+    def __init__(self, snapshot: Snapshot, id: int, first: int, frames: int, label: int) -> None:
+        self._snapshot, self._first, self._frames = snapshot, first, frames
+        self.id = id
+        self.label = None if label == NO_LABEL else label
+
+    def _cell(self, column: str) -> Any:
+        return self._snapshot.index.table[column][self.id].as_py()
+
+    @property
+    def key(self) -> str:
+        return str(self._snapshot.index.keys[self.id].as_py())
+
+    @property
+    def split(self) -> str | None:
+        split: str | None = self._cell("split")
+        return split
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """The other columns of the video's row in a label file."""
+        return dict(json.loads(self._cell("meta") or "{}"))
+
+    @property
+    def fps(self) -> float:
+        """Frames a second; the mean, where the rate varies."""
+        return float(self._cell("fps"))
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """(T, H, W, 3)"""
+        index = self._snapshot.index
+        return self._frames, index.height.item(self.id), index.width.item(self.id), 3
+
+    @property
+    def times(self) -> Floats:
+        """float64 (T,): each frame's seconds since the first frame of the whole video."""
+        shard, start = self._snapshot.locate(self.id)
+        return shard.times[start + self._first :][: self._frames].copy()
+
+    @property
+    def source_frames(self) -> Ints:
+        """int64 (T,): each frame's number in the source file, which differs under `--fps`."""
+        shard, start = self._snapshot.locate(self.id)
+        return shard.source_frames()[start + self._first :][: self._frames].copy()
+
+    def __len__(self) -> int:
+        return self._frames
+
+    def __iter__(self) -> Iterator[Pixels]:
+        return (self[frame] for frame in range(self._frames))
+
+    def __getitem__(self, which: SupportsIndex | slice | Sequence[int] | Ints) -> Pixels:
+        """(H, W, 3) for an int, else (T, H, W, 3). A raw int or slice is a read-only view."""
+        shard, start = self._snapshot.locate(self.id)
+        start += self._first
+        if isinstance(which, slice):
+            return shard.frames(range(start, start + self._frames)[which] or range(0))
+        try:
+            frames = start + checks.indices("Frame", which, self._frames, "it")
+        except RangeError as error:
+            raise RangeError(f"{self.key!r}: {error}") from None
+        if frames.ndim == 0:
+            pixels: Pixels = shard.frames(range(frames, frames + 1))[0]
+            return pixels
+        out = np.empty((len(frames), *self.shape[1:]), np.uint8)
+        for slot, frame in enumerate(frames.tolist()):
+            shard.read_into(range(frame, frame + 1), out[slot : slot + 1])
+        return out
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
+        return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Video) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        return self._snapshot.manifest.index_checksum, self.id, self._first, self._frames
+
+    def __repr__(self) -> str:
+        return f"Video(id={self.id}, key={self.key!r}, shape={self.shape}, label={self.label})"
+
+
+class FrameStore(Sequence[Video]):
+    """The videos of a store, as they were when it was opened, or a selection of them."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._snapshot = Snapshot(Path(path).expanduser())
+        self._chosen: Selection | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"_snapshot": self._snapshot, "_chosen": self._chosen}
+
+    @cached_property
+    def _selection(self) -> Selection:
+        if self._chosen is not None:
+            return self._chosen
+        index = self._snapshot.index
+        nothing = np.broadcast_to(np.int64(0), len(index))
+        return Selection(np.arange(len(index)), nothing, index.frames, index.label)
+
+    def _with(self, selection: Selection) -> "FrameStore":
+        other = object.__new__(type(self))
+        other._snapshot, other._chosen = self._snapshot, selection
+        return other
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the whole store's classes: `classes[video.label]`."""
+        return list(self._snapshot.manifest.classes)
+
+    @property
+    def num_frames(self) -> int:
+        return int(self._selection.frames.sum())
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """The index, one row for each video of this selection."""
+        table, chosen = self._snapshot.index.table, self._chosen
+        if chosen is None:
+            return table
+        table = table.take(chosen.ids)
+        own = {
+            "start": pa.array(self._snapshot.index.start[chosen.ids] + chosen.first),
+            "frames": pa.array(chosen.frames),
+            "duration": pa.array(self._durations()),
+            "label": pa.array(chosen.labels, mask=chosen.labels == NO_LABEL),
+        }
+        return pa.table([own.get(name, table[name]) for name in table.column_names], table.schema)
+
+    def _durations(self) -> Floats:
+        """How long each video is on screen. A segment ends when the frame after it is due."""
+        index, chosen = self._snapshot.index, self._selection
+        durations = index.duration[chosen.ids]
+        for at in np.flatnonzero(chosen.frames != index.frames[chosen.ids]):
+            video, first = chosen.ids.item(at), chosen.first.item(at)
+            shard, start = self._snapshot.locate(video)
+            stop = first + chosen.frames.item(at)
+            end = shard.times[start + stop] if stop < index.frames[video] else durations[at]
+            durations[at] = end - shard.times[start + first]
+        return durations
+
+    def _sizes(self) -> dict[tuple[int, int], int]:
+        """How many videos have each (height, width), the commonest first."""
+        index, ids = self._snapshot.index, self._selection.ids
+        sizes, counts = np.unique(index.height[ids] << 32 | index.width[ids], return_counts=True)
+        order = np.argsort(-counts, kind="stable")
+        return {divmod(sizes.item(i), 1 << 32): counts.item(i) for i in order}
+
+    def __len__(self) -> int:
+        return len(self._selection.ids)
+
+    @overload
+    def __getitem__(self, which: SupportsIndex | str) -> Video: ...
+    @overload
+    def __getitem__(self, which: slice | list[int]) -> "FrameStore": ...
+    def __getitem__(self, which: SupportsIndex | str | slice | list[int]) -> "Video | FrameStore":
+        """The video at a position or with a key; or, for a slice or a list, a selection."""
+        chosen = self._selection
+        if isinstance(which, slice):
+            return self._with(chosen.take(which))
+        if isinstance(which, str):
+            found = self._positions(self._ids([which]), "key")
+            if len(found) > 1:
+                raise UnknownNameError(
+                    f"{which!r} has {len(found)} segments here. Use select(keys=[{which!r}])."
+                )
+            which = found[0]
+        at = checks.indices("Video", which, len(self), "this store")
+        if at.ndim:
+            return self._with(chosen.take(at))
+        columns = chosen.ids, chosen.first, chosen.frames, chosen.labels
+        return Video(self._snapshot, *(int(column[at]) for column in columns))
+
+    def __contains__(self, item: object) -> bool:
+        if not isinstance(item, str):
+            return super().__contains__(item)
+        try:
+            self._positions(self._ids([item]), "key")
+        except UnknownNameError:
+            return False
+        return True
+
+    def __repr__(self) -> str:
+        videos, frames = text.count(len(self), "video"), text.count(self.num_frames, "frame")
+        return f"<FrameStore {text.quoted(self._snapshot.root)}: {videos}, {frames}>"
+
+    def by_id(self, n: SupportsIndex) -> Video:
+        """The whole video with this id, whether or not it is in this selection."""
+        index, n = self._snapshot.index, int(checks.integers("Video id", n))
+        if not 0 <= n < len(index):
+            raise RangeError(f"No video has id {n}: ids run from 0 to {len(index) - 1}.")
+        return Video(self._snapshot, n, 0, index.frames.item(n), index.label.item(n))
+
+    def _ids(self, keys: Iterable[str]) -> Ints:
+        return np.array([self._snapshot.index.id_of(key) for key in keys], np.int64)
+
+    @cached_property
+    def _by_id(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self._selection.ids, kind="stable")
+        return order, self._selection.ids[order]
+
+    def _positions(self, ids: Ints, named_by: str) -> Ints:
+        """Where this selection has these ids, in their order. Segments have an id many times."""
+        order, present = self._by_id
+        low, high = np.searchsorted(present, ids), np.searchsorted(present, ids, side="right")
+        if (absent := ids[low == high]).size:
+            video = self.by_id(absent[0])
+            name = video.key if named_by == "key" else video.id
+            raise UnknownNameError(
+                f"The video with {named_by} {name!r} is not in this selection. "
+                "Look for it in the whole store."
+            )
+        counts = high - low
+        before = np.cumsum(counts) - counts
+        places: Ints = np.repeat(low - before, counts) + np.arange(counts.sum())
+        return order[places]
+
+    def select(
+        self,
+        *,
+        split: str | None = None,
+        ids: Iterable[int] | None = None,
+        keys: Iterable[str] | None = None,
+    ) -> "FrameStore":
+        """The videos with these `ids` or `keys`, in that order, and of this `split`."""
+        if ids is not None and keys is not None:
+            raise OptionError("select takes ids or keys, not both. Leave one out.")
+        if keys is not None:
+            at = self._positions(self._ids(_listed(keys)), "key")
+        elif ids is not None:
+            at = self._positions(checks.integers("ids", _listed(ids)), "id")
+        else:
+            at = np.arange(len(self))
+        if split is not None:
+            splits = self._snapshot.index.table["split"].take(self._selection.ids[at])
+            known = sorted(splits.drop_null().unique().to_pylist())
+            if (wanted := str(split).lower()) not in known:
+                have = f"Choose from {text.some(map(repr, known))}." if known else _NO_SPLITS
+                raise UnknownNameError(f"No video is in split {split!r}. {have}")
+            at = at[splits.to_numpy() == wanted]
+        if not len(at):
+            raise OptionError("The selection is empty. Give select at least one id or key.")
+        return self._with(self._selection.take(at))
+
+    def random_split(self, lengths: Sequence[float], seed: int = 0) -> list["FrameStore"]:
+        """Deal the videos into parts: fractions that sum to 1, or counts that sum to all.
+
+        The segments of one video stay together, so that no frame is on both sides.
+        """
+        videos, owner = np.unique(self._selection.ids, return_inverse=True)
+        shares = np.asarray(lengths, np.float64)
+        if shares.ndim == 1 and (shares > 0).all() and math.isclose(shares.sum(), 1):
+            shares = shares * len(videos)
+        elif shares.ndim != 1 or (shares % 1).any() or shares.sum() != len(videos):
+            raise OptionError(
+                f"random_split needs positive fractions that sum to 1, or counts that sum to "
+                f"{len(videos)}; got {lengths!r}."
+            )
+        ends = np.floor(np.cumsum(shares) + 0.5)
+        if (np.diff(ends, prepend=0) < 1).any():
+            raise OptionError(
+                f"Splitting {text.count(len(videos), 'video')} by {lengths!r} leaves a part empty. "
+                "Give it a larger share."
+            )
+        place = draws.permutation(len(videos), checks.seed(seed), draws.SPLIT)
+        part = np.searchsorted(ends, place, side="right")[owner]
+        return [
+            self._with(self._selection.take(np.flatnonzero(part == p))) for p in range(len(ends))
+        ]
+
+    def segments(
+        self,
+        keys: Iterable[str],
+        start: Iterable[int],
+        stop: Iterable[int],
+        labels: Iterable[int | str | None] | None = None,
+    ) -> "FrameStore":
+        """Frames `start[i]` to `stop[i]` (exclusive) of video `keys[i]`, each acting as a video.
+
+        `labels` are numbers or class names. Without them a segment has its video's label.
+        """
+        index, ids = self._snapshot.index, self._ids(_listed(keys))
+        self._positions(np.unique(ids), "key")
+        first, end = (
+            checks.integers("start", _listed(start)),
+            checks.integers("stop", _listed(stop)),
+        )
+        numbers = index.label[ids] if labels is None else self._label_numbers(_listed(labels))
+        if not len(ids) == len(first) == len(end) == len(numbers) > 0:
+            raise OptionError(
+                f"segments needs lists of one length, above 0; got {len(ids)} keys, "
+                f"{len(first)} starts, {len(end)} stops and {len(numbers)} labels."
+            )
+        for at in np.flatnonzero((first < 0) | (end <= first) | (end > index.frames[ids]))[:1]:
+            video = self.by_id(ids[at])
+            raise OptionError(
+                f"Segment {at} runs from frame {first[at]} to {end[at]} of {video.key!r}. "
+                f"It needs 0 <= start < stop <= {len(video)}."
+            )
+        return self._with(Selection(ids, first.copy(), end - first, numbers))
+
+    def _label_numbers(self, labels: list[Any]) -> Ints:
+        numbers: dict[str | None, int] = {name: n for n, name in enumerate(self.classes)}
+        numbers[None] = NO_LABEL
+        for name in labels:
+            if isinstance(name, str) and name not in numbers:
+                raise UnknownNameError(
+                    f"The store has no class {name!r}. Use a name from store.classes, or number "
+                    "the segments' own classes."
+                )
+        return checks.integers("labels", [numbers.get(label, label) for label in labels])
+
+
+_NO_SPLITS = "There are no splits here: build with split folders or --labels, or use random_split."
+
+
+def _listed(values: Any) -> list[Any]:
+    """One value, or a list, array, tensor or Arrow column of them, as a list."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return list(values.to_pylist())
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return [values] if isinstance(values, str | int) else list(values)
