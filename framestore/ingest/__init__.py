@@ -1,0 +1,1 @@
+"""Videos to a store: discover, label, probe, plan, decode, commit."""

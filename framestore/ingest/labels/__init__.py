@@ -1,0 +1,1 @@
+"""Classes and splits, from folders or from label files."""

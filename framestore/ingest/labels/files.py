@@ -1,0 +1,112 @@
+"""Naming and opening label files, and the row that every kind of them is read into."""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from framestore import text
+from framestore.errors import InputError
+
+Location = str | os.PathLike[str]
+MAX_BYTES = 256 << 20
+NO_SPLIT = ""  # A row's word that its video is in no split, where None says nothing.
+
+
+class LabelFile(NamedTuple):
+    path: Path
+    split: str | None
+
+
+@dataclass(slots=True)
+class Entry:
+    """One row of a label file."""
+
+    place: str  # For errors: "'train.csv', line 3".
+    video: str
+    label: str | None = None
+    split: str | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    certain: bool = True  # False if it might be a title rather than a row.
+
+    def __str__(self) -> str:
+        cells = (self.video, self.label, self.split or None)
+        return f"{self.place} ({', '.join(repr(c[:200]) for c in cells if c is not None)})"
+
+
+def expand(labels: Location | Sequence[Location] | None) -> list[LabelFile]:
+    """`[SPLIT=]FILE`, with globs expanded. A file that has the very name comes first."""
+    found = []
+    given = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
+    for spec in (os.fspath(location) for location in given):
+        split = None
+        if not os.path.exists(spec) and (named := re.fullmatch(r"([\w.-]+)=(.+)", spec, re.S)):
+            split, spec = named[1].lower(), named[2]
+        spec = os.path.expanduser(spec)
+        paths = [spec] if os.path.exists(spec) else sorted(glob.glob(spec, recursive=True))
+        if not paths:
+            raise InputError(f"There is no label file {spec!r}. Give [SPLIT=]FILE, or a glob.")
+        found += [LabelFile(Path(path), split) for path in paths]
+    return found
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise InputError(f"{text.quoted(path)} is not a file. Give a label or class file.")
+        check_size(path, path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {text.quoted(path)}: {error.strerror}.") from error
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{text.quoted(path)} holds {text.size(size)}, and the limit for a label file is "
+            f"{text.size(MAX_BYTES)}. Split it, and pass --labels for each part."
+        )
+
+
+def decode(path: Path, data: bytes) -> str:
+    """UTF-8, or UTF-16 as Windows saves it. Other encodings cannot be told apart."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{text.quoted(path)}, line {line}, is not UTF-8 text. Save it with the UTF-8 "
+            "encoding (in Excel: CSV UTF-8)."
+        ) from error
+
+
+def lines(content: str) -> Iterable[tuple[int, str]]:
+    """The numbered lines that hold more than separators. Only CR and LF end a line."""
+    numbered = enumerate(re.split(r"\r\n|\r|\n", content), 1)
+    return ((n, line.strip()) for n, line in numbered if not re.fullmatch(r'[\s,;"\x1a]*', line))
+
+
+def parse_json(content: str, place: str, **options: Any) -> Any:
+    try:
+        return json.loads(content, **options)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place} is not valid JSON: {error}. Mend it.") from error
+
+
+def cell(value: object) -> str | None:
+    """A name, label or split as text; None if it is empty."""
+    if value is None or value != value:
+        return None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip() or None
+
+
+def integer(value: str) -> int | None:
+    """`3`, or `3.0` as pandas writes a column of integers that has gaps."""
+    found = re.fullmatch(r"([-+]?[0-9]{1,18})(?:[.,]0{1,2})?", value)
+    return int(found[1]) if found else None

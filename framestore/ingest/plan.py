@@ -1,0 +1,66 @@
+"""Packing videos into shards, by the inputs and settings alone."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from framestore.format import arrays, disk
+from framestore.format.manifest import Settings
+from framestore.ingest.facts import Facts
+
+_TASKS = 32  # A small job is cut into about this many, to spread it and to lose little in a crash.
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One video to decode, and the size that it is expected to have in the store."""
+
+    key: str
+    path: str
+    fingerprint: str
+    facts: Facts
+    width: int
+    height: int
+    frames: int
+
+    def bytes(self, ratio: float = 1) -> int:
+        return int(
+            self.frames * (self.width * self.height * 3 / ratio + arrays.BYTES_BESIDE_A_FRAME)
+        )
+
+
+@dataclass(frozen=True)
+class Task:
+    """One shard to write."""
+
+    name: str
+    build_id: str
+    settings: Settings
+    jobs: list[Job]
+
+    @property
+    def frames(self) -> int:
+        return sum(job.frames for job in self.jobs)
+
+    @property
+    def work(self) -> int:
+        """In pixels to decode and to write."""
+        return sum(j.facts.frames * j.facts.width * j.facts.height + j.bytes(3) for j in self.jobs)
+
+
+def plan(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str) -> list[Task]:
+    ratio = settings.coder.typical_ratio
+    target = min(shard_size, sum(job.bytes(ratio) for job in jobs) // _TASKS)
+    shards: list[list[Job]] = []
+    filling: dict[tuple[int, int], tuple[list[Job], int]] = {}
+    for job in sorted(jobs, key=lambda job: job.key):
+        shard, used = filling.get((job.width, job.height), ([], 0))
+        if not shard or used + job.bytes(ratio) > target:
+            shard, used = [], 0
+            shards.append(shard)
+        shard.append(job)
+        filling[job.width, job.height] = shard, used + job.bytes(ratio)
+
+    def name(shard: list[Job]) -> str:
+        return disk.digest([build_id, asdict(settings), [(j.key, j.fingerprint) for j in shard]])
+
+    return [Task(name(shard), build_id, settings, shard) for shard in shards]

@@ -1,0 +1,62 @@
+"""What a build returns."""
+
+from dataclasses import dataclass, field
+
+from framestore import text
+from framestore.format.manifest import Problem
+
+
+@dataclass
+class BuildReport:
+    """The store after a build. In a dry run, `frames` and `bytes` are estimates."""
+
+    store: str
+    dry_run: bool = False
+    videos: int = 0
+    frames: int = 0
+    bytes: int = 0
+    decoded: int = 0  # Videos that this run decoded, or would.
+    estimated_bytes: int = 0  # For those videos, before decoding.
+    free_bytes: int = 0
+    seconds: float = 0.0
+    classes: list[str] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)  # Videos by "WIDTHxHEIGHT".
+    rates: dict[str, int] = field(default_factory=dict)
+    unlabelled: int = 0
+    unlisted: int = 0  # Videos that no label file lists, whether stored or skipped.
+    rows_without_video: int = 0
+    failed: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        held = f"{text.count(self.videos, 'video')}, {text.count(self.frames, 'frame')}"
+        store, size = text.quoted(self.store), text.size(self.bytes)
+        if self.dry_run:
+            lines = [
+                f"Dry run: {store} would hold {held}, about {size}.",
+                f"It would decode {text.count(self.decoded, 'video')} into about "
+                f"{text.size(self.estimated_bytes)}; {text.size(self.free_bytes)} is free.",
+            ]
+        else:
+            did = f"Decoded {text.count(self.decoded, 'video')}" if self.decoded else "Nothing new"
+            lines = [f"{store} holds {held}, {size}. {did} in {text.duration(self.seconds)}."]
+        if self.classes:
+            names = text.some(map(text.printable, self.classes))
+            lines.append(f"{text.count(len(self.classes), 'class')}: {names}")
+        if len(self.sizes) > 1:
+            sizes = text.tally({size.replace("x", "×"): n for size, n in self.sizes.items()})
+            lines.append(f"Mixed frame sizes: {sizes}. Read with a crop, or build with --size WxH.")
+        if len(self.rates) > 1:
+            lines.append(
+                f"Mixed frame rates: {text.tally(self.rates)}. fps= or --fps evens them out."
+            )
+        for number, noun, what in (
+            (self.unlisted, "video", "not listed in the label files"),
+            (self.unlabelled if self.classes else 0, "video", "stored with no label"),
+            (self.rows_without_video, "label row", "with no video"),
+            (len(self.failed), "video", "failed"),
+            (len(self.warnings), "video", "stored with a warning"),
+        ):
+            if number:
+                lines.append(f"{text.count(number, noun)} {what}.")
+        return "\n".join(lines)

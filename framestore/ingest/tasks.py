@@ -1,0 +1,158 @@
+"""The functions that workers run, be they threads here or processes on a cluster.
+
+A task may run twice, even at once. A bad video is a value that it returns, never an error.
+"""
+
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from framestore.errors import BuildError
+from framestore.format import layout, shard
+from framestore.format.manifest import Problem, Settings
+from framestore.format.writer import Frame, ShardWriter
+from framestore.ingest import program, source
+from framestore.ingest.decode import Decoder
+from framestore.ingest.plan import Job, Task
+from framestore.ingest.source import BadVideoError
+from framestore.ingest.timeline import Timeline
+from framestore.text import quoted
+
+
+@dataclass(frozen=True)
+class Site:
+    """The paths of a build, as every worker must see them."""
+
+    source: Path
+    root: Path
+    running: Path | None  # A file in the build's scratch folder. None in a dry run.
+
+    def heartbeat(self) -> Callable[[], None]:
+        """A cheap function that raises once `running` is gone.
+
+        Removing that file is how a build stops its tasks, on any executor and any machine.
+        """
+        due = 0.0
+
+        def beat() -> None:
+            nonlocal due
+            if self.running and time.monotonic() >= due:
+                due = time.monotonic() + 0.2
+                if not self.running.exists():
+                    raise BuildError(
+                        f"A worker cannot see the build in {quoted(self.root)}, or it has ended. "
+                        "Workers must share the file system, at the same paths."
+                    )
+
+        return beat
+
+    def check(self) -> None:
+        if not self.source.exists():
+            raise BuildError(
+                f"A worker cannot see {quoted(self.source)}. "
+                "Workers must share the file system, at the same paths."
+            )
+        self.heartbeat()()
+
+
+def preflight(site: Site) -> None:
+    site.check()
+    if site.running and not os.access(site.running.parent, os.W_OK):
+        raise BuildError(
+            f"A worker may not write to {quoted(site.root)}. Run workers as its owner."
+        )
+    program.find()
+
+
+class Candidate(NamedTuple):
+    key: str
+    path: str
+    known: tuple[str, ...]  # The fingerprints with which it is already stored.
+
+
+def examine(
+    batch: Sequence[Candidate], site: Site, settings: Settings
+) -> dict[str, str | Job | BadVideoError]:
+    """By key: the fingerprint if it is a known one, else what to decode, or why not."""
+    site.check()
+    beat = site.heartbeat()
+    found: dict[str, str | Job | BadVideoError] = {}
+    for key, path, known in batch:
+        beat()
+        try:
+            fingerprint = source.fingerprint(path)
+            if fingerprint in known:
+                found[key] = fingerprint
+                continue
+            from framestore.ingest.probe import probe  # PyAV is slow to import.
+
+            facts = probe(path)
+            width, height = facts.sizes(settings)[1]
+            frames = facts.stored_frames(settings)
+            found[key] = Job(key, path, fingerprint, facts, width, height, frames)
+        except BadVideoError as error:
+            found[key] = BadVideoError(str(error))  # Its traceback would keep a decoder alive.
+    return found
+
+
+def write_shard(
+    task: Task, site: Site, threads: int, advance: Callable[[int], None] | None = None
+) -> dict[str, Any]:
+    """Decode a task's videos into its shard, and return its `rows` and `failures`."""
+    assert site.running
+    site.check()
+    final = layout.shard_path(site.root, task.name)
+    if not final.exists():
+        folder = site.running.with_name(secrets.token_hex(12))
+        try:
+            rows, failures = [], []
+            first = task.jobs[0]
+            with ShardWriter(
+                folder, first.height, first.width, task.settings.coder, threads
+            ) as out:
+                for job in task.jobs:
+                    try:
+                        rows.append(_write_video(job, task, site, threads, out, advance))
+                    except BadVideoError as error:
+                        site.check()  # A file system that went away is not the video's fault.
+                        failures.append(Problem(key=job.key, reason=str(error)))
+                contents = {"rows": rows, "failures": failures}
+                if not rows:
+                    return contents
+                out.finish(
+                    final, {"build_id": task.build_id, "settings": asdict(task.settings)} | contents
+                )
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+    return shard.attributes(final)
+
+
+def _write_video(
+    job: Job,
+    task: Task,
+    site: Site,
+    threads: int,
+    out: ShardWriter,
+    advance: Callable[[int], None] | None,
+) -> dict[str, Any]:
+    beat = site.heartbeat()
+
+    def watched(frames: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            beat()
+            yield frame
+            if advance:
+                advance(1)
+
+    decoder = Decoder(job.key, job.path, job.facts, task.settings, threads, beat)
+    timeline = Timeline(job.facts.rate, task.settings.fps)
+    with closing(decoder.frames()) as decoded:
+        place = out.add(watched(timeline.frames(decoded)))
+    origin = {"key": job.key, "fingerprint": job.fingerprint, "warning": decoder.warning}
+    return {"shard": task.name, **origin, **place, **timeline.timing()}

@@ -1,0 +1,64 @@
+"""From ffmpeg's timestamps to stored frames: times from zero that never go back, then `--fps`."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+
+import numpy as np
+
+from framestore import ticks
+from framestore.checks import Pixels
+from framestore.format.writer import Frame
+from framestore.ingest.source import BadVideoError
+
+_RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.
+_MOST_REPEATS = 1_000_000
+
+
+class Timeline:
+    def __init__(self, nominal_rate: float, fps: float | None) -> None:
+        self._nominal, self._fps = nominal_rate, fps
+        self._times = array("d")
+        self._ticks = 0
+
+    def frames(self, decoded: Iterable[tuple[Pixels, float | None]]) -> Iterator[Frame]:
+        timed = self._timed(decoded)
+        return timed if self._fps is None else self._resampled(timed, self._fps)
+
+    def _timed(self, decoded: Iterable[tuple[Pixels, float | None]]) -> Iterator[Frame]:
+        origin = None
+        for number, (pixels, stamp) in enumerate(decoded):
+            last = self._times[-1] if number else 0.0
+            time = last + 1 / self._nominal if number else 0.0  # Where the stamp cannot say.
+            if stamp is not None:
+                if origin is None or stamp - origin < last - _RESTART:
+                    origin = stamp - time
+                time = max(stamp - origin, last)
+            self._times.append(time := round(time, 6))
+            yield pixels, time, number
+
+    def _resampled(self, timed: Iterator[Frame], fps: float) -> Iterator[Frame]:
+        """A frame is shown at each tick that passes before the next one is due."""
+        shown = next(timed, None)
+        while shown is not None:
+            following = next(timed, None)
+            until = following[1] if following else self._source_timing()[1]
+            passed = max(int(ticks.count(until, fps)), self._ticks, following is None)
+            if passed - self._ticks > _MOST_REPEATS:
+                raise BadVideoError(
+                    f"damaged timestamps: one frame lasts {until - shown[1]:,.0f} s"
+                )
+            yield from repeat(shown, passed - self._ticks)
+            shown, self._ticks = following, passed
+
+    def _source_timing(self) -> tuple[float, float]:
+        span, gaps = self._times[-1], np.diff(self._times)
+        # Containers round times to the millisecond, so where they agree the header is more exact.
+        if not span or abs(len(gaps) / self._nominal - span) < 0.0015:
+            return self._nominal, span + 1 / self._nominal
+        return len(gaps) / span, span + float(np.median(gaps[gaps > 0]))
+
+    def timing(self) -> dict[str, float]:
+        """The stored video's rate, and the seconds until its last frame leaves the screen."""
+        fps, duration = (self._fps, self._ticks / self._fps) if self._fps else self._source_timing()
+        return {"fps": fps, "duration": duration}

@@ -1,0 +1,1 @@
+"""What the commands inspect, verify and preview show of a store."""

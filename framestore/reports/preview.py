@@ -1,0 +1,131 @@
+"""Contact sheets: of a sample of videos, of one video, or of the first steps of stripes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from framestore import checks, text
+from framestore.checks import Pixels
+from framestore.errors import InputError, OptionError
+from framestore.sampling.stripes import Stripes
+from framestore.store import FrameStore, Video
+
+_COLUMNS, _VIDEOS, _FRAMES, _MOST_ROWS = 8, 12, 32, 256
+_WIDTH, _GAP, _LINE = 150, 6, 17
+_PAPER, _INK, _RESET = (250, 250, 250), (30, 30, 30), (230, 30, 30)
+_FONT = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+
+
+class Cell(NamedTuple):
+    video: Video
+    frame: int
+    caption: str
+    reset: bool = False
+    filler: bool = False
+
+
+class Strip(NamedTuple):
+    title: str
+    cells: list[Cell]
+
+
+def preview(store: FrameStore, out: Path, key: str | None, rows: int | None) -> None:
+    if key is not None and rows is not None:
+        raise OptionError("--video and --stripes exclude each other. Leave one out.")
+    if out.suffix.lower() != ".png":
+        raise OptionError(
+            f"The contact sheet is a PNG, so end its name in .png; got {text.quoted(out)}."
+        )
+    if rows is not None:
+        strips = _stripes(store, checks.whole("--stripes", rows, 1, _MOST_ROWS))
+    elif key is not None:
+        video = store[key]
+        cells = _spread(video, _FRAMES)
+        strips = [
+            Strip("" if at else _title(store, video), cells[at : at + _COLUMNS])
+            for at in range(0, len(cells), _COLUMNS)
+        ]
+    else:
+        videos = (store[n] for n in _evenly(len(store), _VIDEOS))
+        strips = [Strip(_title(store, video), _spread(video, _COLUMNS)) for video in videos]
+    png = cv2.imencode(".png", _draw(strips)[..., ::-1])[1]
+    try:
+        out.write_bytes(png.tobytes())
+    except OSError as error:
+        raise InputError(f"Cannot write {text.quoted(out)}: {error.strerror}.") from error
+
+
+def _evenly(length: int, most: int) -> list[int]:
+    return list(np.linspace(0, length - 1, min(length, most)).round().astype(int))
+
+
+def _name(store: FrameStore, video: Video) -> str:
+    return video.key if video.label is None else f"{video.key} [{store.classes[video.label]}]"
+
+
+def _title(store: FrameStore, video: Video) -> str:
+    frames, height, width, _ = video.shape
+    return f"{_name(store, video)}   {text.count(frames, 'frame')}, {width}x{height}"
+
+
+def _spread(video: Video, most: int) -> list[Cell]:
+    times = video.times
+    return [Cell(video, n, f"#{n}  {times[n]:.2f} s") for n in _evenly(len(video), most)]
+
+
+def _stripes(store: FrameStore, rows: int) -> list[Strip]:
+    stripes, strips = Stripes(store._selection.frames, rows), []
+    for row in range(rows):
+        plan = stripes.plan(np.arange(min(stripes.steps, _COLUMNS)) * rows + row)
+        assert plan.reset is not None
+        columns = (
+            column[:, 0].tolist() for column in (plan.video, plan.frame, plan.reset, plan.mask)
+        )
+        cells = [
+            Cell(
+                store[video],
+                n,
+                f"#{n}{'  reset' * reset}{'  filler' * (not real)}",
+                reset,
+                not real,
+            )
+            for video, n, reset, real in zip(*columns)
+        ]
+        names = dict.fromkeys(_name(store, cell.video) for cell in cells)
+        strips.append(Strip(f"row {row}:  {',  then '.join(names)}", cells))
+    return strips
+
+
+def _draw(strips: Sequence[Strip]) -> Pixels:
+    width = _COLUMNS * (_WIDTH + _GAP) + _GAP
+    bands = [np.full((_GAP, width, 3), _PAPER, np.uint8)]
+    for title, cells in strips:
+        pictures = [_thumbnail(cell) for cell in cells]
+        top, tallest = _LINE if title else 0, max(map(len, pictures))
+        band = np.full((top + tallest + _LINE + _GAP, width, 3), _PAPER, np.uint8)
+        _write(band, title, _GAP, top - 5, _INK)
+        for column, (cell, picture) in enumerate(zip(cells, pictures)):
+            left = _GAP + column * (_WIDTH + _GAP)
+            band[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+            _write(band, cell.caption, left, top + tallest + 13, _RESET if cell.reset else _INK)
+        bands.append(band)
+    return np.concatenate(bands)
+
+
+def _thumbnail(cell: Cell) -> Pixels:
+    frame = cell.video[cell.frame]
+    factor = _WIDTH / max(frame.shape[:2])
+    size = [max(round(side * factor), 1) for side in frame.shape[1::-1]]
+    picture = np.asarray(cv2.resize(frame, size, interpolation=cv2.INTER_AREA), np.uint8)
+    if cell.filler:
+        picture = picture // 2 + 127
+    if cell.reset:
+        cv2.rectangle(picture, (0, 0), (size[0] - 1, size[1] - 1), _RESET, 5)
+    return picture
+
+
+def _write(band: Pixels, words: str, left: int, baseline: int, colour: tuple[int, ...]) -> None:
+    cv2.putText(band, text.printable(words)[:300], (left, baseline), *_FONT, colour, 1, cv2.LINE_AA)
