@@ -1,0 +1,89 @@
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from .options import Json, Store
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def build(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of videos, or one.")],
+    store: Store,
+    size: Annotated[
+        str | None, _option("256|340x256|native", "Short side (default 256), or WIDTHxHEIGHT.")
+    ] = None,
+    fit: Annotated[
+        str | None, _option("crop|pad|stretch", "How an exact size is reached (default crop).")
+    ] = None,
+    fps: Annotated[float | None, _option("F", "Resample (default: every frame once).")] = None,
+    codec: Annotated[
+        str | None, _option("raw|jpeg", "raw (default) is fastest; jpeg is about 16x smaller.")
+    ] = None,
+    quality: Annotated[int | None, _option("1-100", "JPEG quality (default 90).")] = None,
+    labels: Annotated[
+        list[str] | None, _option("[SPLIT=]FILE", "A label file or a quoted glob; repeatable.")
+    ] = None,
+    classes: Annotated[str | None, _option("FILE", "Names and orders the classes.")] = None,
+    only_listed: Annotated[
+        bool, typer.Option("--only-listed", help="Skip videos that no label file lists.")
+    ] = False,
+    workers: Annotated[int | None, _option("N", "Videos at once (default: all cores).")] = None,
+    shard_size: Annotated[str | None, _option("SIZE", "Size of a shard (default 1GiB).")] = None,
+    scheduler: Annotated[str | None, _option("ADDRESS", "Build on this Dask cluster.")] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail on an unreadable or damaged video.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the store instead of adding to it.")
+    ] = False,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Decode again what is damaged in the store.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate the size, and write nothing.")
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Decode videos into a store, or add to one.
+
+    Run it again to resume. Options left out are taken from the store.
+
+    Example: framestore build videos videos.store --size 256
+    """
+    import json
+    from dataclasses import asdict
+
+    import framestore
+    from framestore.reports.summary import problem_lines
+
+    report = framestore.build(
+        source,
+        store,
+        size=size,
+        fit=fit,
+        fps=fps,
+        codec=codec,
+        quality=quality,
+        labels=labels,
+        classes=classes,
+        only_listed=only_listed,
+        workers=workers,
+        shard_size=shard_size,
+        scheduler=scheduler,
+        strict=strict,
+        overwrite=overwrite,
+        repair=repair,
+        dry_run=dry_run,
+        quiet=quiet,
+    )
+    for line in problem_lines(report.failed, report.warnings) if quiet else ():
+        print(line, file=sys.stderr)
+    if as_json:
+        print(json.dumps(asdict(report), indent=2))
+    elif dry_run or not quiet:
+        print(report)

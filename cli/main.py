@@ -1,0 +1,49 @@
+"""The `framestore` program: its commands, and how each outcome becomes an exit status."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import typer
+
+from framestore.errors import FrameStoreError, OptionError
+from framestore.text import printable
+
+from . import build, inspect, preview, verify
+
+app = typer.Typer(
+    help="Decode a folder of videos once; then read any frame at the speed of memory.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # Importing rich would treble the time of --help.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _reporting(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except FrameStoreError as error:
+            message = "\n".join(map(printable, str(error).split("\n")))
+            print(f"Error: {message}", file=sys.stderr)
+            raise typer.Exit(2 if isinstance(error, OptionError) else 1) from None
+        except KeyboardInterrupt:
+            advice = " Run the same command again to go on." if command is build.build else ""
+            print(f"Interrupted.{advice}", file=sys.stderr, flush=True)
+            os._exit(130)  # All is cleaned up, and a thread in a long sync is not worth the wait.
+
+    return run
+
+
+for _command in (build.build, inspect.inspect, preview.preview, verify.verify):
+    app.command()(_reporting(_command))
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    app(prog_name="framestore")
