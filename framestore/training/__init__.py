@@ -1,0 +1,1 @@
+"""The PyTorch side, and the only package that imports torch."""

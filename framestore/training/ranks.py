@@ -1,0 +1,39 @@
+"""This process's place among those that train together."""
+
+import os
+
+import torch.distributed as dist
+
+from framestore import checks
+from framestore.errors import OptionError
+
+
+def current() -> tuple[int | None, int]:
+    """(rank, world size): torch.distributed's, else the environment's. The rank may be unknown."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    world_size = _variable("WORLD_SIZE", 1) or 1
+    return _variable("RANK", 0) if world_size > 1 else 0, world_size
+
+
+def _variable(name: str, least: int) -> int | None:
+    value = os.environ.get(name)
+    return (
+        checks.whole(f"${name}", int(value) if value.isdecimal() else value, least)
+        if value
+        else None
+    )
+
+
+def resolve(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """A sampler's rank and world size, where None means this process's."""
+    own_rank, own_size = current()
+    world_size = own_size if world_size is None else checks.whole("world_size", world_size)
+    if rank is None:
+        rank = 0 if world_size == 1 else own_rank if own_size == world_size else None
+    if rank is None:
+        raise OptionError(
+            f"There are {world_size} ranks, but nothing says which this one is. Start the process "
+            "group first, or use EpochSampler or BucketSampler with rank=."
+        )
+    return checks.whole("rank", rank, 0, world_size - 1), world_size

@@ -1,0 +1,55 @@
+"""Seeing through torch's Subset and ConcatDataset."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Subset
+
+from framestore import checks
+from framestore.checks import Ints
+from framestore.errors import OptionError
+from framestore.training.base import FrameDataset
+
+
+def leaves(dataset: Any) -> Iterator[FrameDataset]:
+    """Our Datasets inside `dataset`. Users' wrappers count if they call theirs `dataset`."""
+    if isinstance(dataset, FrameDataset):
+        yield dataset
+    elif isinstance(dataset, ConcatDataset):
+        for inner in dataset.datasets:
+            yield from leaves(inner)
+    elif hasattr(dataset, "dataset"):
+        yield from leaves(dataset.dataset)
+
+
+def set_epoch(dataset: Any, epoch: int) -> None:
+    for target in {id(d): d for d in (dataset, *leaves(dataset))}.values():
+        if hasattr(target, "set_epoch"):
+            target.set_epoch(epoch)
+
+
+def layout(dataset: Any) -> str:
+    layouts = sorted({leaf.layout for leaf in leaves(dataset)})
+    if len(layouts) > 1:
+        raise OptionError(f"These datasets have the layouts {' and '.join(layouts)}. Use one.")
+    return layouts[0] if layouts else "THWC"
+
+
+def resolve(dataset: Any, indices: Ints) -> Iterator[tuple[Any, Ints, Ints]]:
+    """(inner dataset, indices in it, their places in `indices`) for each that is reached."""
+    indices = checks.indices("Sample", indices, len(dataset), "this dataset")
+    if type(dataset) is Subset:
+        inner = np.array([int(dataset.indices[i]) for i in indices.tolist()], np.int64)
+        yield from resolve(dataset.dataset, inner)
+    elif type(dataset) is ConcatDataset:
+        ends = np.array([0, *dataset.cumulative_sizes])
+        part = np.searchsorted(ends[1:], indices, side="right")
+        for number in np.unique(part).tolist():
+            places = np.flatnonzero(part == number)
+            for leaf, inner, at in resolve(
+                dataset.datasets[number], indices[places] - ends[number]
+            ):
+                yield leaf, inner, places[at]
+    else:
+        yield dataset, indices, np.arange(len(indices))
