@@ -1,0 +1,72 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+import cards
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+# The reference example of docs/stripes.md. Video n starts at card 7n, so no two look alike.
+REFERENCE = {"a/0.mp4": 41, "a/1.mp4": 22, "b/2.mp4": 45, "b/3.mp4": 20, "c/4.mp4": 8}
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("videos")
+    for n, (key, count) in enumerate(REFERENCE.items()):
+        cards.video(folder / key, count, first=7 * n)
+    return folder
+
+
+@pytest.fixture(scope="session", params=["raw", "jpeg"])
+def codec(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def built(videos, codec, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stores") / codec
+    cards.build(videos, folder, codec=codec)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def store(built):
+    return cards.fs.FrameStore(built)
+
+
+@pytest.fixture(scope="session")
+def mixed(codec, tmp_path_factory):
+    """Two frame sizes, two rates, two splits, and a video with no class."""
+    folder = tmp_path_factory.mktemp("mixed")
+    cards.video(folder / "videos/Train/x/wide.mp4", 12)
+    cards.video(folder / "videos/Train/y/tall.mp4", 9, size=(48, 80), rate=25)
+    cards.video(folder / "videos/val/loose.mp4", 5)
+    return cards.build(folder / "videos", folder / "store", codec=codec)
+
+
+@pytest.fixture
+def source(videos, tmp_path):
+    """A copy of the videos that a test may change."""
+    return shutil.copytree(videos, tmp_path / "source")
+
+
+@pytest.fixture
+def copied(built, tmp_path):
+    """A copy of the store that a test may change."""
+    return shutil.copytree(built, tmp_path / "copy")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.store"
+
+
+@pytest.fixture(params=["system", "bundled"])
+def either_ffmpeg(request, monkeypatch):
+    program = shutil.which("ffmpeg") if request.param == "system" else cards.BUNDLED
+    if program is None:
+        pytest.skip("there is no ffmpeg on PATH")
+    monkeypatch.setenv("FRAMESTORE_FFMPEG", program)

@@ -1,0 +1,37 @@
+"""One small file for each kind of fault. cases/cases.json holds the right answers."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cards
+import framestore as fs
+
+FOLDER = Path(__file__).parent / "cases"
+CASES = json.loads((FOLDER / "cases.json").read_text())
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_each_case_has_its_known_answer(case, either_ffmpeg, tmp_path, out):
+    name, source = case["file"], tmp_path / "source"
+    source.mkdir()
+    shutil.copy(FOLDER / "plain.mp4", source)
+    shutil.copy(FOLDER / (name if (FOLDER / name).exists() else "plain.mp4"), source / name)
+    report = fs.build(source, out, size="native", quiet=True)
+    store = fs.FrameStore(out)
+    for kind, problems in (("refuse", report.failed), ("warn", report.warnings)):
+        assert [p["key"] for p in problems] == ([name] if kind in case else [])
+        assert all(case[kind] in p["reason"] for p in problems)
+    assert (name in store) == ("refuse" not in case and "ignore" not in case)
+    if "warn" in case:
+        assert cards.numbers(store[name][:5]) == [0, 1, 2, 3, 4]
+    if "frames" in case:
+        video = store[name]
+        assert video.shape == (case["frames"], case["height"], case["width"], 3)
+        assert cards.numbers(video[:]) == case["numbers"]
+        np.testing.assert_allclose(video.times, case["times"], atol=0.001)
+        assert np.abs(cards.quadrants(video[:]) - case["quadrants"]).max() <= case["tolerance"]
+        assert video.source_frames.tolist() == list(range(case["frames"]))
