@@ -68,7 +68,8 @@ def integers(name: str, values: object) -> Ints:
 def indices(name: str, values: object, length: int, owner: str) -> Ints:
     """`values` as positions in a sequence of `length`; negative ones count from its end."""
     array = integers(name, values)
-    outside = (array < -length) | (array >= length)
-    if outside.any():
-        raise RangeError(f"{name} {array[outside][0]} is out of range: {owner} has {length:,}.")
-    return np.where(array < 0, array + length, array)
+    listed = array.ravel().tolist()  # For a batch's few indices, Python is quicker than NumPy.
+    for extreme in (min(listed), max(listed)) if listed else ():
+        if not -length <= extreme < length:
+            raise RangeError(f"{name} {extreme} is out of range: {owner} has {length:,}.")
+    return np.asarray(array % max(length, 1))

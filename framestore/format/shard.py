@@ -119,7 +119,7 @@ class Shard:
         return first * self._step, (last + 1 - first) * self._step
 
     def will_need(self, frames: range) -> None:
-        # Left alone, readahead would also fetch the frames that the stride skips.
+        # Frame by frame even where they adjoin, since Linux cuts a long request short.
         for frame in frames:
             self._map.will_need(*self._extent(frame, frame))
 
@@ -170,6 +170,7 @@ class JpegShard(Shard):
         end = self.size - arrays.table_size(self.count)
         if end <= 0:
             raise ValueError(f"its frames file has a length of only {self.size:,}")
+        self._map.will_need(end, self.size - end)
         self._table = self._bytes[end:-4].view("<i8").reshape(self.count, 2)
         self._check_table()
         if self._lengths().min() < 1 or self._lengths().sum() != end:

@@ -72,13 +72,13 @@ class Clips:
         return int(self._ends[-1])
 
     def videos(self, indices: Ints) -> Ints:
-        return np.searchsorted(self._ends, indices, side="right")
+        return self._ends.searchsorted(indices, "right")
 
     def _starts(self, indices: Ints, video: Ints, hashes: Hashes) -> Ints:
-        room: Ints = (self._lengths[video] - self.span).clip(0)
-        nth: Ints = indices - np.where(video > 0, self._ends[video - 1], 0)
+        room: Ints = np.maximum(self._lengths[video] - self.span, 0)
         if self.sampling == "random":
             return draws.below(hashes, room + 1)
+        nth: Ints = indices - np.where(video > 0, self._ends[video - 1], 0)
         if self.sampling == "sliding":
             return nth * self.hop
         if self.per_video == 1:
@@ -126,9 +126,7 @@ class Clips:
             else:
                 filler = np.array(-1)
             position = np.where(mask, position, filler)
-        return Plan(
-            np.broadcast_to(video[:, None], mask.shape), position, mask, self.lengths(indices)
-        )
+        return Plan(video[:, None].repeat(len(slot), 1), position, mask, self.lengths(indices))
 
 
 class Wholes:
@@ -159,4 +157,4 @@ class Wholes:
         slot = np.arange(length.max())
         mask = slot < length[:, None]
         position = np.where(mask, (start[:, None] + slot) * self.stride, -1)
-        return Plan(np.broadcast_to(indices[:, None], mask.shape), position, mask, length)
+        return Plan(indices[:, None].repeat(len(slot), 1), position, mask, length)

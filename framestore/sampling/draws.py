@@ -13,20 +13,23 @@ from framestore.checks import Floats, Ints
 Hashes = NDArray[np.uint64]
 
 # What a draw is for, so that two uses of one seed are independent.
-ORDER, START, CROP, SPLIT, TIES, BATCHES = range(6)
+ORDER, CROP, SPLIT, TIES, BATCHES = range(5)
 
 
 def mix(*coordinates: int | NDArray[np.integer[Any]]) -> Hashes:
     """One hash for each element of the coordinates, which broadcast."""
-    state: Hashes = np.zeros(1, np.uint64)
+    state: Any = 0  # An int until the first array: NumPy is slow at single numbers.
     for coordinate in coordinates:
-        if isinstance(coordinate, int):
-            coordinate = np.array(coordinate, np.uint64)
-        state = (state ^ coordinate.astype(np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        state ^= state >> np.uint64(31)
-    return state
+        state = state ^ (coordinate if isinstance(coordinate, int) else coordinate.astype("u8"))
+        state = _wrapped(state + 0x9E3779B97F4A7C15)
+        state = _wrapped((state ^ state >> 30) * 0xBF58476D1CE4E5B9)
+        state = _wrapped((state ^ state >> 27) * 0x94D049BB133111EB)
+        state ^= state >> 31
+    return np.array([state], np.uint64) if isinstance(state, int) else np.asarray(state)
+
+
+def _wrapped(state: Any) -> Any:
+    return state % 2**64 if isinstance(state, int) else state
 
 
 def uniform(hashes: Hashes) -> Floats:

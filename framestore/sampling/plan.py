@@ -26,7 +26,7 @@ class Plan:
     def runs(self) -> Iterator[tuple[int, slice, int, range | None]]:
         """(sample, slots, video, frames) for evenly spaced frames, which one strided copy reads.
 
-        Frames 0 2 4 4 -1 are the runs range(0, 5, 2), range(4, 5) and None.
+        Frames 0 2 4 4 -1 are the runs range(0, 6, 2), range(4, 5) and None.
         """
         for sample, (videos, frames) in enumerate(zip(self.video.tolist(), self.frame.tolist())):
             first, slots = 0, len(frames)
@@ -34,18 +34,12 @@ class Plan:
                 if frames[first] < 0:  # Padding only ever ends a sample.
                     yield sample, slice(first, slots), -1, None
                     break
-                video, stop = videos[first], first + 1
-                step = max(frames[stop] - frames[first], 1) if stop < slots else 1
-                while (
-                    stop < slots
-                    and frames[stop] - frames[stop - 1] == step
-                    and videos[stop] == video
-                ):
+                video, start, stop = videos[first], frames[first], first + 1
+                step = max(frames[stop] - start, 1) if stop < slots else 1
+                rest = range(start, start + step * (slots - first), step)
+                if not first and frames == list(rest) and videos.count(video) == slots:
+                    stop = slots  # Most samples are one run.
+                while stop < slots and frames[stop] == rest[stop - first] and videos[stop] == video:
                     stop += 1
-                yield (
-                    sample,
-                    slice(first, stop),
-                    video,
-                    range(frames[first], frames[stop - 1] + 1, step),
-                )
+                yield sample, slice(first, stop), video, rest[: stop - first]
                 first = stop

@@ -123,9 +123,9 @@ class FrameDataset(Dataset[Any]):
         plan, draws = self._plan(indices, self._reading_epoch())
         sizes = self._reader.sizes(plan.video[:, 0])
         if (sizes == sizes[0]).all():
-            return [self._reader.read(plan, indices, draws)]
+            return [self._reader.read(plan, indices, draws, sizes)]
         rows = (slice(row, row + 1) for row in range(len(indices)))
-        return [self._reader.read(plan.part(row), indices[row], draws[row]) for row in rows]
+        return [self._reader.read(plan.part(r), indices[r], draws[r], sizes[r]) for r in rows]
 
     def _samples(self, blocks: list[Block]) -> list[Any]:
         if self.transform is None and len(blocks) == 1:
@@ -159,9 +159,12 @@ class FrameDataset(Dataset[Any]):
         indices = self._indices(index)
         if not indices.size:
             raise OptionError("A batch needs at least one index; got none.")
-        blocks = self._blocks(np.atleast_1d(indices))
         if indices.ndim == 0:
-            return self._samples(blocks)[0]
+            return self._samples(self._blocks(indices[None]))[0]
+        return self._batch(indices)
+
+    def _batch(self, indices: Ints) -> Any:
+        blocks = self._blocks(indices)
         if self.transform is None and len(blocks) == 1 and blocks[0].is_tight:
             return blocks[0].batch()  # Making small tensors for each sample would be slower.
         return collate(self._samples(blocks), layout=self.layout)

@@ -1,9 +1,8 @@
 """What a Loader's thread tells the Datasets it calls, through any wrappers between them."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-
-import torch
 
 from framestore.training.memory import Pool
 
@@ -12,7 +11,7 @@ from framestore.training.memory import Pool
 class Context:
     pool: Pool
     epoch: int | None = None  # None: the dataset's own.
-    generator: torch.Generator | None = None  # None: torch's global one.
+    entropy: Callable[[], int] | None = None  # For unseeded draws. None: torch's generator.
 
     @property
     def in_loader(self) -> bool:

@@ -142,10 +142,10 @@ class PerVideoDataset(FrameDataset):
         if self._picker.random or (crop and crop.random):
             seed = _entropy(len(clips)) if self._seed is None else self._seed
             hashes = draws.mix(seed, epoch, clips)
-        plan = self._picker.plan(clips, draws.mix(hashes, draws.START))
+        plan = self._picker.plan(clips, hashes)
         if self._fps is not None:
             plan = replace(plan, frame=self._on_screen(plan, self._fps))
-        return plan, np.broadcast_to(hashes[:, None], plan.frame.shape)
+        return plan, hashes[:, None].repeat(plan.frame.shape[1], 1)
 
     def _on_screen(self, plan: Plan, fps: float) -> Ints:
         shown = [
@@ -156,8 +156,9 @@ class PerVideoDataset(FrameDataset):
 
 
 def _entropy(count: int) -> Ints:
-    generator = context.current.get().generator
-    drawn: Ints = torch.randint(2**62, (count,), generator=generator, device="cpu").numpy()
+    if (entropy := context.current.get().entropy) is not None:
+        return np.array([entropy() for _ in range(count)])
+    drawn: Ints = torch.randint(2**62, (count,), device="cpu").numpy()
     return drawn
 
 

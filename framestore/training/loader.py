@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any, cast
 
 import numpy as np
@@ -136,10 +136,9 @@ class Loader:
             threads.shutdown(cancel_futures=True)
 
     def _fetch(self, indices: list[int], number: int, position: Position) -> Any:
-        # Each batch has a generator of its own, so that no draw depends on the threads' timing.
-        seed = draws.mix(position.entropy, number).item()
-        generator = torch.Generator().manual_seed(seed)
-        context.current.set(Context(self._pool, position.epoch, generator))
+        # Each batch counts from a seed of its own, so that no draw depends on the threads' timing.
+        seeds = count(draws.mix(position.entropy, number).item() >> 2)
+        context.current.set(Context(self._pool, position.epoch, seeds.__next__))
         batch = self._read(indices)
         return _pin(batch) if self._pinned else batch
 
@@ -149,7 +148,7 @@ class Loader:
             leaf, inner, _ = parts[0]
             if isinstance(leaf, FrameDataset) and leaf._is_plain:
                 leaf._check_batch(inner.tolist())
-                return leaf[inner]
+                return leaf._batch(inner)
         fetched = [_samples(leaf, inner.tolist()) for leaf, inner, _ in parts]
         samples = fetched[0]
         if len(parts) > 1:

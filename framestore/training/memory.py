@@ -1,9 +1,12 @@
 """Where a batch's memory comes from.
 
-Page faults on fresh memory cost as much as copying the pixels, so large buffers are recycled.
+Page faults on fresh memory cost more than copying the pixels, so large buffers are recycled.
 """
 
+import fcntl
 import math
+import mmap
+import os
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -17,35 +20,36 @@ from torch.utils.data import get_worker_info
 from framestore.checks import Pixels
 
 _LARGE = 1 << 18
+_CACHE_LINE = 64
+_MOST_SHARED = 8
 
 
 class Pool:
-    """Hands out tensors, and takes a buffer back only after its last view is gone."""
+    """Hands out tensors, and uses a buffer again only after its last view is gone."""
 
     def __init__(self, spare: int, pinned: bool = False) -> None:
         # A finalizer can run in any thread at any moment, so there is no lock: deque is atomic.
         self._free: deque[Pixels] = deque(maxlen=spare)
+        self._shared: deque[_Shared] = deque(maxlen=_MOST_SHARED)
         self._pinned = pinned
 
-    def empty(self, shape: Sequence[int], dtype: torch.dtype = torch.uint8) -> Tensor:
-        size = math.prod(shape) * dtype.itemsize
-        if self._pinned:
-            # torch recycles pinned memory itself, and waits for copies to the GPU before it does.
-            return torch.empty(shape, dtype=dtype, pin_memory=True)
-        if size < _LARGE:
-            return torch.empty(shape, dtype=dtype)
-        if get_worker_info() is not None:
-            # A worker's batch must end up in shared memory, so it starts there.
-            flat = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
-        else:
-            flat = self._recycled(size)
-        return flat.view(dtype).view(tuple(shape))
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        tensor = self.bytes([math.prod(shape) * dtype.itemsize or dtype.itemsize])[0]
+        return tensor.view(dtype)[: math.prod(shape)].view(tuple(shape))
 
-    def _recycled(self, size: int) -> Tensor:
+    def bytes(self, shape: Sequence[int]) -> tuple[Tensor, Pixels]:
+        """A uint8 tensor, and an array to fill it through while the tensor is held."""
+        size = math.prod(shape)
+        if self._pinned or size < _LARGE:
+            # torch recycles pinned memory itself, and waits for copies to the GPU before it does.
+            tensor = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=self._pinned)
+            return tensor, tensor.numpy()
+        if get_worker_info() is not None and hasattr(os, "memfd_create"):
+            return self._lend_shared(size, shape)
         buffer = self._take(size)
-        lease = buffer[:size]  # The tensor's storage holds this very object, for all its views.
+        lease = buffer[:size].reshape(shape)  # The tensor holds this very object, for all its views.
         weakref.finalize(lease, self._free.append, buffer)
-        return torch.from_numpy(lease)
+        return torch.from_numpy(lease), lease
 
     def _take(self, size: int) -> Pixels:
         with suppress(IndexError):
@@ -54,4 +58,47 @@ class Pool:
                 if size <= len(buffer) <= 2 * size:
                     return buffer
                 self._free.appendleft(buffer)
-        return np.empty(size, np.uint8)  # NumPy's allocator gets huge pages; torch's does not.
+        return aligned(size)
+
+    def _lend_shared(self, size: int, shape: Sequence[int]) -> tuple[Tensor, Pixels]:
+        for shared in tuple(self._shared):
+            if size <= len(shared.pixels) <= 2 * size:
+                with suppress(BlockingIOError):
+                    return shared.lend(shape)
+        shared = _Shared(size)
+        lent = shared.lend(shape)
+        self._shared.append(shared)
+        return lent
+
+
+class _Shared:
+    """Memory in which a DataLoader's worker passes a batch to the main process, with no copy.
+
+    Each loan opens it anew and locks it. Linux keeps that lock until the last descriptor and the
+    last map that came from that opening are gone, in every process: just when it is free again.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._fd = os.memfd_create("framestore-batch")
+        weakref.finalize(self, os.close, self._fd)
+        os.ftruncate(self._fd, size)
+        self.pixels = np.frombuffer(mmap.mmap(self._fd, size), np.uint8)  # Stays free of faults.
+
+    def lend(self, shape: Sequence[int]) -> tuple[Tensor, Pixels]:
+        """BlockingIOError if the last loan is still held."""
+        size = math.prod(shape)
+        with open(f"/proc/self/fd/{self._fd}", "r+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            storage = torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)
+        tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).view(tuple(shape))
+        return tensor, self.pixels[:size].reshape(shape)
+
+
+def aligned(size: int) -> Pixels:
+    """Bytes that start on a cache line, from NumPy, whose allocator gets huge pages.
+
+    Left alone they start 16 bytes into a page. AMD's processors copy several times slower to an
+    address just past the source's place in its page, and a strided read meets that often.
+    """
+    block = np.empty(size + _CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % _CACHE_LINE :][:size]

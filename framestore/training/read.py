@@ -10,6 +10,7 @@ from torch import Tensor
 
 from framestore.checks import Ints
 from framestore.errors import StoreError
+from framestore.format import readahead
 from framestore.format.index import NO_LABEL
 from framestore.sampling.crops import Crop
 from framestore.sampling.draws import Hashes
@@ -34,8 +35,8 @@ class Block:
     @property
     def is_tight(self) -> bool:
         """Whether `collate` would keep every row and every slot."""
-        slots = self.timed["mask"][0].size
-        return bool(self.length.min() > 0 and self.length.max() == slots)
+        lengths = self.length.tolist()
+        return 0 not in lengths and self.timed["mask"][0].size in lengths
 
     def batch(self) -> Sample:
         """What `collate` would make of the `samples()` of a tight block."""
@@ -70,16 +71,16 @@ class Reader:
     def sizes(self, videos: Ints) -> Ints:
         """(B, 2): the height and width that the frames of these videos are read at."""
         if self.crop:
-            return np.tile(self.crop.size, (len(videos), 1))
+            return np.array([self.crop.size]).repeat(len(videos), 0)
         index, ids = self.store._snapshot.index, self.store._selection.ids[videos]
-        return np.stack([index.height[ids], index.width[ids]], axis=1)
+        return np.array([index.height[ids], index.width[ids]]).T.copy()
 
-    def read(self, plan: Plan, indices: Ints, draws: Hashes) -> Block:
+    def read(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> Block:
         """Read samples of one frame size. `draws` decides the random crop of each slot."""
-        chosen, sizes = self.store._selection, self.sizes(plan.video[:, 0])
-        frames = context.current.get().pool.empty((*plan.frame.shape, *sizes[0].tolist(), 3))
+        chosen = self.store._selection
+        frames, out = context.current.get().pool.bytes((*plan.frame.shape, *sizes[0].tolist(), 3))
         times = np.zeros(plan.frame.shape, np.float32)
-        self._fill(plan, indices, draws, frames.numpy(), times)
+        self._fill(plan, indices, draws, out, times)
 
         real = plan.frame >= 0
         number = np.where(real, plan.frame + chosen.first[plan.video], -1)
@@ -92,7 +93,8 @@ class Reader:
             timed["video_id"] = np.where(real, chosen.ids[plan.video], -1)
             timed["label"] = np.where(real, chosen.labels[plan.video], NO_LABEL)
             timed["reset"] = plan.reset
-        frames = frames.permute(0, *(1 + "THWC".index(axis) for axis in self.layout))
+        if self.layout != "THWC":
+            frames = frames.permute(0, *(1 + "THWC".index(axis) for axis in self.layout))
         axis = self.layout.index("T")
         if self.time_axis:
             return Block(frames, timed, single, plan.length, axis)
@@ -103,7 +105,7 @@ class Reader:
         self, plan: Plan, indices: Ints, draws: Hashes, out: NDArray[Any], times: NDArray[Any]
     ) -> None:
         snapshot, chosen, crop = self.store._snapshot, self.store._selection, self.crop
-        copies, video = [], 0
+        copies, video, announce = [], 0, readahead.pays()
         try:
             # Ask for the whole batch before copying any of it, so that the disk has a queue.
             for row, slots, video, frames in plan.runs():
@@ -113,7 +115,8 @@ class Reader:
                 shard, start = snapshot.locate(chosen.ids.item(video))
                 start += chosen.first.item(video)
                 frames = range(start + frames.start, start + frames.stop, frames.step)
-                shard.will_need(frames)
+                if announce:
+                    shard.will_need(frames)
                 copies.append((row, slots, video, shard, frames))
             for row, slots, video, shard, frames in copies:  # noqa: B007  The error names `video`.
                 window = None
