@@ -74,6 +74,7 @@ def command(
         format="rawvideo",
         pix_fmt="rgb24",
         threads=1,
+        avioflags="direct",  # One write a frame, where its buffer would make many.
         # No frame is added or dropped, and the muxer sees timestamps that it cannot fault.
         fps_mode="passthrough",
         **{"bsf:v": "setts=ts=N"},

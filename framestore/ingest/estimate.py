@@ -12,7 +12,7 @@ from framestore.ingest.options import QUALITY
 from framestore.ingest.plan import Job
 from framestore.ingest.source import BadVideoError
 
-_SAMPLES = 16
+_SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
 _FRAMES_PAST_A_KEYFRAME = 30
 
 
@@ -20,9 +20,10 @@ def samples(jobs: Sequence[Job]) -> Iterator[tuple[Job, float]]:
     """Evenly spaced places in all the raw bytes, each as a video and a fraction of it."""
     sizes = np.array([job.bytes() for job in jobs], np.float64)
     ends = np.cumsum(sizes)
+    count = int(np.clip(_MOST_PIXELS // max(job.width * job.height for job in jobs), 1, _SAMPLES))
     # Steps of the golden ratio, so that videos of equal length are not all met at one place.
-    offsets = (0.5 + 0.618034 * np.arange(_SAMPLES)) % 1
-    for place in (np.arange(_SAMPLES) + offsets) / _SAMPLES * ends[-1]:
+    offsets = (0.5 + 0.618034 * np.arange(count)) % 1
+    for place in (np.arange(count) + offsets) / count * ends[-1]:
         at = int(np.searchsorted(ends, place))
         yield jobs[at], 1 - (ends[at] - place) / sizes[at]
 

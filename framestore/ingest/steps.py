@@ -178,7 +178,7 @@ class Build:
 
         with progress.bar("Decoding", sum(t.frames for t in shards), request.quiet) as advance:
             live = advance if pool.share_memory else None
-            calls = ((task, self._site, threads(task.work), live) for task in shards)
+            calls = ((task, self._site, threads(task.work), pool.turn, live) for task in shards)
             for number, contents in pool.map(tasks.write_shard, calls):
                 self._new |= {row["key"]: row for row in contents["rows"]}
                 self._failed |= {p["key"]: p["reason"] for p in contents["failures"]}

@@ -8,7 +8,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -102,34 +102,39 @@ def examine(
 
 
 def write_shard(
-    task: Task, site: Site, threads: int, advance: Callable[[int], None] | None = None
+    task: Task,
+    site: Site,
+    threads: int,
+    turn: AbstractContextManager[object],
+    advance: Callable[[int], None] | None,
 ) -> dict[str, Any]:
-    """Decode a task's videos into its shard, and return its `rows` and `failures`."""
+    """Decode a task's videos into its shard, and return its `rows` and `failures`.
+
+    It holds `turn` while it decodes, so that another task can start while this one syncs.
+    """
     assert site.running
     site.check()
     final = layout.shard_path(site.root, task.name)
-    if not final.exists():
-        folder = site.running.with_name(secrets.token_hex(12))
-        try:
-            rows, failures = [], []
-            first = task.jobs[0]
-            with ShardWriter(
-                folder, first.height, first.width, task.settings.coder, threads
-            ) as out:
-                for job in task.jobs:
-                    try:
-                        rows.append(_write_video(job, task, site, threads, out, advance))
-                    except BadVideoError as error:
-                        site.check()  # A file system that went away is not the video's fault.
-                        failures.append(Problem(key=job.key, reason=str(error)))
-                contents = {"rows": rows, "failures": failures}
-                if not rows:
-                    return contents
-                out.finish(
-                    final, {"build_id": task.build_id, "settings": asdict(task.settings)} | contents
-                )
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    if final.exists():
+        return shard.attributes(final)
+    folder, first = site.running.with_name(secrets.token_hex(12)), task.jobs[0]
+    rows, failures = [], []
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        with turn:
+            site.check()
+            out = ShardWriter(folder, first.height, first.width, task.settings.coder, threads)
+            stack.enter_context(out)
+            for job in task.jobs:
+                try:
+                    rows.append(_write_video(job, task, site, threads, out, advance))
+                except BadVideoError as error:
+                    site.check()  # A file system that went away is not the video's fault.
+                    failures.append(Problem(key=job.key, reason=str(error)))
+        contents = {"rows": rows, "failures": failures}
+        if not rows:
+            return contents
+        out.finish(final, {"build_id": task.build_id, "settings": asdict(task.settings)} | contents)
     return shard.attributes(final)
 
 

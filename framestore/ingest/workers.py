@@ -9,7 +9,8 @@ from concurrent.futures import (
     as_completed,
     wait,
 )
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from threading import Semaphore
 from typing import Any, TypeVar
 
 from framestore.errors import BuildError, FrameStoreError, MissingExtraError
@@ -24,8 +25,10 @@ AGAIN = "run the same command again to go on from the finished shards."
 
 
 class Workers:
-    def __init__(self, executor: Executor, site: Site) -> None:
+    def __init__(self, executor: Executor, site: Site, at_once: int | None = None) -> None:
+        """`at_once` bounds how many tasks decode, where that is not left to the executor."""
         self._executor, self._site = executor, site
+        self.turn = Semaphore(at_once) if at_once else nullcontext()
         self._futures: dict[Future[Any], int] = {}
         self.share_memory = isinstance(executor, ThreadPoolExecutor)
 
@@ -60,15 +63,16 @@ def start(
     site: Site, threads: int, scheduler: str | None, executor: Executor | None
 ) -> Iterator[Workers]:
     with ExitStack() as stack:
-        supplied = executor is not None
         if scheduler is not None:
-            executor = _cluster(scheduler, site, stack)
-        elif executor is None:
-            executor = ThreadPoolExecutor(threads, "framestore-build")
-            stack.callback(executor.shutdown, wait=False, cancel_futures=True)
-        workers = Workers(executor, site)
+            workers = Workers(_cluster(scheduler, site, stack), site)
+        elif executor is not None:
+            workers = Workers(executor, site)
+        else:
+            own = ThreadPoolExecutor(2 * threads, "framestore-build")  # Half may wait for the disk.
+            stack.callback(own.shutdown, wait=False, cancel_futures=True)
+            workers = Workers(own, site, threads)
         stack.callback(workers.stop)
-        if supplied:
+        if executor is not None:
             list(workers.map(tasks.preflight, [(site,)]))
         yield workers
 
