@@ -11,7 +11,9 @@ from framestore.training.memory import Pool
 class Context:
     pool: Pool
     epoch: int | None = None  # None: the dataset's own.
-    entropy: Callable[[], int] | None = None  # For unseeded draws. None: torch's generator.
+    # For Datasets with no seed: one for the epoch, and one after another for this batch's samples.
+    epoch_seed: int | None = None
+    next_seed: Callable[[], int] | None = None
 
     @property
     def in_loader(self) -> bool:

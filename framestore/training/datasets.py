@@ -118,8 +118,17 @@ class PerVideoDataset(FrameDataset):
     def _use(self, picker: Clips | Wholes) -> None:
         self._picker = picker
         if self._seed is None and self._views > 1 and picker.random:
-            # The three views may be read by three workers, which must agree on the clip.
-            self._seed = int(_entropy(1)[0])
+            self._views_seed = int(_entropy(1)[0])
+
+    def _seeds(self, count: int) -> int | Ints:
+        loader = context.current.get()
+        if self._seed is not None:
+            return self._seed
+        if self._views > 1:  # A clip's views may be read by three workers, which must agree on it.
+            return self._views_seed if loader.epoch_seed is None else loader.epoch_seed
+        if loader.next_seed is None:
+            return _entropy(count)
+        return np.array([loader.next_seed() for _ in range(count)])
 
     def __len__(self) -> int:
         return len(self._picker) * self._views
@@ -140,8 +149,7 @@ class PerVideoDataset(FrameDataset):
         clips, crop = indices // self._views, self._reader.crop
         hashes: Hashes = np.zeros(len(clips), np.uint64)
         if self._picker.random or (crop and crop.random):
-            seed = _entropy(len(clips)) if self._seed is None else self._seed
-            hashes = draws.mix(seed, epoch, clips)
+            hashes = draws.mix(self._seeds(len(clips)), epoch, clips)
         plan = self._picker.plan(clips, hashes)
         if self._fps is not None:
             plan = replace(plan, frame=self._on_screen(plan, self._fps))
@@ -156,8 +164,6 @@ class PerVideoDataset(FrameDataset):
 
 
 def _entropy(count: int) -> Ints:
-    if (entropy := context.current.get().entropy) is not None:
-        return np.array([entropy() for _ in range(count)])
     drawn: Ints = torch.randint(2**62, (count,), device="cpu").numpy()
     return drawn
 

@@ -138,7 +138,7 @@ class Loader:
     def _fetch(self, indices: list[int], number: int, position: Position) -> Any:
         # Each batch counts from a seed of its own, so that no draw depends on the threads' timing.
         seeds = count(draws.mix(position.entropy, number).item() >> 2)
-        context.current.set(Context(self._pool, position.epoch, seeds.__next__))
+        context.current.set(Context(self._pool, position.epoch, position.entropy, seeds.__next__))
         batch = self._read(indices)
         return _pin(batch) if self._pinned else batch
 

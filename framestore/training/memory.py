@@ -47,7 +47,9 @@ class Pool:
         if get_worker_info() is not None and hasattr(os, "memfd_create"):
             return self._lend_shared(size, shape)
         buffer = self._take(size)
-        lease = buffer[:size].reshape(shape)  # The tensor holds this very object, for all its views.
+        lease = buffer[:size].reshape(
+            shape
+        )  # The tensor holds this very object, for all its views.
         weakref.finalize(lease, self._free.append, buffer)
         return torch.from_numpy(lease), lease
 
@@ -89,7 +91,7 @@ class _Shared:
         size = math.prod(shape)
         with open(f"/proc/self/fd/{self._fd}", "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            storage = torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)
+            storage = torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)  # type: ignore[attr-defined]
         tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).view(tuple(shape))
         return tensor, self.pixels[:size].reshape(shape)
 
