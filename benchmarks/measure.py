@@ -1,0 +1,87 @@
+"""Clocks and counters, which are Linux's."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple, TypeVar
+
+K = TypeVar("K")
+FRAMESTORE = str(Path(sys.executable).with_name("framestore"))
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def in_turns(rivals: Mapping[K, Callable[[], float]], rounds: int) -> dict[K, float]:
+    """Each one's median. They take turns, so that a slow spell of the machine hits all alike."""
+    turns = [{name: measure() for name, measure in rivals.items()} for _ in range(rounds)]
+    return {name: median(turn[name] for turn in turns) for name in rivals}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cores: float  # CPU seconds over wall seconds, children included.
+
+
+def run(*command: object) -> Cost:
+    def cpu() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before, words = cpu(), [str(word) for word in command]
+    wall = seconds(lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL))
+    return Cost(wall, (cpu() - before) / wall)
+
+
+def files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in files(folder))
+
+
+def empty_cache(folder: Path) -> None:
+    """Drop the folder's files from the page cache. Pages that are still mapped would stay."""
+    for path in files(folder):
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def fill_cache(folder: Path) -> None:
+    for path in files(folder):
+        with open(path, "rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
+def _counters(name: str, pid: int | str, fields: Sequence[str]) -> int:
+    rows = (line.split() for line in Path(f"/proc/{pid}/{name}").read_text().splitlines())
+    return sum(int(row[1]) for row in rows if row[0].rstrip(":") in fields)
+
+
+def bytes_from_disk() -> int:
+    """Read by this process, and by its children that have ended."""
+    return _counters("io", "self", ["read_bytes"])
+
+
+def memory(field: str, pid: int | str = "self") -> int:
+    """RssAnon is the memory that is no file's; VmHWM is the peak of all."""
+    return 1024 * _counters("status", pid, [field])
+
+
+def private_memory(pid: int) -> int:
+    """What a process has written to and shares with no other."""
+    return 1024 * _counters("smaps_rollup", pid, ["Private_Dirty"])

@@ -1,0 +1,118 @@
+"""Every reader, as a function that gives the batches of one epoch."""
+
+import math
+import mmap
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+import framestore as fs
+from benchmarks.peers import Opener
+from framestore import machine
+from framestore.training.memory import aligned
+
+ROWS, CLIP, STRIDE = 8, 16, 4
+CORES = machine.cores()
+Epoch = Callable[[], Generator[Any, None, None]]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Stripes, or clips in a shuffled order. All readers are asked for the same frames."""
+
+    sampling: str
+    clips_per_video: int = 1
+    most_batches: int | None = None
+
+    def dataset(self, store: Path, crop: fs.RandomCrop | None = None) -> Any:
+        if self.sampling == "stripes":
+            return fs.StripeDataset(fs.FrameStore(store), ROWS, CLIP, crop=crop)
+        return fs.ClipDataset(
+            fs.FrameStore(store),
+            CLIP,
+            stride=STRIDE,
+            sampling=self.sampling,
+            clips_per_video=self.clips_per_video,
+            seed=0,
+            crop=crop,
+        )
+
+    def batches(self, dataset: Any) -> list[list[int]]:
+        order = list(fs.EpochSampler(dataset, shuffle=self.sampling != "stripes"))
+        return [order[at : at + ROWS] for at in range(0, len(order), ROWS)][: self.most_batches]
+
+
+def loader(store: Path, pattern: Pattern, crop: fs.RandomCrop | None = None) -> Epoch:
+    dataset = pattern.dataset(store, crop)
+    batches = fs.Loader(dataset, batch_sampler=pattern.batches(dataset))
+    return lambda: (batch["frames"] for batch in batches)
+
+
+def dataloader(store: Path, pattern: Pattern, workers: int) -> Epoch:
+    dataset = pattern.dataset(store)
+    batches = DataLoader(
+        dataset,
+        batch_sampler=pattern.batches(dataset),
+        collate_fn=fs.collate,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+    )
+
+    def epoch() -> Generator[Any, None, None]:
+        for batch in batches:
+            if workers:  # Shared memory is mapped only when it is touched, so that counts too.
+                batch["frames"].numpy().ravel()[:: mmap.PAGESIZE].max()
+            yield batch["frames"]
+
+    return epoch
+
+
+def peer(
+    raw: Path, pattern: Pattern, opener: Opener, threads: int = CORES, buffers: int = 1
+) -> Epoch:
+    """A peer at its best: its frames are worked out beforehand, its files stay open, and its
+    threads fill one reused batch without waiting for each other or for the caller."""
+    dataset = pattern.dataset(raw)
+    plans = [dataset._plan(np.array(batch), 0)[0] for batch in pattern.batches(dataset)]
+    work = [
+        (
+            len(plan.length),
+            [[r for r in plan.runs() if r[0] % threads == n] for n in range(threads)],
+        )
+        for plan in plans
+    ]
+    shape = ROWS, CLIP, *dataset.store[0].shape[1:]
+    # Aligned as ours are, which can double the speed.
+    outs = [aligned(math.prod(shape)).reshape(shape) for _ in range(buffers)]
+    # A row of stripes stays with one thread, so that its decoder reads in order.
+    pools = [ThreadPoolExecutor(threads)] * threads
+    if pattern.sampling == "stripes":
+        pools = [ThreadPoolExecutor(1) for _ in range(threads)]
+    opened = cache(lambda thread, video: opener(video))
+
+    def fill(runs: Sequence[Any], out: Any) -> None:
+        for row, slots, video, frames in runs:
+            opened(get_ident(), video)(frames, out[row, slots])
+
+    def epoch() -> Generator[Any, None, None]:
+        pending: deque[list[Future[None]]] = deque()
+        try:
+            for number, (rows, _) in enumerate(work):
+                for ahead in range(number + len(pending), min(number + 3, len(work))):
+                    shares, out = zip(pools, work[ahead][1]), outs[ahead % buffers]
+                    pending.append([pool.submit(fill, runs, out) for pool, runs in shares])
+                for future in pending.popleft():
+                    future.result()
+                yield outs[number % buffers][:rows]
+        finally:
+            wait([future for futures in pending for future in futures if not future.cancel()])
+
+    return epoch
