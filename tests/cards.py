@@ -87,10 +87,13 @@ def files(folder):
     }
 
 
-def assert_tidy(folder):
-    """The folder holds one index, the shards that it names, and nothing else."""
+def assert_tidy(folder, indexes=1):
+    """The folder holds its indexes, the shards in use, and nothing else."""
     names = sorted(os.listdir(folder))
-    assert [name.split("-")[0] for name in names] == ["index", "manifest.json", "shards"]
+    assert [name.split("-")[0] for name in names] == ["index"] * indexes + [
+        "manifest.json",
+        "shards",
+    ]
     used = set(fs.FrameStore(folder).table["shard"].to_pylist())
     assert set(os.listdir(folder / "shards")) == used
 
@@ -144,3 +147,29 @@ def assert_same(one, other):
             assert one[name].equal(other[name]), name
     else:
         assert one is other is None
+
+
+def flip(path, offset):
+    """Change one bit of a file."""
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+def places(batches, real=False):
+    """The (video, frame) of each slot of an epoch of stripes, row after row."""
+    ids, frames, mask = (
+        np.stack([batch[name] for batch in batches], 1).ravel().tolist()
+        for name in ("video_id", "frame", "mask")
+    )
+    return [(v, f) for v, f, kept in zip(ids, frames, mask) if kept or not real]
+
+
+def assert_true_to_its_fields(batch):
+    """A batch of the reference videos has the pixels and times of the frames that it names."""
+    frame, pixels = batch["frame"].numpy(), batch["frames"].numpy()
+    ids = batch["video_id"].numpy().reshape(len(frame), *[-1] * (frame.ndim - 1))
+    shown = frame >= 0
+    assert numbers(pixels[shown]) == ((7 * ids + frame) % 64)[shown].tolist()
+    np.testing.assert_allclose(batch["time"].numpy()[shown], frame[shown] / 10, atol=1e-5)
+    assert not pixels[~shown].any() and not batch["mask"].numpy()[~shown].any()

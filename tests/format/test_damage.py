@@ -1,0 +1,135 @@
+"""A store that is not as it was written gives an error, never a crash or other pixels."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import cards
+import framestore as fs
+from benchmarks import synthetic
+from framestore.format import disk, index, manifest, snapshot
+from framestore.reports.verify import verify
+
+
+def test_a_path_that_is_no_store_says_how_to_make_one(tmp_path):
+    (tmp_path / "file").touch()
+    for path in (tmp_path, tmp_path / "missing", tmp_path / "file"):
+        with pytest.raises(fs.FrameStoreError, match=r"is not a store.*framestore build"):
+            fs.FrameStore(path)
+
+
+def test_a_newer_format_asks_for_an_upgrade_and_is_never_overwritten(copied, videos):
+    (copied / "manifest.json").write_text('{"format_version": 2}')
+    for action in (lambda: fs.FrameStore(copied), lambda: fs.build(videos, copied, overwrite=True)):
+        with pytest.raises(fs.FrameStoreError, match=r"version 2.*Upgrade"):
+            action()
+
+
+@pytest.mark.parametrize("content", ["", "[]", "{}", "null", '{"format_version": "1"}', "[" * 9999])
+def test_a_damaged_manifest_is_named(content, copied):
+    (copied / "manifest.json").write_text(content)
+    with pytest.raises(fs.FrameStoreError, match=r"manifest\.json.* is damaged"):
+        fs.FrameStore(copied)
+
+
+def test_an_edited_manifest_or_index_is_refused(copied):
+    path = copied / "index-1.parquet"
+    pq.write_table(pq.read_table(path).slice(1), path)
+    with pytest.raises(fs.FrameStoreError, match=r"index-1\.parquet.* edited"):
+        fs.FrameStore(copied)
+    fields = json.loads((copied / "manifest.json").read_text())
+    (copied / "manifest.json").write_text(json.dumps(fields | {"classes": ["b", "a", "c"]}))
+    with pytest.raises(fs.FrameStoreError, match=r"manifest\.json.* edited"):
+        fs.FrameStore(copied)
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("shard", "../../other"),
+        ("start", -1),
+        ("start", 10**6),
+        ("start", 2**63 - 1),
+        ("frames", 0),
+        ("frames", 46),
+        ("height", 65),
+        ("label", 3),
+    ],
+)
+def test_an_index_that_lies_with_a_right_checksum_reads_nothing(column, value, copied):
+    table = pq.read_table(copied / "index-1.parquet")
+    data = index.encode(
+        pa.Table.from_pylist([table.to_pylist()[0] | {column: value}], index.SCHEMA)
+    )
+    (copied / "index-1.parquet").write_bytes(data)
+    forged = replace(manifest.read(copied), index_checksum=disk.digest(data))
+    (copied / "manifest.json").write_bytes(forged.encode())
+    with pytest.raises(fs.FrameStoreError):
+        fs.FrameStore(copied)[0][-1]
+
+
+def test_a_manifest_cannot_point_outside_the_store(copied):
+    shutil.copy(copied / "index-1.parquet", copied.parent)
+    forged = replace(manifest.read(copied), index="../index-1.parquet")
+    (copied / "manifest.json").write_bytes(forged.encode())
+    with pytest.raises(fs.FrameStoreError, match="damaged"):
+        fs.FrameStore(copied)
+
+
+@pytest.mark.parametrize("already_open", [False, True])
+@pytest.mark.parametrize("change", [-5000, -1, 1])
+def test_a_shard_of_the_wrong_length_is_an_error(change, already_open, copied):
+    store, path = fs.FrameStore(copied), cards.frames_file(copied, 0)
+    if already_open:
+        store[0][0]
+    os.truncate(path, path.stat().st_size + change)
+    with pytest.raises(fs.FrameStoreError, match=r"(?s)length.*--repair"):
+        store[0][-1]
+    assert cards.numbers(store[1][0]) == 7
+
+
+HARMS = {
+    "removed": os.unlink,
+    "emptied": lambda path: os.truncate(path, 0),
+    "halved": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "first bit": lambda path: cards.flip(path, 0),
+    "last bit": lambda path: cards.flip(path, path.stat().st_size - 1),
+}
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_verify_finds_harm_to_any_file_of_a_shard(harm, copied):
+    shard = cards.frames_file(copied, 3).parents[1]
+    paths = [shard / name for name in cards.files(shard)]
+    assert len(paths) == 7
+    for path in paths:
+        whole = path.read_bytes()
+        HARMS[harm](path)
+        found = verify(snapshot.Snapshot(copied)).damaged
+        assert [problem["key"] for problem in found] == ["b/3.mp4"], path
+        path.write_bytes(whole)
+    assert verify(snapshot.Snapshot(copied)).damaged == []
+
+
+def test_many_shards_need_few_file_descriptors(out):
+    synthetic.write(out, 100, 1)
+    code = """if True:
+        import resource, sys, framestore as fs
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        print(sum(int(frame[0, 0, 0]) for frame in [v[0] for v in fs.FrameStore(sys.argv[1])]))"""
+    assert int(cards.python(code, out)) == sum(range(100))
+
+
+def test_a_view_outlives_its_shards_place_among_the_mapped(out, monkeypatch):
+    synthetic.write(out, 10, 1)
+    monkeypatch.setattr(snapshot, "MOST_SHARDS", 2)
+    store = fs.FrameStore(out)
+    views = [video[:] for video in store]
+    assert len(snapshot._mapped.shards) == 2
+    del store
+    assert [view.max() for view in views] == list(range(10))

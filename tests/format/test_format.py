@@ -1,0 +1,86 @@
+"""What other programs see of a store."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import tensorstore
+import zarr
+
+import cards
+import framestore as fs
+from framestore.format import codecs
+from framestore.format.writer import ShardWriter
+
+
+def rows(folder):
+    return pq.read_table(folder / json.loads((folder / "manifest.json").read_text())["index"])
+
+
+def test_stock_zarr_reads_every_video(built, store):
+    for video, row in zip(store, rows(built).to_pylist(), strict=True):
+        group = zarr.open_group(built / "shards" / row["shard"], mode="r")
+        part = slice(row["start"], row["start"] + row["frames"])
+        assert np.array_equal(group["frames"][part], video[:])
+        assert np.array_equal(group["time"][part], video.times)
+        assert np.array_equal(group["source_frame"][part], video.source_frames)
+
+
+def test_zarr_finds_the_jpeg_codec_without_an_import_of_framestore(built):
+    code = "import sys, zarr; print(zarr.open_array(sys.argv[1], mode='r')[3].sum())"
+    found = cards.python(code, cards.frames_file(built, 0).parent, cwd=built)
+    assert int(found) == fs.FrameStore(built)[0][3].sum()
+
+
+def test_tensorstore_reads_a_raw_store(videos, out):
+    store = cards.build(videos, out)
+    shard = cards.frames_file(out, 2).parents[1]
+    for name, expected in (("frames", store[2][:]), ("time", store[2].times)):
+        spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(shard / name)}}
+        assert np.array_equal(tensorstore.open(spec).result().read().result(), expected)
+
+
+def test_a_raw_shard_has_these_very_bytes(tmp_path):
+    frames = np.arange(12, dtype=np.uint8).reshape(2, 1, 2, 3)
+    with ShardWriter(tmp_path / "new", 1, 2, codecs.Raw()) as writer:
+        row = writer.add([(frames[0], 0.0, 0), (frames[1], 0.5, 3)])
+        writer.finish(tmp_path / "shard", {})
+    table = "".join(n.to_bytes(8, "little").hex() for n in (0, 6, 6, 6))
+    found = (tmp_path / "shard/frames/c.0.0.0.0").read_bytes().hex()
+    assert found == "000102030405060708090a0b" + table + "589b908d"
+    assert (row["checksum"], row["bytes"]) == ("e7b6a556929f05af", 76)
+
+
+def test_the_first_of_two_writers_of_a_shard_wins(tmp_path):
+    for value in (1, 2):
+        with ShardWriter(tmp_path / str(value), 1, 1, codecs.Raw()) as writer:
+            writer.add([(np.full((1, 1, 3), value, np.uint8), 0.0, 0)])
+            writer.finish(tmp_path / "shard", {})
+    assert (tmp_path / "shard/frames/c.0.0.0.0").read_bytes()[:3] == b"\1\1\1"
+
+
+def test_a_store_can_be_moved_and_names_no_absolute_path(copied, store, videos, built):
+    moved = shutil.move(copied, copied.with_name("moved"))
+    before = cards.files(moved)
+    assert cards.contents(fs.FrameStore(moved)) == cards.contents(store)
+    assert cards.files(moved) == before
+    for path in before:
+        data = (moved / path).read_bytes()
+        assert os.fsencode(videos) not in data and os.fsencode(built) not in data
+
+
+@pytest.mark.parametrize("name", ["raw", "jpeg"])
+def test_a_store_of_format_version_1_opens_whole(name):
+    store = fs.FrameStore(cards.ROOT / "tests/format/version_1" / name)
+    assert [(v.key, v.label, v.split, v.fps) for v in store] == [
+        ("train/a/0.mp4", 0, "train", 5),
+        ("val/b/1.mp4", 1, "val", 5),
+    ]
+    assert [cards.numbers(v[:]) for v in store] == [[0, 2, 4], [40, 42]]
+    assert store[0].source_frames.tolist() == [0, 2, 4]
+    assert store[0].times.tolist() == [0, 0.2, 0.4]
+    assert (store.classes, store[1].meta) == (["a", "b"], {"note": "second"})
+    assert cards.run("verify", store._snapshot.root).returncode == 0

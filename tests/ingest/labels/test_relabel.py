@@ -1,0 +1,52 @@
+"""Label files in real builds."""
+
+import pytest
+
+import cards
+import framestore as fs
+
+
+@pytest.fixture
+def table(tmp_path):
+    path = tmp_path / "labels.csv"
+    path.write_text("path,label,split,who\n0.mp4,z,train,me\n2.mp4,,val,\n9.mp4,y,val,\n")
+    return path
+
+
+def labels(folder):
+    store = fs.FrameStore(folder)
+    return [None if video.label is None else store.classes[video.label] for video in store]
+
+
+def test_other_labels_decode_nothing_and_no_labels_keep_them(source, copied, table):
+    report = fs.build(source, copied, labels=table, quiet=True)
+    assert (report.decoded, report.unlisted, report.rows_without_video) == (0, 3, 1)
+    assert labels(copied) == ["z", None, "b", None, None]
+    assert fs.FrameStore(copied).select(split="train")[0].meta == {"who": "me"}
+    before = fs.FrameStore(copied).table
+    cards.video(source / "a/new.mp4", 2)
+    assert cards.build(source, copied).table[:5] == before
+    assert labels(copied)[5] is None
+
+
+def test_only_listed_videos_are_decoded_and_the_rest_can_follow(videos, out, table):
+    report = fs.build(videos, out, size=16, labels=[table], only_listed=True, quiet=True)
+    assert (report.videos, report.unlisted) == (2, 3)
+    assert fs.build(videos, out, quiet=True).decoded == 0
+    assert fs.build(videos, out, labels=table, quiet=True).decoded == 3
+
+
+def test_classes_alone_renumber_the_folders(videos, copied, tmp_path):
+    (tmp_path / "classes.txt").write_text("c\nunused\nb\na\n")
+    store = cards.build(videos, copied, classes=tmp_path / "classes.txt")
+    assert [video.label for video in store] == [3, 3, 2, 2, 0]
+    assert cards.build(videos, copied).table == store.table
+
+
+def test_a_bad_label_file_changes_nothing(videos, copied, table):
+    table.write_text("path,label\n0.mp4,p\n0.mp4,q\n")
+    before = cards.files(copied)
+    for spec in (table, "train=no*.csv"):
+        with pytest.raises(fs.FrameStoreError, match=r"conflict|no label file"):
+            fs.build(videos, copied, labels=spec)
+    assert cards.files(copied) == before

@@ -1,0 +1,175 @@
+import json
+import os
+import threading
+from functools import partial
+from itertools import islice
+
+import pytest
+import torch
+from torch.utils.data import ConcatDataset, DataLoader, Subset, WeightedRandomSampler
+
+import cards
+import framestore as fs
+
+
+def clips(store, **options):
+    return fs.ClipDataset(store, 8, clips_per_video=4, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"shuffle": True, "drop_last": True}])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda a, b: a,
+        lambda a, b: Subset(a, torch.arange(19, 2, -2)),
+        lambda a, b: ConcatDataset([Subset(a, [7, 1, 9]), b, a]),
+    ],
+)
+def test_it_yields_what_dataloader_would(wrap, options, store):
+    dataset = wrap(clips(store, seed=0), fs.VideoDataset(store, stride=4))
+    torch.manual_seed(1)
+    expected = list(DataLoader(dataset, 3, collate_fn=fs.collate, **options))
+    torch.manual_seed(1)
+    loader = fs.Loader(dataset, 3, threads=3, **options)
+    cards.assert_same(list(loader), expected)
+    assert len(loader) == len(expected)
+
+
+def test_each_pass_is_the_next_epoch_unless_one_is_set(store):
+    dataset = clips(store, seed=0)
+    sampler = fs.EpochSampler(dataset, shuffle=True)
+    loader = fs.Loader(dataset, 20, sampler=sampler)
+    passes = [list(loader) for _ in range(3)]
+    assert (dataset.epoch, sampler.epoch) == (2, 2)
+    assert not passes[0][0]["index"].equal(passes[1][0]["index"])
+    for target in (loader, dataset, sampler):
+        target.set_epoch(1)
+        cards.assert_same([list(loader), list(loader)], passes[1:])
+
+
+def test_unseeded_draws_do_not_depend_on_the_threads(store):
+    def epoch(threads):
+        torch.manual_seed(0)
+        return list(fs.Loader(clips(store, crop=fs.RandomCrop(9)), 2, threads=threads))
+
+    cards.assert_same(epoch(1), epoch(4))
+
+
+@pytest.mark.parametrize("make", [fs.Loader, DataLoader, partial(DataLoader, num_workers=2)])
+def test_memory_is_used_again_but_never_while_a_view_of_it_is_held(make, store):
+    dataset = fs.ClipDataset(store, 8, clips_per_video=40, seed=0)
+    held = [
+        (batch["index"][1].item(), batch["frames"][1, 2:].numpy())
+        for n, batch in enumerate(make(dataset, 4, collate_fn=fs.collate))
+        if n % 3 == 0
+    ]
+    assert all((dataset[i]["frames"][2:].numpy() == view).all() for i, view in held)
+
+
+def test_a_loader_cycles_through_few_buffers(store):
+    loader = fs.Loader(fs.ClipDataset(store, 8, clips_per_video=40), 4, threads=2, prefetch=1)
+    assert len({batch["frames"].data_ptr() for batch in loader}) <= 5
+
+
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="only Linux recycles shared memory")
+def test_a_worker_cycles_through_few_buffers(store):
+    dataset = fs.ClipDataset(store, 8, clips_per_video=40)
+    files = [
+        os.fstat(batch["frames"].untyped_storage()._get_shared_fd()).st_ino
+        for batch in DataLoader(dataset, 4, num_workers=1, collate_fn=fs.collate)
+    ]
+    assert len(set(files)) <= 6 < len(files)
+
+
+def test_leaving_a_loop_early_leaks_no_thread(store):
+    before, loader = set(threading.enumerate()), fs.Loader(clips(store), 2)
+    for _ in loader:
+        assert set(threading.enumerate()) - before
+        break
+    assert not set(threading.enumerate()) - before
+
+
+def test_an_error_in_a_thread_reaches_the_caller_with_the_key(store, copied):
+    def transform(sample):
+        if sample["video_id"] == 3:
+            raise ZeroDivisionError("mine")
+        return sample
+
+    with pytest.raises(ZeroDivisionError, match=r"mine \(while reading 'b/3\.mp4'\)"):
+        list(fs.Loader(clips(store, transform=transform), 3))
+    os.truncate(cards.frames_file(copied, 2), 99)
+    with pytest.raises(fs.FrameStoreError, match=r"'b/2\.mp4': Cannot read shard"):
+        list(fs.Loader(clips(fs.FrameStore(copied)), 3))
+
+
+def test_pin_memory_pins_where_there_is_a_gpu_and_is_harmless_elsewhere(store):
+    dataset = clips(store, seed=0)
+    batches = list(fs.Loader(dataset, 4, pin_memory=True))
+    cards.assert_same(batches, list(fs.Loader(clips(store, seed=0), 4)))
+    assert {field.is_pinned() for field in batches[0].values()} == {torch.cuda.is_available()}
+
+
+def bucketed(store):
+    dataset = fs.VideoDataset(store, max_len=21)
+    return fs.Loader(dataset, batch_sampler=fs.BucketSampler(dataset, max_frames=30))
+
+
+@pytest.mark.parametrize("taken", [0, 2, None])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda s: fs.Loader(fs.StripeDataset(s, 3, 8, shuffle=True, crop=fs.RandomCrop(9))),
+        lambda s: fs.Loader(fs.StripeDataset(s, 1, 20)),
+        lambda s: fs.Loader(clips(s), 3, shuffle=True),
+        lambda s: fs.Loader(clips(s, crop=fs.ThreeCrop(9)), 9),
+        lambda s: fs.Loader(clips(s), 3, sampler=WeightedRandomSampler([1] * 20, 12)),
+        bucketed,
+    ],
+)
+def test_a_state_gives_exactly_the_remaining_batches(make, taken, store):
+    torch.manual_seed(0)
+    loader = make(store)
+    list(loader)
+    batches = iter(loader)
+    done = list(islice(batches, len(loader) if taken is None else taken))
+    state, generator = json.loads(json.dumps(loader.state_dict())), torch.get_rng_state()
+    rest = list(batches)
+    assert len(done) + len(rest) == len(loader)
+    torch.manual_seed(1)
+    resumed = make(store)
+    resumed.load_state_dict(state)
+    if taken == 0:  # The epoch has drawn nothing yet, so it follows torch's generator.
+        torch.set_rng_state(generator)
+    cards.assert_same(list(resumed), rest)
+    assert resumed.state_dict()["epoch"] == loader.state_dict()["epoch"] == 2
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda s: fs.Loader(clips(s), 4),
+        lambda s: fs.Loader(clips(s), 3, shuffle=True),
+        lambda s: fs.Loader(clips(s, stride=2), 3),
+        lambda s: fs.Loader(clips(s[::-1]), 3),
+    ],
+)
+def test_a_state_from_another_loader_is_refused(other, store):
+    with pytest.raises(ValueError, match="from another dataset"):
+        other(store).load_state_dict(fs.Loader(clips(store), 3).state_dict())
+    with pytest.raises(ValueError, match="not a Loader's state"):
+        other(store).load_state_dict({})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 0},
+        {"threads": 0},
+        {"prefetch": -1},
+        {"shuffle": True, "sampler": [0]},
+        {"batch_size": 2, "batch_sampler": [[0]]},
+    ],
+)
+def test_bad_options_are_refused(options, store):
+    with pytest.raises(fs.FrameStoreError, match=next(iter(options))):
+        fs.Loader(clips(store), **options)

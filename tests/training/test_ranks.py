@@ -1,0 +1,47 @@
+"""Two real processes on the loopback interface."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import cards
+import framestore as fs
+
+
+@pytest.mark.parametrize("framework", ["gloo", "accelerate", "lightning", "lightning with Loader"])
+def test_two_ranks_have_continuous_rows_and_each_frame_once(framework, videos, tmp_path, out):
+    store = cards.build(videos, out)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    shared = os.environ | {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
+        "OMP_NUM_THREADS": "1",
+    }
+    command = [sys.executable, Path(__file__).with_name("rank.py"), framework, out, tmp_path]
+    processes = [
+        subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}, cwd=tmp_path)
+        for rank in "01"
+    ]
+    try:
+        assert [process.wait(180) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    whole = fs.Loader(fs.StripeDataset(store, 4, 4, shuffle=True))
+    for ranks in zip(*(torch.load(tmp_path / f"{rank}.pt") for rank in "01"), strict=True):
+        rows = [0, 1, 2, 3] if framework == "accelerate" else [0, 2, 1, 3]
+        steps = [
+            {name: torch.cat([one[name], other[name]])[rows] for name in one}
+            for one, other in zip(*ranks, strict=True)
+        ]
+        cards.assert_same(steps, list(whole))
+        assert len(set(cards.places(steps, real=True))) == 136
