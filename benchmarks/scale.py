@@ -57,6 +57,8 @@ def _batch_costs(stores: list[Path], kind: str) -> float:
     def cost(batches: Iterator[Any]) -> float:
         return measure.seconds(lambda: sum(1 for _ in islice(batches, 300)))
 
+    for store in stores:
+        measure.fill_cache(store)
     turns = {store: partial(cost, _forever(_loader(store, kind))) for store in stores}
     measure.in_turns(turns, 3)  # Maps the shards.
     small, large = measure.in_turns(turns, 7).values()

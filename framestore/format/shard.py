@@ -119,9 +119,10 @@ class Shard:
         return first * self._step, (last + 1 - first) * self._step
 
     def will_need(self, frames: range) -> None:
-        # Frame by frame even where they adjoin, since Linux cuts a long request short.
-        for frame in frames:
-            self._map.will_need(*self._extent(frame, frame))
+        # Frames that adjoin are asked for together, but Linux may cut a request at 128 KiB.
+        together = max((128 << 10) * self.count // self.size, 1) if frames.step == 1 else 1
+        for first in frames[::together]:
+            self._map.will_need(*self._extent(first, min(first + together - 1, frames[-1])))
 
     def frames(self, frames: range) -> Pixels:
         """(T, H, W, 3), not to be written to."""
