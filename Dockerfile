@@ -1,0 +1,17 @@
+# Builds stores; it has no torch. See "Docker" in docs/commands.md.
+FROM python:3.11-slim-bookworm
+
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ffmpeg \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml README.md /src/
+COPY framestore /src/framestore
+COPY cli /src/cli
+RUN pip install --no-cache-dir '/src[dask]' && rm -rf /src
+
+RUN useradd --create-home --uid 1000 framestore && install -d -o framestore /data
+USER framestore
+WORKDIR /data
+ENTRYPOINT ["framestore"]
+CMD ["--help"]

@@ -1,0 +1,40 @@
+# Each target sets up what it needs in .venv. None needs a system ffmpeg, except bench's torchcodec.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+VIDEOS ?= data_samples
+BIN := .venv/bin
+
+.PHONY: demo test lint bench bench-scale test-oldest
+
+demo: .venv/has-torch
+	$(BIN)/framestore build data_samples demo.store --size 48
+	$(BIN)/framestore inspect demo.store --stripes 8
+	$(BIN)/python examples/demo.py demo.store
+
+test: .venv/has-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks.speed "$$VIDEOS" $(OPTIONS)
+export VIDEOS
+
+bench-scale: .venv/has-torch
+	$(BIN)/python -m benchmarks.scale $(OPTIONS)
+
+# The tests, MXNet's among them, on the lowest versions that pyproject.toml allows. Needs Python 3.11.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q $$($(PYTHON) .ci/oldest.py) mxnet==1.9.1 -e '.[test]'
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 8 -k "not lightning and not accelerate"
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q '$(TORCH)' -e '.[$*]'
+	touch $@
