@@ -13,7 +13,6 @@ from framestore.ingest.labels import files
 from framestore.ingest.labels.classes import ClassList
 from framestore.ingest.labels.files import Entry, LabelFile
 from framestore.ingest.labels.read import read
-from framestore.text import normal
 
 SPLITS = ("train", "val", "valid", "validation", "test")
 MAX_LABEL = 1_000_000
@@ -86,12 +85,9 @@ def assign(
 
 
 def _from_folders(key: str, split_folders: bool) -> _Said:
-    folders = normal(key).split("/")[:-1]
-    split = (
-        folders.pop(0).lower()
-        if split_folders and folders and folders[0].lower() in SPLITS
-        else None
-    )
+    folders, split = files.class_name(key).split("/")[:-1], None
+    if split_folders and folders and folders[0].lower() in SPLITS:
+        split = folders.pop(0).lower()
     return _Said(folders[0] if folders else None, split)
 
 

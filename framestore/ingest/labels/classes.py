@@ -7,7 +7,7 @@ from pathlib import Path
 
 from framestore.errors import InputError
 from framestore.ingest.labels import files
-from framestore.text import normal, quoted, some
+from framestore.text import quoted, some
 
 _NUMBERED = re.compile(r'"?([0-9]{1,18})"?(?:\s*[,;:\t]\s*|\s+)(\S.*)')
 _HEADER = re.compile(r"(?:[\W_]*(?:id|index|number|class(?:es)?|labels?|names?))+\W*", re.I)
@@ -22,7 +22,7 @@ class ClassList:
         if not pairs:
             raise InputError(f"{self.place} names no class. Give one name a line.")
         pairs.sort(key=lambda pair: pair[0])
-        self.names = [normal(name) for _, name in pairs]
+        self.names = [files.class_name(name) for _, name in pairs]
         for what, values in (("number", [n for n, _ in pairs]), ("class", self.names)):
             if twice := [value for value, n in Counter(values).items() if n > 1]:
                 raise InputError(f"{self.place} has the {what} {twice[0]!r} twice. Keep one.")

@@ -106,6 +106,11 @@ def cell(value: object) -> str | None:
     return str(value).strip() or None
 
 
+def class_name(name: str) -> str:
+    """One spelling for names that look the same, such as those pasted with a no-break space."""
+    return text.normal(name).replace("\xa0", " ")
+
+
 def integer(value: str) -> int | None:
     """`3`, or `3.0` as pandas writes a column of integers that has gaps."""
     found = re.fullmatch(r"([-+]?[0-9]{1,18})(?:[.,]0{1,2})?", value)

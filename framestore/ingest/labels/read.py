@@ -9,7 +9,7 @@ from framestore.format import disk
 from framestore.ingest.labels import files, lists, tables
 from framestore.ingest.labels.files import Entry, LabelFile
 from framestore.ingest.labels.match import Matcher
-from framestore.text import normal, quoted
+from framestore.text import quoted
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def _entries(file: LabelFile, data: bytes, matcher: Matcher) -> list[Entry]:
         else:
             entries = lists.read_list(path, content, matcher.is_known)
     for entry in entries:
-        entry.label = entry.label and normal(entry.label)
+        entry.label = entry.label and files.class_name(entry.label)
         entry.split = file.split or entry.split
     return entries
 

@@ -137,6 +137,13 @@ def test_classes_are_named_and_ordered_by_their_file(classes, read):
     assert read.found.classes == ["q", "p"]
 
 
+def test_names_that_look_the_same_are_one_class(read):
+    assert (
+        read("id,label\n007,caf\xe9\xa0noir\nz,cafe\u0301 noir\n")[::2]
+        == [("caf\xe9 noir", None)] * 2
+    )
+
+
 def test_a_failed_download_does_not_lend_its_label_to_a_namesake(read):
     assert read("a/1.mp4 p\na/2.mp4 p\n", ["a/2.mp4", "b/1.mp4"]) == [("p", None), (None, None)]
 
