@@ -16,12 +16,19 @@ Bools = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
 
 
-def whole(name: str, value: object, least: int = 1, most: int = 2**63 - 1) -> int:
+def whole(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:
+    value = value.item() if getattr(value, "ndim", None) == 0 else value  # A scalar tensor.
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise OptionError(f"{name} must be a whole number, {least} or more; got {value!r}.")
     if int(value) > most:
         raise OptionError(f"{name} must be at most {most:,}; got {value!r}.")
     return int(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise OptionError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
 
 
 def seed(value: object) -> int:

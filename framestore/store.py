@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from framestore import checks, text
 from framestore.checks import Floats, Ints, Pixels
-from framestore.errors import OptionError, RangeError, UnknownNameError
+from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
 from framestore.sampling import draws
@@ -93,6 +93,10 @@ class Video:
         start += self._first
         if isinstance(which, slice):
             return shard.frames(range(start, start + self._frames)[which] or range(0))
+        if isinstance(which, tuple):
+            raise IndexTypeError(
+                f"A video is indexed by frame alone; got {which}. Use video[t][y, x]."
+            )
         try:
             frames = start + checks.indices("Frame", which, self._frames, "it")
         except RangeError as error:
@@ -227,7 +231,10 @@ class FrameStore(Sequence[Video]):
 
     def by_id(self, n: SupportsIndex) -> Video:
         """The whole video with this id, whether or not it is in this selection."""
-        index, n = self._snapshot.index, int(checks.integers("Video id", n))
+        index, ids = self._snapshot.index, checks.integers("Video id", n)
+        if ids.size != 1:
+            raise IndexTypeError(f"by_id takes one id; got {ids.size}. Use select(ids=...).")
+        n = ids.item()
         if not 0 <= n < len(index):
             raise RangeError(f"No video has id {n}: ids run from 0 to {len(index) - 1}.")
         return Video(self._snapshot, n, 0, index.frames.item(n), index.label.item(n))
@@ -321,11 +328,11 @@ class FrameStore(Sequence[Video]):
         `labels` are numbers or class names. Without them a segment has its video's label.
         """
         index, ids = self._snapshot.index, self._ids(_listed(keys))
-        self._positions(np.unique(ids), "key")
-        first, end = (
-            checks.integers("start", _listed(start)),
-            checks.integers("stop", _listed(stop)),
-        )
+        at_hand = self._selection.take(self._positions(np.unique(ids), "key"))
+        if (at_hand.frames != index.frames[at_hand.ids]).any():
+            raise OptionError("These videos are segments already. Cut from the whole store.")
+        first = checks.integers("start", _listed(start))
+        end = checks.integers("stop", _listed(stop))
         numbers = index.label[ids] if labels is None else self._label_numbers(_listed(labels))
         if not len(ids) == len(first) == len(end) == len(numbers) > 0:
             raise OptionError(
@@ -360,4 +367,4 @@ def _listed(values: Any) -> list[Any]:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return list(values.to_pylist())
     values = values.tolist() if hasattr(values, "tolist") else values
-    return [values] if isinstance(values, str | int) else list(values)
+    return [values] if isinstance(values, str | int | float) else list(values)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from random import Random
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from framestore import checks
 from framestore.errors import OptionError
@@ -42,7 +42,8 @@ def scaled(height: int, width: int, short: int) -> Size:
     return (2 * height * short + least) // (2 * least), (2 * width * short + least) // (2 * least)
 
 
-def _size(size: object) -> Size:
+def _size(size: Any) -> Size:
+    size = size.tolist() if hasattr(size, "tolist") else size
     pair = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(pair) != 2:
         raise OptionError(f"A crop's size must be a number or (height, width); got {size!r}.")
@@ -118,7 +119,7 @@ class RandomCrop(Crop):
     random = True
 
     def __init__(self, size: int | Size, flip: bool = False) -> None:
-        self.size, self.flip = _size(size), flip
+        self.size, self.flip = _size(size), checks.flag("flip", flip)
 
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         random = Random(draw)
@@ -141,7 +142,7 @@ class RandomResizedCrop(Crop):
         ratio: tuple[float, float] = (3 / 4, 4 / 3),
         flip: bool = False,
     ) -> None:
-        self.size, self.flip = _size(size), flip
+        self.size, self.flip = _size(size), checks.flag("flip", flip)
         self.scale, self.ratio = checks.interval("scale", scale, 1), checks.interval("ratio", ratio)
 
     def check(self, height: int, width: int) -> None:

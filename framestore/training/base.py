@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, SupportsIndex
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -22,6 +21,7 @@ from framestore.store import FrameStore
 from framestore.text import some
 from framestore.training import context
 from framestore.training.collate import Samples, collate
+from framestore.training.epoch import SharedEpoch, Stamped
 from framestore.training.read import LAYOUTS, Block, Reader, Sample
 
 CropOption = Crop | int | Size | None
@@ -67,13 +67,13 @@ class FrameDataset(Dataset[Any]):
         if self._reader.crop:
             for size in store._sizes():
                 self._reader.crop.check(*size)
-        # Persistent workers see set_epoch only through shared memory.
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
-        self._epoch_was_set = False
+        self._epoch = SharedEpoch()
+        self._asked = 0, 0  # How often the caller has set the epoch, and to what. Loaders watch it.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._epoch.share_memory_()  # A plain pickle or a deep copy made it private.
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _epoch=SharedEpoch(self.epoch))
+        return other
 
     @property
     def epoch(self) -> int:
@@ -81,8 +81,8 @@ class FrameDataset(Dataset[Any]):
 
     def set_epoch(self, n: int) -> None:
         """Move shuffling and seeded draws to epoch `n`, in workers too."""
-        self._epoch.fill_(checks.whole("epoch", n, 0))
-        self._epoch_was_set = True
+        self._epoch.set(checks.whole("epoch", n, 0))
+        self._asked = self._asked[0] + 1, self.epoch
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -174,7 +174,9 @@ class FrameDataset(Dataset[Any]):
         checked = self._indices(indices)
         if not checked.size:
             return []
-        self._check_batch(checked.tolist())
-        if not self._is_plain:
-            return [self[index] for index in indices]
-        return self._samples(self._blocks(checked))
+        first = indices[0]
+        with context.at_epoch(first.epoch if isinstance(first, Stamped) else self._reading_epoch()):
+            self._check_batch(checked.tolist())
+            if not self._is_plain:
+                return [self[index] for index in indices]
+            return self._samples(self._blocks(checked))

@@ -53,6 +53,8 @@ def collate(
     """
     checks.one_of("layout", layout, LAYOUTS)
     length = None if length is None else checks.whole("length", length)
+    if isinstance(samples, Mapping):
+        raise InputError("collate takes a list of samples; got one sample. Pass [sample].")
     present = [sample for sample in samples if sample is not None]
     if not present:
         raise InputError("There is no sample to collate. Pass at least one that is not None.")
@@ -62,7 +64,10 @@ def collate(
     elif length is not None or pad_space:
         raise OptionError("length and pad_space need samples that are dicts. Keep them so.")
     else:
-        batch = default_collate(present)
+        try:
+            batch = default_collate(present)
+        except RuntimeError as error:
+            raise InputError(f"Only samples that are dicts can be padded: {error}") from error
     return batch if transform is None else transform(batch)
 
 
@@ -82,6 +87,13 @@ class _Batch:
             raise OptionError(
                 f"length={length} needs samples with a time axis. Give the dataset a clip_len."
             )
+        if self._times and (length or len(set(self._times)) > 1):
+            for sample, time in zip(samples, self._times):
+                if len(shape := np.shape(sample.get("frames", ()))) == 4 and time not in shape:
+                    raise InputError(
+                        f"A sample has frames of shape {tuple(shape)} and a mask of {time}. A "
+                        "transform that changes time must change mask, frame and time alike."
+                    )
 
     def _lengths(self) -> list[int] | None:
         """The slots of each sample in time, or None where samples are single frames."""
@@ -132,18 +144,20 @@ class _Batch:
             for layout in layouts
             if len(layout) == ndim and (times is None or is_time(layout.index("T")))
         ]
-        for layout in pictures:
-            if all(tensor.shape[layout.index("C")] in (1, 3) for tensor in tensors):
-                return layout
+        coloured = [p for p in pictures if all(t.shape[p.index("C")] in (1, 3) for t in tensors)]
+        if self._length and len(coloured) > 1 and self._layout not in coloured:
+            raise InputError(
+                f"{name!r} of shape {tuple(tensors[0].shape)} could be {' or '.join(coloured)}. "
+                "Pass collate the layout."
+            )
         if pictures or (name == "frames" and ndim == len(layouts[0])):
-            return (pictures or layouts)[0]
+            return (coloured or pictures or layouts)[0]
         if name not in _NEVER_TIMED:
             ragged = times is not None and len(set(times)) > 1
             for axis in range(ndim if ragged else min(ndim, 1)):
                 if is_time(axis):
-                    return ("." * axis + "T" + ("HW" if ndim == 3 and not axis else "")).ljust(
-                        ndim, "."
-                    )
+                    is_mask = ndim == 3 and not axis
+                    return "THW" if is_mask else ("." * axis + "T").ljust(ndim, ".")
         return "." * ndim
 
     def _tensors(self, name: str, tensors: list[Tensor]) -> Tensor | list[Tensor]:

@@ -1,8 +1,9 @@
 """What a Loader's thread tells the Datasets it calls, through any wrappers between them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from framestore.training.memory import Pool
 
@@ -17,8 +18,17 @@ class Context:
 
     @property
     def in_loader(self) -> bool:
-        return self.epoch is not None
+        return self.next_seed is not None
 
 
 OUTSIDE = Context(Pool(spare=3))
 current: ContextVar[Context] = ContextVar("framestore", default=OUTSIDE)
+
+
+@contextmanager
+def at_epoch(epoch: int) -> Iterator[None]:
+    token = current.set(replace(current.get(), epoch=epoch))
+    try:
+        yield
+    finally:
+        current.reset(token)

@@ -16,7 +16,7 @@ class Continuity:
         self._batch_size, self._world_size, self._given = batch_size, world_size, world_was_given
         self._parent = ranks.current()
         self._last: int | None = None
-        self._jumps = 0
+        self._jumps = self._epoch = 0
 
     def __getstate__(self) -> dict[str, object]:
         # A spawned worker has no process group to ask.
@@ -48,20 +48,22 @@ class Continuity:
                 f"The batch [{some(map(str, indices))}] is not one step of this rank's rows"
             )
 
-    def check_order(self, indices: list[int]) -> None:
+    def check_order(self, indices: list[int], epoch: int = 0) -> None:
         """Catch what no single batch shows, by the batch that came before it."""
         rows, last, first = self._batch_size * self._world_size, self._last, indices[0]
-        self._last = first
+        self._last, self._epoch, last_epoch = first, epoch, self._epoch
         if last is None:
             return
         step, moved = first // rows, first // rows - last // rows
         if not moved and first == last + self._batch_size and len(indices) == self._batch_size:
             self.refuse("This process is reading the rows of every rank")
-        # Any one index is a step of one row, so shuffling shows only as jumps. One is a resume.
         worker = get_worker_info()
         workers = worker.num_workers if worker else 1
+        if epoch != last_epoch and moved == workers:
+            self.refuse("set_epoch was called in the middle of a pass")
+        # Whole steps may be shuffled too, which shows only as jumps. One jump is a resume.
         self._jumps = 0 if step < workers or moved in (0, workers) else self._jumps + 1
-        if self._batch_size == 1 and self._jumps > 1:
+        if self._jumps > 1:
             self._jumps = 0
             self.refuse("The steps come out of order")
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from framestore.errors import InputError, OptionError
 from framestore.training import wrappers
 from framestore.training.collate import collate
 from framestore.training.datasets import require_one_size
@@ -46,6 +47,8 @@ class DataIter:
         self.batch_size = self._loader.batch_size or 1
         self._convert = convert
         probe = fixed([dataset[0]])  # A transform may change the shapes, so look at a sample.
+        if not isinstance(probe, dict) or not probe.keys() >= {"frames", "label"}:
+            raise OptionError("DataIter needs samples that are dicts with frames and label.")
         self.provide_data = [Description(data_name, (self.batch_size, *probe["frames"].shape[1:]))]
         self.provide_label = [Description(label_name, (self.batch_size, *probe["label"].shape[1:]))]
         self._batches: Iterator[Any] = iter(self._loader)
@@ -64,7 +67,12 @@ class DataIter:
 
     def next(self) -> DataBatch:
         batch = next(self._batches)
-        real = len(batch["frames"])
+        real, *shape = batch["frames"].shape
+        if tuple(shape) != self.provide_data[0].shape[1:]:
+            raise InputError(
+                f"DataIter needs samples of one shape; got {self.provide_data[0].shape[1:]} and "
+                f"{tuple(shape)}. Give every dataset the same crop."
+            )
         if real < self.batch_size:
             # Module.fit trains on the filler too, so it is real samples again, as in NDArrayIter.
             again = np.arange(self.batch_size) % real

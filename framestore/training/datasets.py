@@ -85,7 +85,9 @@ class StripeDataset(FrameDataset):
     def _check_batch(self, indices: list[int]) -> None:
         self._continuity.check_rows(indices)
         if not context.current.get().in_loader:  # Whose threads run in any order.
-            self._continuity.check_order(indices)
+            crop = self._reader.crop
+            varies = self._stripes.seed is not None or (crop and crop.random)
+            self._continuity.check_order(indices, self._reading_epoch() if varies else 0)
 
 
 def require_one_size(store: FrameStore, who_needs: str) -> None:

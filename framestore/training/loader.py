@@ -15,6 +15,7 @@ from torch.utils.data import BatchSampler
 from framestore import checks, machine
 from framestore.errors import OptionError
 from framestore.sampling import draws
+from framestore.store import FrameStore
 from framestore.training import context, wrappers
 from framestore.training.base import FrameDataset, blaming
 from framestore.training.collate import collate
@@ -47,6 +48,10 @@ class Loader:
         prefetch: int = 2,
         pin_memory: bool = False,
     ) -> None:
+        if isinstance(dataset, FrameStore):
+            raise OptionError(
+                "A Loader needs a Dataset; got a store. Try fs.ClipDataset(store, 16)."
+            )
         if not len(dataset):
             raise OptionError("The dataset is empty. A Loader needs at least one sample.")
         self.dataset, self._stripes = dataset, stripes_in(dataset)
@@ -64,6 +69,7 @@ class Loader:
         self._ahead = self._threads + checks.whole("prefetch", prefetch, 0)
         self._pinned = pin_memory and torch.cuda.is_available()
         self._pool = Pool(self._ahead + 2, self._pinned)
+        collate_fn = collate if collate_fn is None else collate_fn  # As DataLoader allows.
         self._plain = collate_fn is collate
         self._collate = _with_layout(collate_fn, dataset)
         self._schedule = Schedule(dataset, batch_sampler)

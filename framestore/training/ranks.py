@@ -18,11 +18,18 @@ def current() -> tuple[int | None, int]:
 
 def _variable(name: str, least: int) -> int | None:
     value = os.environ.get(name)
-    return (
-        checks.whole(f"${name}", int(value) if value.isdecimal() else value, least)
-        if value
-        else None
-    )
+    if not value:
+        return None
+    return checks.whole(f"${name}", int(value) if value.isdecimal() else value, least)
+
+
+def require_unchanged(world_size: int) -> None:
+    """For a sampler that took the process's world size: ranks may have been started since."""
+    if (now := current()[1]) > world_size:
+        raise OptionError(
+            f"This sampler was made for {world_size} process, but {now} are training, and all "
+            "would read the same. Make it after they start."
+        )
 
 
 def resolve(rank: int | None, world_size: int | None) -> tuple[int, int]:

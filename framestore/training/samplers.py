@@ -1,6 +1,7 @@
 """Samplers that deal a Dataset out to ranks, and pass `set_epoch` on to it."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from framestore.errors import OptionError
 from framestore.sampling import buckets, draws
 from framestore.training import ranks, wrappers
 from framestore.training.datasets import PerVideoDataset, StripeDataset
+from framestore.training.epoch import Stamped
 
 
 def stripes_in(dataset: Any) -> StripeDataset | None:
@@ -37,7 +39,9 @@ class EpochSampler(DistributedSampler[int]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        if stripes := stripes_in(dataset):
+        self._stripes = stripes = stripes_in(dataset)
+        self._follows_ranks = world_size is None and not stripes  # Stripes check for themselves.
+        if stripes:
             if shuffle:
                 refuse_shuffled(stripes)
             if world_size not in (None, stripes.world_size):
@@ -50,14 +54,18 @@ class EpochSampler(DistributedSampler[int]):
         self._count = len(dataset)
         if not self._count:
             raise OptionError("The dataset is empty. A sampler needs at least one sample.")
-        super().__init__(dataset, world_size, rank, shuffle, checks.seed(seed))
+        super().__init__(dataset, world_size, rank, bool(shuffle), checks.seed(seed))
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = checks.whole("epoch", epoch, 0)
         wrappers.set_epoch(self.dataset, epoch)
 
     def __iter__(self) -> Iterator[int]:
+        if self._follows_ranks:
+            ranks.require_unchanged(self.num_replicas)
         share = (i % self._count for i in range(self.rank, self.total_size, self.num_replicas))
+        if self._stripes:
+            return map(Stamped.of, share, repeat(self._stripes.epoch))
         if not self.shuffle:
             return share
         return map(draws.permutation(self._count, self.seed, self.epoch, draws.ORDER).item, share)
@@ -89,10 +97,11 @@ class BucketSampler(Sampler[list[int]]):
                 "BucketSampler needs one of batch_size and max_frames; "
                 f"got batch_size={batch_size} and max_frames={max_frames}."
             )
-        self.dataset, self.epoch, self.drop_last = dataset, 0, drop_last
+        self.dataset, self.epoch, self.drop_last = dataset, 0, bool(drop_last)
         self.batch_size = None if batch_size is None else checks.whole("batch_size", batch_size)
         self._max_frames = None if max_frames is None else checks.whole("max_frames", max_frames)
-        self._shuffle, self._seed = shuffle, checks.seed(seed)
+        self._shuffle, self._seed = bool(shuffle), checks.seed(seed)
+        self._follows_ranks = world_size is None
         self._rank, self._world_size = ranks.resolve(rank, world_size)
         self._lengths, self._sizes = _shapes(dataset)
         longest = self._lengths.max(initial=0)
@@ -129,6 +138,8 @@ class BucketSampler(Sampler[list[int]]):
         )[self._rank :: self._world_size]
 
     def __iter__(self) -> Iterator[list[int]]:
+        if self._follows_ranks:
+            ranks.require_unchanged(self._world_size)
         return (batch.tolist() for batch in self._batches())
 
     def __len__(self) -> int:

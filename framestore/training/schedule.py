@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 import torch
-from torch.utils.data import RandomSampler, Sampler, Subset
+from torch.utils.data import RandomSampler, Sampler
 
 from framestore import checks
 from framestore.errors import OptionError
@@ -19,7 +19,7 @@ class DefaultSampler(Sampler[int]):
     """DataLoader's own order, with the `set_epoch` through which Lightning tells the epoch."""
 
     def __init__(self, dataset: Sized, shuffle: bool) -> None:
-        self._dataset, self._shuffle, self.epoch = dataset, shuffle, 0
+        self._dataset, self._shuffle, self.epoch = dataset, bool(shuffle), 0
 
     def __iter__(self) -> Iterator[int]:
         return iter(RandomSampler(self._dataset) if self._shuffle else range(len(self)))
@@ -48,24 +48,36 @@ class Position:
         return replace(self, batches=self.batches + 1, trail=disk.digest([self.trail, indices]))
 
 
+class _Ours(int):
+    """An epoch that the Loader set, and not its caller."""
+
+
 class Schedule:
     def __init__(self, dataset: Any, batch_sampler: Iterable[Iterable[int]]) -> None:
         self._dataset, self._batch_sampler = dataset, batch_sampler
         self._sampler = getattr(batch_sampler, "sampler", batch_sampler)
         self._leaves = list(wrappers.leaves(dataset))
-        self._samplers = [s for s in (batch_sampler, self._sampler) if hasattr(s, "set_epoch")]
-        self._generator = getattr(self._sampler, "generator", None) or torch.default_generator
+        self._samplers: list[Any] = [
+            s for s in (batch_sampler, self._sampler) if hasattr(s, "set_epoch")
+        ]
         epochs = (getattr(target, "epoch", 0) for target in (*self._leaves, *self._samplers))
         self.position, self._begun = Position(max(epochs, default=0)), False
         self._spread()
 
+    @property
+    def _generator(self) -> torch.Generator:
+        return getattr(self._sampler, "generator", None) or torch.default_generator
+
     def _spread(self) -> None:
+        """Set every part's epoch, in a way that can be told from the caller's setting it."""
+        self._asked = [leaf._asked for leaf in self._leaves]
         for sampler in self._samplers:
             sampler.set_epoch(self.position.epoch)
+            if "epoch" in getattr(sampler, "__dict__", ()):
+                sampler.epoch = _Ours(self.position.epoch)
         wrappers.set_epoch(self._dataset, self.position.epoch)
-        for leaf in self._leaves:
-            leaf._epoch_was_set = False
-        self._seen = [getattr(sampler, "epoch", None) for sampler in self._samplers]
+        for leaf, asked in zip(self._leaves, self._asked):
+            leaf._asked = asked
 
     def set_epoch(self, epoch: int) -> None:
         epoch = checks.whole("epoch", epoch, 0)
@@ -75,18 +87,18 @@ class Schedule:
 
     def _next_epoch(self) -> int:
         """The one that the caller set on the dataset or the sampler, else the following one."""
-        for leaf in self._leaves:
-            if leaf._epoch_was_set:
-                return leaf.epoch
-        for sampler, seen in zip(self._samplers, self._seen):
-            if (epoch := getattr(sampler, "epoch", None)) != seen:
+        for leaf, asked in zip(self._leaves, self._asked):
+            if leaf._asked != asked:
+                return leaf._asked[1]
+        for sampler in self._samplers:
+            if not isinstance(epoch := getattr(sampler, "__dict__", {}).get("epoch"), _Ours | None):
                 return checks.whole("epoch", epoch, 0)
         return self.position.epoch + self._begun
 
     def begin(self) -> Iterator[list[int]]:
         """Start the next pass, or the rest of a loaded one, and return its batches of indices."""
         self.set_epoch(self._next_epoch())
-        batches = ([int(i) for i in batch] for batch in _lazily(self._batch_sampler))
+        batches = map(_indices, _lazily(self._batch_sampler))
         if self.position.batches:
             rest = self._replay(batches)
             self._begun = True
@@ -124,11 +136,12 @@ class Schedule:
 
     def _identity(self) -> str:
         dataset, batch_sampler = self._dataset, self._batch_sampler
-        subset = [int(i) for i in dataset.indices] if isinstance(dataset, Subset) else None
         batching = [getattr(batch_sampler, name, None) for name in ("batch_size", "drop_last")]
         order = self._sampler._options() if hasattr(self._sampler, "_options") else None
         leaves = [leaf._identity for leaf in self._leaves]
-        return disk.digest([leaves, len(dataset), subset, repr(batching), order])
+        return disk.digest(
+            [leaves, len(dataset), list(wrappers.subsets(dataset)), repr(batching), order]
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"loader": self._identity(), **asdict(self.position)}
@@ -146,6 +159,16 @@ class Schedule:
             )
         self.position, self._begun = Position(**{name: state[name] for name in own}), False
         self._spread()
+
+
+def _indices(batch: Iterable[int]) -> list[int]:
+    try:
+        return [int(i) for i in batch]
+    except TypeError as error:
+        raise OptionError(
+            f"A batch must be a list of indices; got {batch!r:.80}. Pass a sampler of indices as "
+            "sampler=, and one of batches, such as BucketSampler, as batch_sampler=."
+        ) from error
 
 
 def _lazily(batch_sampler: Iterable[Iterable[int]]) -> Iterator[Iterable[int]]:

@@ -23,6 +23,16 @@ def leaves(dataset: Any) -> Iterator[FrameDataset]:
         yield from leaves(dataset.dataset)
 
 
+def subsets(dataset: Any) -> Iterator[list[int]]:
+    """The indices of each Subset inside `dataset`."""
+    if isinstance(dataset, Subset):
+        yield [int(i) for i in dataset.indices]
+        yield from subsets(dataset.dataset)
+    elif isinstance(dataset, ConcatDataset):
+        for inner in dataset.datasets:
+            yield from subsets(inner)
+
+
 def set_epoch(dataset: Any, epoch: int) -> None:
     for target in {id(d): d for d in (dataset, *leaves(dataset))}.values():
         if hasattr(target, "set_epoch"):

@@ -91,8 +91,12 @@ def test_torchs_default_collate_serves_clips(store):
 
 
 def test_what_cannot_be_collated_is_named(store):
-    sample = fs.VideoDataset(store)[4]
+    sample, cube = fs.VideoDataset(store)[4], fs.ClipDataset(store, 3, layout="CTHW")[0]
     for action, words in (
+        (lambda: fs.collate(sample), r"Pass \[sample\]"),
+        (lambda: fs.collate([cube], length=8), "could be TCHW or CTHW"),
+        (lambda: fs.collate([sample | {"frames": sample["frames"][::2]}], length=8), "mask of 8"),
+        (lambda: fs.collate([(torch.ones(1),), (torch.ones(2),)]), "dicts"),
         (lambda: fs.collate([None]), "no sample"),
         (lambda: fs.collate([sample], length=0), "length must be"),
         (lambda: fs.collate([sample, sample | {"x": 1}]), "Only some samples have 'x'"),

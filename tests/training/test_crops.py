@@ -23,7 +23,11 @@ def corners(frames):
 
 
 def test_a_number_or_a_pair_is_a_centre_crop(store):
-    for crop, (top, left) in ((32, (16, 32)), ((21, 95), (21, 0)), (fs.CenterCrop(64), (0, 16))):
+    for crop, (top, left) in (
+        (32, (16, 32)),
+        (torch.tensor([21, 95]), (21, 0)),
+        (fs.CenterCrop(64), (0, 16)),
+    ):
         sample = fs.VideoDataset(store, crop=crop)[2]
         height, width = sample["size"].tolist()
         expected = store[2][:][:, top : top + height, left : left + width]
@@ -94,6 +98,7 @@ def test_a_random_resized_crop_keeps_to_its_scale_and_ratio(ramps):
         lambda: fs.CenterCrop((1, 2, 3)),
         lambda: fs.CenterCrop(32, resize=16),
         lambda: fs.RandomCrop(1.5),
+        lambda: fs.RandomCrop(32, 48),
         lambda: fs.RandomResizedCrop(8, scale=(0.5, 2)),
         lambda: fs.RandomResizedCrop(8, ratio=(2, 1)),
     ],

@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import threading
@@ -6,7 +7,13 @@ from itertools import islice
 
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Subset, WeightedRandomSampler
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    DistributedSampler,
+    Subset,
+    WeightedRandomSampler,
+)
 
 import cards
 import framestore as fs
@@ -45,6 +52,19 @@ def test_each_pass_is_the_next_epoch_unless_one_is_set(store):
     for target in (loader, dataset, sampler):
         target.set_epoch(1)
         cards.assert_same([list(loader), list(loader)], passes[1:])
+
+
+def test_setting_the_epoch_that_it_already_has_counts_too(store):
+    dataset = clips(store, seed=0)
+    sampler = DistributedSampler(dataset, 2, 0)
+    loader, other = fs.Loader(dataset, 4, sampler=sampler), fs.Loader(Subset(dataset, [0]))
+    peeked = next(iter(loader))
+    sampler.set_epoch(0)
+    cards.assert_same(next(iter(loader)), peeked)
+    dataset.set_epoch(5)
+    for each in (loader, other):
+        list(each)
+        assert each.state_dict()["epoch"] == 6
 
 
 def test_unseeded_draws_do_not_depend_on_the_threads(store):
@@ -123,6 +143,7 @@ def bucketed(store):
         lambda s: fs.Loader(clips(s), 3, shuffle=True),
         lambda s: fs.Loader(clips(s, crop=fs.ThreeCrop(9)), 9),
         lambda s: fs.Loader(clips(s), 3, sampler=WeightedRandomSampler([1] * 20, 12)),
+        lambda s: copy.deepcopy(fs.Loader(clips(s), 3, shuffle=True)),
         bucketed,
     ],
 )
@@ -158,6 +179,19 @@ def test_a_state_from_another_loader_is_refused(other, store):
         other(store).load_state_dict(fs.Loader(clips(store), 3).state_dict())
     with pytest.raises(ValueError, match="not a Loader's state"):
         other(store).load_state_dict({})
+
+
+def test_a_state_from_another_subset_is_refused(store):
+    one, other = (fs.Loader(ConcatDataset([Subset(clips(store), [n])])) for n in range(2))
+    with pytest.raises(ValueError, match="from another dataset"):
+        other.load_state_dict(one.state_dict())
+
+
+def test_a_sampler_of_the_wrong_kind_is_named(store):
+    dataset = clips(store)
+    for options in ({"sampler": [[0, 1]]}, {"batch_sampler": fs.EpochSampler(dataset)}):
+        with pytest.raises(ValueError, match="as batch_sampler="):
+            list(fs.Loader(dataset, **options))
 
 
 @pytest.mark.parametrize(

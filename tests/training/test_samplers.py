@@ -20,6 +20,14 @@ def test_set_epoch_is_passed_on_through_wrappers(make, store):
     assert one.epoch == other.epoch == 4
 
 
+@pytest.mark.parametrize("make", [fs.EpochSampler, lambda d: fs.BucketSampler(d, batch_size=2)])
+def test_a_sampler_from_before_the_ranks_started_is_refused(make, store, monkeypatch):
+    sampler = make(fs.VideoDataset(store))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="made for 1 process, but 2"):
+        list(sampler)
+
+
 def test_buckets_hold_one_frame_size(mixed):
     dataset = fs.VideoDataset(mixed)
     sampler = fs.BucketSampler(dataset, batch_size=3)

@@ -91,6 +91,7 @@ def test_overlap_gives_each_pair_of_neighbours_once_as_a_target(store):
         lambda d: fs.Loader(d, 3),
         lambda d: fs.Loader(d, shuffle=True),
         lambda d: fs.Loader(d, sampler=range(1, len(d))),
+        lambda d: fs.Loader(d, batch_sampler=[range(4 * t, 4 * t + 4) for t in (4, 9, 2)]),
         lambda d: fs.EpochSampler(d, shuffle=True),
     ],
 )
@@ -104,6 +105,18 @@ def test_shuffling_one_row_is_noticed_too(store):
     assert len(list(stock(dataset)) + list(stock(dataset))) == 136
     with pytest.raises(ValueError, match="out of order"):
         list(stock(dataset, shuffle=True, generator=torch.Generator().manual_seed(0)))
+
+
+def test_a_new_epoch_in_the_middle_of_a_pass_never_breaks_the_rows(store):
+    dataset = fs.StripeDataset(store, 2, 4, shuffle=True)
+    expected = list(stock(dataset))
+    batches = iter(stock(dataset, sampler=fs.EpochSampler(dataset), num_workers=2))
+    first = next(batches)
+    dataset.set_epoch(1)
+    cards.assert_same([first, *batches], expected)
+    with pytest.raises(ValueError, match="in the middle of a pass"):
+        for _ in stock(dataset):
+            dataset.set_epoch(2)
 
 
 def test_ranks_need_a_sampler_and_one_that_does_not_shuffle(store, monkeypatch):
