@@ -44,6 +44,7 @@ class Labelling:
     files: str | None = None  # A digest of the label files; None if folders gave the labels.
     only_listed: bool = False
     numbered: bool = False  # The classes are the label files' bare integers.
+    class_numbers: list[int] | None = None  # Those of the --classes file, in the classes' order.
     split_folders: bool | None = None  # None until there is a video inside a folder.
 
 

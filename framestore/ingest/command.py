@@ -11,6 +11,7 @@ from framestore.format.manifest import Settings
 from framestore.ingest import source
 from framestore.ingest.facts import Facts
 from framestore.ingest.options import MAX_PIXELS
+from framestore.ingest.program import applies_container_crops
 
 # The scaler's default way to RGB is up to three levels too dark. Going through planar RGB with
 # full chroma is as exact as `accurate_rnd`, at half its cost. `sws_dither` changes no pixel here:
@@ -63,6 +64,8 @@ def command(
     opened = ffmpeg.input(
         _INPUT,
         **source.OPEN_OPTIONS,
+        # PyAV cannot see a container's crop, so the rest would be stretched to the probed size.
+        **({"apply_cropping": "codec"} if applies_container_crops(program) else {}),
         noautorotate=None,
         reinit_filter=0,  # Rebuilding the graph midway would lose the frame that bwdif holds.
         max_pixels=MAX_PIXELS,

@@ -68,7 +68,7 @@ def settle(chosen: dict[str, Any], stored: Settings | None) -> Settings:
                 had = f"no --{name}" if old is None else f"--{name} {old}"
                 raise BuildError(
                     f"The store was built with {had}, and this build asks for --{name} {value}. "
-                    "Leave the option out, or pass --overwrite to start again."
+                    "Leave the option out, or pass --overwrite to start or go on replacing it."
                 )
         return stored
     settings = Settings(**chosen)

@@ -15,6 +15,7 @@ from av.stream import Disposition
 from framestore.ingest import source
 from framestore.ingest.facts import Facts, check_size
 from framestore.ingest.source import BadVideoError
+from framestore.ingest.truncation import ends_early
 
 _PACKETS_TO_A_PICTURE = 5_000
 _TRANSFERS = {16: "smpte2084", 18: "arib-std-b67"}
@@ -49,13 +50,15 @@ def _facts(path: str, container: InputContainer) -> Facts:
     moving = [s for s in container.streams.video if not s.disposition & _STILLS]
     if not moving:
         raise BadVideoError("no video stream")
+    largest = max(map(_area, moving))
+    moving = [s for s in moving if _area(s) == largest or not _is_thumbnail(s)]
     stream = next((s for s in moving if s.disposition & Disposition.default), moving[0])
     if stream.codec_context is None:
         raise BadVideoError("its video codec is unknown or encrypted")
     check_size(stream.codec_context.width, stream.codec_context.height)
     stream.codec_context.thread_count = 1
     name = container.format.name.split(",")[0]
-    truncated = source.ends_early(path, name)
+    truncated = ends_early(path, name)
     if name == "mov":
         size = os.path.getsize(path)
         truncated |= any(entry.pos + entry.size > size for entry in stream.index_entries)
@@ -93,6 +96,15 @@ def _facts(path: str, container: InputContainer) -> Facts:
         truncated=truncated,
         other_codecs=frozenset(others - {stream.codec_context.name}),
     )
+
+
+def _area(stream: av.VideoStream) -> int:
+    return stream.codec_context.width * stream.codec_context.height if stream.codec_context else 0
+
+
+def _is_thumbnail(stream: av.VideoStream) -> bool:
+    """Of a stream that is not the largest. Some muxers do not mark their cover art as such."""
+    return stream.frames == 1 or not _area(stream) or stream.codec_context.name in ("mjpeg", "png")
 
 
 class _Packets:

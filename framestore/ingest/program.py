@@ -11,7 +11,8 @@ import imageio_ffmpeg
 from framestore.errors import BuildError
 
 _FILTERS = ("bwdif", "metadata", "scale", "tonemap", "zscale")
-_LIBAVFILTER = (8, 44)  # That of ffmpeg 5.1. Builds from git have no version number of their own.
+# Versions of libavfilter, since builds from git have no number of their own.
+_FFMPEG_5_1, _FFMPEG_7_1 = (8, 44), (10, 4)
 
 
 def find() -> str:
@@ -39,20 +40,33 @@ def _find(named: str, on_path: str | None) -> str:
     return bundled
 
 
+@cache
+def _describe(program: str) -> str:
+    """Its libraries' versions, its configuration and its filters."""
+    command = [program, "-filters"]
+    run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
+    return "" if run.returncode else (run.stdout + run.stderr).decode(errors="replace")
+
+
+def _version(program: str) -> tuple[int, ...]:
+    found = re.search(r"libavfilter +(\d+)\. *(\d+)", _describe(program))
+    return tuple(map(int, found.groups())) if found else ()
+
+
+def applies_container_crops(program: str) -> bool:
+    return _version(program) >= _FFMPEG_7_1
+
+
 def _lack(program: str, complete: bool) -> str | None:
     try:
-        run = subprocess.run(
-            [program, "-filters"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20
-        )
+        said, version = _describe(program), _version(program)
     except OSError as error:
         return f"cannot be run ({error.strerror})"
     except subprocess.TimeoutExpired:
         return "does not answer"
-    said = (run.stdout + run.stderr).decode(errors="replace")
-    version = re.search(r"libavfilter +(\d+)\. *(\d+)", said)
-    if run.returncode or not version:
+    if not version:
         return "is not a working ffmpeg"
-    if (int(version[1]), int(version[2])) < _LIBAVFILTER:
+    if version < _FFMPEG_5_1:
         return "is older than 5.1"
     if complete and not (all(f" {name} " in said for name in _FILTERS) and "libdav1d" in said):
         return "lacks a filter or the AV1 decoder"

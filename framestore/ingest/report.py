@@ -16,6 +16,7 @@ class BuildReport:
     frames: int = 0
     bytes: int = 0
     decoded: int = 0  # Videos that this run decoded, or would.
+    replaced: list[str] = field(default_factory=list)  # Stored videos whose source has changed.
     estimated_bytes: int = 0  # For those videos, before decoding.
     free_bytes: int = 0
     seconds: float = 0.0
@@ -40,6 +41,9 @@ class BuildReport:
         else:
             did = f"Decoded {text.count(self.decoded, 'video')}" if self.decoded else "Nothing new"
             lines = [f"{store} holds {held}, {size}. {did} in {text.duration(self.seconds)}."]
+        if self.replaced:
+            keys = text.some(map(text.printable, self.replaced))
+            lines.append(f"{text.count(len(self.replaced), 'changed video')} replaced: {keys}")
         if self.classes:
             names = text.some(map(text.printable, self.classes))
             lines.append(f"{text.count(len(self.classes), 'class')}: {names}")

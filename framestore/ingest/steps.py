@@ -4,7 +4,7 @@ in which videos they find already done."""
 import math
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,12 +44,24 @@ class Request:
     repair: bool
     quiet: bool
 
+    @property
+    def label_flags(self) -> list[str]:
+        """The options that shards do not record, and that a resume therefore needs again."""
+        given = self.label_files, self.class_file, self.only_listed
+        return [f for f, value in zip(("--labels", "--classes", "--only-listed"), given) if value]
+
 
 class Build:
     def __init__(self, request: Request, workspace: Workspace, report: BuildReport) -> None:
         self._request, self._workspace, self._report = request, workspace, report
         self._before = before = None if request.overwrite else workspace.committed
         finished = workspace.finished()
+        lacking = [flag for flag in workspace.label_flags if flag not in request.label_flags]
+        if finished and lacking and not request.overwrite:
+            raise BuildError(
+                f"The unfinished build was started with {' and '.join(lacking)}. Pass that again "
+                "to go on, or --overwrite to build without it."
+            )
         stored = before.manifest.settings if before else next(iter(finished), None)
         self._settings = options.settle(request.settings, None if request.overwrite else stored)
         self._shard_size = request.shard_size or (
@@ -78,7 +90,7 @@ class Build:
             if report.dry_run:
                 self._foresee(jobs)
                 return
-            workspace.begin(keep={row["shard"] for row in self._new.values()})
+            workspace.begin({row["shard"] for row in self._new.values()}, request.label_flags)
             self._decode(jobs, pool)
         self._judge(expected=0)
         self._commit()
@@ -100,6 +112,8 @@ class Build:
             request.class_file,
             request.only_listed,
         )
+        for note in self._labels.notes:
+            self._say(f"note: {note}")
         if self._labels.labelling.only_listed:
             for key in self._labels.unlisted - self._stored.keys():
                 del self._paths[key]
@@ -225,10 +239,12 @@ class Build:
                 "bytes": int(job.bytes() * scale),
             }
         self._report.decoded = len(jobs)
+        self._note_replaced([*self._new, *(job.key for job in jobs)])
         self._describe(index.to_table([row | self._labels.of[key] for key, row in rows.items()]))
 
     def _commit(self) -> None:
         labels = self._labels
+        self._note_replaced(self._new)
         draft = Manifest(
             build_id=self._workspace.build_id,
             settings=self._settings,
@@ -244,6 +260,9 @@ class Build:
                 f"{text.count(len(unmended), 'damaged video')} could not be repaired: "
                 f"{text.some(map(repr, unmended))}.\nPut the sources back, and --repair again."
             )
+
+    def _note_replaced(self, keys: Iterable[str]) -> None:
+        self._report.replaced = sorted((self._stored.keys() & keys) - self._damaged)
 
     def _describe(self, table: Any) -> None:
         report, labels = self._report, self._labels

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from itertools import chain, pairwise, repeat
 
 import numpy as np
 
@@ -13,6 +13,19 @@ from framestore.ingest.source import BadVideoError
 
 _RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.
 _MOST_REPEATS = 1_000_000
+Stamped = tuple[Pixels, float | None]
+
+
+def _without_strays(decoded: Iterable[Stamped]) -> Iterator[Stamped]:
+    """A timestamp far from both its neighbours, which agree with each other, counts as missing."""
+    before: float | None = None
+    for this, following in pairwise(chain(decoded, [None])):
+        assert this is not None
+        (pixels, stamp), after = this, following[1] if following else None
+        if before is not None and stamp is not None and after is not None and before <= after:
+            stamp = stamp if before - _RESTART <= stamp <= after + _RESTART else None
+        yield pixels, stamp
+        before = stamp
 
 
 class Timeline:
@@ -21,11 +34,11 @@ class Timeline:
         self._times = array("d")
         self._ticks = 0
 
-    def frames(self, decoded: Iterable[tuple[Pixels, float | None]]) -> Iterator[Frame]:
-        timed = self._timed(decoded)
+    def frames(self, decoded: Iterable[Stamped]) -> Iterator[Frame]:
+        timed = self._timed(_without_strays(decoded))
         return timed if self._fps is None else self._resampled(timed, self._fps)
 
-    def _timed(self, decoded: Iterable[tuple[Pixels, float | None]]) -> Iterator[Frame]:
+    def _timed(self, decoded: Iterable[Stamped]) -> Iterator[Frame]:
         origin = None
         for number, (pixels, stamp) in enumerate(decoded):
             last = self._times[-1] if number else 0.0

@@ -25,10 +25,11 @@ class Workspace:
         self.scratch = root / f"scratch-{secrets.token_hex(12)}"
         self.committed = _committed(root, overwrite)
         self.build_id = secrets.token_hex(12)
+        self.label_flags: list[str] = []  # Of the unfinished build.
         with suppress(OSError, ValueError, KeyError, TypeError):
-            unfinished = json.loads((root / layout.JOURNAL).read_bytes())["build_id"]
-            if not self.committed or unfinished != self.committed.manifest.build_id:
-                self.build_id = unfinished
+            journal = json.loads((root / layout.JOURNAL).read_bytes())
+            if not self.committed or journal["build_id"] != self.committed.manifest.build_id:
+                self.build_id, self.label_flags = journal["build_id"], journal["label_flags"]
 
     def committed_names(self) -> set[str]:
         """The indexes and shards that the store's readers may need, now or from earlier."""
@@ -51,10 +52,10 @@ class Workspace:
                         found.setdefault(settings, []).extend(said["rows"])
         return found
 
-    def begin(self, keep: Collection[str]) -> None:
+    def begin(self, keep: Collection[str], label_flags: list[str]) -> None:
         """Record the build's id, and delete the unfinished shards that it cannot use."""
         (self.root / layout.SHARDS).mkdir(exist_ok=True)
-        journal = json.dumps({"build_id": self.build_id}).encode()
+        journal = json.dumps({"build_id": self.build_id, "label_flags": label_flags}).encode()
         disk.publish(self.root / layout.JOURNAL, journal, self.scratch)
         self.sweep({*keep, *self.committed_names()})
 

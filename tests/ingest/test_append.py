@@ -20,7 +20,9 @@ def test_ids_and_class_numbers_stay(source, copied, store):
     cards.video(source / "A/new.mp4", 3, first=60)
     cards.video(source / "a/1.mp4", 4, first=50)
     (source / "b/2.mp4").unlink()
-    assert fs.build(source, copied, quiet=True).decoded == 2
+    for dry_run in (True, False):
+        report = fs.build(source, copied, dry_run=dry_run, quiet=True)
+        assert report.decoded == 2 and "1 changed video replaced: a/1.mp4" in str(report)
     grown, before = fs.FrameStore(copied), cards.contents(store)
     assert grown.classes == ["a", "b", "c", "A"]
     assert cards.contents(grown.select(ids=[0, 2, 3, 4])) == before[:1] + before[2:]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 
 import av
 import numpy as np
@@ -26,6 +27,7 @@ ENCODINGS = {
     "flv": H264,
     "wmv": "-c:v wmv2 -q 2",
     "ogv": "-c:v libtheora -q 9",
+    "ivf": "-c:v libvpx -b:v 1M -auto-alt-ref 0",
     "3gp": "-c:v mpeg4 -q 2",
     "h264": H264,
     "y4m": "-pix_fmt yuv420p",
@@ -253,7 +255,21 @@ def test_sound_with_cover_art_has_no_video_stream(tmp_path, out):
 
 @pytest.mark.parametrize(
     "ending",
-    ["mp4", "frag.mp4", "mkv", "webm", "avi", "mjpeg.avi", "ts", "m2ts", "flv", "wmv", "mpg"],
+    [
+        "mp4",
+        "frag.mp4",
+        "mkv",
+        "webm",
+        "avi",
+        "mjpeg.avi",
+        "ts",
+        "m2ts",
+        "flv",
+        "wmv",
+        "mpg",
+        "ogv",
+        "ivf",
+    ],
 )
 def test_a_cut_file_is_stored_as_far_as_it_goes_with_a_warning(ending, tmp_path, out):
     options = f"{ENCODINGS[ending]} -g 1 {'-movflags faststart' * (ending == 'mp4')}"
@@ -264,6 +280,46 @@ def test_a_cut_file_is_stored_as_far_as_it_goes_with_a_warning(ending, tmp_path,
     found = cards.numbers(fs.FrameStore(out)[0][:-1])
     assert 20 < len(found) < 50
     assert found == list(range(len(found)))
+
+
+@pytest.mark.parametrize("ending", ["flv", "ogv", "mkv", "avi"])
+def test_a_cut_is_noticed_when_it_falls_in_the_sound(ending, tmp_path, out):
+    silent, path = cards.video(tmp_path / "silent.mkv", 40), tmp_path / f"v.{ending}"
+    cards.ffmpeg("-f lavfi -i anoisesrc=d=4:r=44100 -i", silent, ENCODINGS[ending], path)
+    assert len(stored(path)) == 40
+    os.truncate(path, path.stat().st_size * 3 // 4)
+    [warning] = fs.build(path, out, size="native", quiet=True).warnings
+    assert "truncated" in warning["reason"]
+
+
+def test_one_stray_timestamp_does_not_shift_the_rest(tmp_path):
+    path = tmp_path / "v.mkv"
+    cards.video(path, 8, "-c:v mjpeg -q 2 -cluster_time_limit 99999")
+    data = path.read_bytes()
+    block = b"\x81" + (300).to_bytes(2) + b"\x80"  # Track 1, at 300 ms, a keyframe.
+    assert data.count(block) == 1
+    path.write_bytes(data.replace(block, b"\x81" + (30_000).to_bytes(2) + b"\x80"))
+    np.testing.assert_allclose(stored(path).times, np.arange(8) / 10)
+
+
+def test_a_containers_crop_is_not_applied_and_stretches_nothing(tmp_path):
+    data = bytearray(cards.video(path := tmp_path / "v.mov", 3).read_bytes())
+    index = data.rfind(b"moov")
+    for name in b"moov trak mdia minf stbl stsd avc1".split():
+        at = data.find(name, index) - 4
+        data[at : at + 4] = (int.from_bytes(data[at : at + 4]) + 40).to_bytes(4)
+    at = data.find(b"avcC", index) - 4
+    data[at:at] = struct.pack(">I4s8i", 40, b"clap", 48, 1, 64, 1, 0, 1, 0, 1)
+    path.write_bytes(data)
+    assert_cards(stored(path), range(3))
+
+
+@pytest.mark.parametrize("ending", ["mkv", "mov"])
+def test_a_thumbnail_that_is_not_marked_as_one_is_passed_over(ending, tmp_path):
+    small = cards.video(tmp_path / "1.mkv", 1, "-c:v mjpeg", size=(48, 32))
+    real, path = cards.video(tmp_path / "2.mkv", 6), tmp_path / f"v.{ending}"
+    cards.ffmpeg("-i", small, "-i", real, "-map 0 -map 1 -c copy", path)
+    assert_cards(stored(path), range(6))
 
 
 def test_an_mp4_cut_between_two_frames_is_truncated_too(tmp_path, out):

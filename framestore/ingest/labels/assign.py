@@ -9,10 +9,12 @@ from typing import NamedTuple
 from framestore.errors import InputError, OptionError
 from framestore.format.index import Row
 from framestore.format.manifest import Labelling, Manifest
+from framestore.ingest.labels import classes as class_lists
 from framestore.ingest.labels import files
 from framestore.ingest.labels.classes import ClassList
 from framestore.ingest.labels.files import Entry, LabelFile
 from framestore.ingest.labels.read import read
+from framestore.text import some
 
 SPLITS = ("train", "val", "valid", "validation", "test")
 MAX_LABEL = 1_000_000
@@ -34,6 +36,7 @@ class Labels:
     of: dict[str, Row]  # The index columns `label`, `split` and `meta`, by key.
     unlisted: set[str]
     rows_without_video: int
+    notes: list[str]  # What is allowed, but may be a mistake.
 
 
 def assign(
@@ -52,12 +55,18 @@ def assign(
         how = replace(how, split_folders=tops <= set(SPLITS))
     said = {key: _from_folders(key, bool(how.split_folders)) for key in keys}
     missing: list[Entry] = []
+    notes = [] if label_files or how.files else _stray_folders(tops)
     if label_files:
         listing = read(label_files, keys)
         missing, unlisted = listing.missing, said.keys() - listing.entries
         said |= {key: _from_row(row, said[key]) for key, row in listing.entries.items()}
         how = replace(how, files=listing.digest, only_listed=only_listed)
-        classes = classes if how.files == before.files else []
+        # An earlier --classes still holds, unless these labels have nothing to do with it.
+        given = {s.label for key, s in said.items() if key not in unlisted}
+        related = any(isinstance(label, int) for label in given) or not given.isdisjoint(classes)
+        if how.files != before.files and not (how.class_numbers and related):
+            classes, how = [], replace(how, class_numbers=None)
+        notes += _unread_columns(list(listing.entries.values()))
     else:
         if only_listed and how.files is None:
             raise OptionError("--only-listed needs --labels. Add them, or leave it out.")
@@ -69,19 +78,36 @@ def assign(
     said |= {key: _Said(None, said[key].split) for key in unlisted}
 
     labelled = {key: s for key, s in said.items() if s.label is not None}
-    numbered = class_file is None and any(isinstance(s.label, int) for s in labelled.values())
-    if class_file is not None:
-        classes, numbers = _by_list(labelled, ClassList(class_file), bool(how.split_folders))
+    numbered = any(isinstance(s.label, int) for s in labelled.values())
+    known = None if class_file is None else class_lists.read(class_file)
+    if known is None and numbered and how.class_numbers:
+        known = ClassList("the store's --classes", classes, how.class_numbers)
+    if known:
+        classes, numbers = _by_list(labelled, known, bool(how.split_folders))
+        how, numbered = replace(how, class_numbers=known.numbers), False
     elif numbered:
-        if classes and not before.numbered:
-            raise InputError(
-                "These labels were looked up in --classes before. Pass that file again."
-            )
         classes, numbers = _as_they_are(labelled, len(classes))
     else:
         classes, numbers = _by_name(labelled, missing, classes)
     of = {k: {"label": numbers.get(k), "split": s.split, "meta": s.meta} for k, s in said.items()}
-    return Labels(classes, replace(how, numbered=numbered), of, unlisted, len(missing))
+    return Labels(classes, replace(how, numbered=numbered), of, unlisted, len(missing), notes)
+
+
+def _stray_folders(tops: set[str]) -> list[str]:
+    if tops <= set(SPLITS) or tops.isdisjoint(SPLITS):
+        return []
+    others = some(map(repr, sorted(tops - set(SPLITS))))
+    return [
+        f"Only some top folders are split names; {others} are not. The first build decides "
+        "whether they are splits or classes: check the classes, and --overwrite to decide again."
+    ]
+
+
+def _unread_columns(rows: list[Entry]) -> list[str]:
+    if any(row.label is not None for row in rows) or not rows[0].meta:
+        return []
+    columns = some(map(repr, rows[0].meta))
+    return [f"The label files give no label. If one of {columns} holds it, rename that to label."]
 
 
 def _from_folders(key: str, split_folders: bool) -> _Said:

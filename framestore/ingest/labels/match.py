@@ -28,10 +28,6 @@ def _clean(video: str) -> str:
     return "/".join(part for part in re.split(r"[/\\]", normal(video)) if part not in ("", "."))
 
 
-def _folder(path: str) -> str:
-    return path.rpartition("/")[0].rpartition("/")[2]
-
-
 class Matcher:
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = {key: _clean(key) for key in keys}
@@ -41,13 +37,13 @@ class Matcher:
             for tail in _tails(clean):
                 self._by_name[tail].append(key)
                 self._by_stem[_stem(tail)].append(key)
-        self._folders = set(map(_folder, self._keys.values()))
+        self._folders = {name for path in self._keys.values() for name in path.split("/")[:-1]}
 
     def is_known(self, video: str) -> bool:
         return _stem(_clean(video)).rpartition("/")[2] in self._by_stem
 
     def _candidates(self, video: str) -> tuple[list[str], bool]:
-        """The videos that share the longest tail with `video`, and whether their folders agree."""
+        """The videos that share the longest tail with `video`, and whether no folder differs."""
         if video in self._keys:
             return [video], True
         path = _clean(video)
@@ -57,7 +53,11 @@ class Matcher:
                     whole = [key for key in found if form(self._keys[key]) == form(tail)]
                     if tail == path and "/" not in path and form is _stem:
                         return found, True  # A bare stem is no more one video's than another's.
-                    return whole or found, bool(whole) or tail == path or "/" in tail
+                    if whole or tail == path:
+                        return whole or found, True
+                    # cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4.
+                    differs = path.removesuffix(tail).split("/")[-2]
+                    return [] if differs in self._folders else found, False
         return [], True
 
     def match(self, entries: Iterable[Entry]) -> tuple[list[tuple[Entry, str]], list[Entry]]:
@@ -67,9 +67,7 @@ class Matcher:
         matched, missing = [], []
         for entry, keys, agree in looked_up:
             if not agree:
-                # cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4.
-                here = _folder(_clean(entry.video)) in self._folders
-                keys = [] if here else [key for key in keys if key not in claimed]
+                keys = [key for key in keys if key not in claimed]
             if len(keys) > 1:
                 raise InputError(
                     f"{entry} is ambiguous: it could mean {some(map(repr, keys))}. "

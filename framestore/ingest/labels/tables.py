@@ -58,6 +58,8 @@ def _entry(place: str, record: Any) -> Entry | None:
         video = _kinetics_name(place, *(files.cell(record[names[column]]) for column in _KINETICS))
     elif names.keys() & set(_NAMING):
         video = take(*_NAMING)
+        if names.keys() & set(_NAMING) == {"id"} and video and video.isdecimal():
+            _refuse_row_number(place, video, rest)
     else:
         raise InputError(
             f"{place}: no column names the video, among {some(map(repr, record))}. "
@@ -70,6 +72,15 @@ def _entry(place: str, record: Any) -> Entry | None:
     split = take("split")
     # A row that names no video is counted with those whose video is missing.
     return Entry(place, video or "", label, split and split.lower(), rest, certain=bool(video))
+
+
+def _refuse_row_number(place: str, number: str, rest: dict[str, Any]) -> None:
+    for name, value in rest.items():
+        if isinstance(value, str) and is_video_name(value) and Path(value).stem != number:
+            raise InputError(
+                f"{place} has the id {number!r} and the {name} {value!r}, and either could be the "
+                "video. Call the column that names it path."
+            )
 
 
 def _kinetics_name(place: str, youtube_id: str | None, *times: str | None) -> str | None:
@@ -92,8 +103,13 @@ def read_parquet(path: Path, data: bytes) -> list[Entry]:
         # Parquet packs a repeated value into nothing, so its cells count too.
         cells = file.metadata.num_rows * file.metadata.num_columns
         files.check_size(path, max(sum(group.total_byte_size for group in groups), 8 * cells))
-        records = file.read().to_pylist()
-    except (pa.ArrowException, OSError) as error:
+        table = file.read()
+        # Python's own dates cannot hold nanoseconds, and meta is JSON in any case.
+        columns = [c.cast("string") if pa.types.is_timestamp(c.type) else c for c in table.columns]
+        records = pa.table(columns, table.column_names).to_pylist()
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{quoted(path)} is a damaged Parquet file. Export it again.") from error
     return _entries((f"{quoted(path)}, row {n}", record) for n, record in enumerate(records, 1))
 

@@ -130,11 +130,23 @@ def test_hmdb51s_tag_is_a_split_and_no_label(read):
 
 @pytest.mark.parametrize(
     "classes",
-    ["q\r\np\r\n", "\ufeffq\n\np", "1 p\n0 q\n", "id,name\n0,q\n1,p\n", '{"p": 1, "q": 0}'],
+    [
+        "q\r\np\r\n",
+        "\ufeffq\n\np",
+        "1 p\n0 q\n",
+        "p 1\nq 0\n",
+        "name,id\np,1\nq,0\n",
+        "id,name\n0,q\n1,p\n",
+        '{"p": 1, "q": 0}',
+    ],
 )
 def test_classes_are_named_and_ordered_by_their_file(classes, read):
     assert read("007 p\nz 0\n", classes=classes) == [("p", None), (None, None), ("q", None)]
     assert read.found.classes == ["q", "p"]
+
+
+def test_class_names_may_end_in_a_number(read):
+    assert read("007 0\n", classes="Level 1\nLevel 2\n")[0] == ("Level 1", None)
 
 
 def test_names_that_look_the_same_are_one_class(read):
@@ -146,6 +158,22 @@ def test_names_that_look_the_same_are_one_class(read):
 
 def test_a_failed_download_does_not_lend_its_label_to_a_namesake(read):
     assert read("a/1.mp4 p\na/2.mp4 p\n", ["a/2.mp4", "b/1.mp4"]) == [("p", None), (None, None)]
+    found = read("train/a/1.mp4 p\ntrain/a/2.mp4 p\n", ["train/a/2.mp4", "test/a/1.mp4"])
+    assert found == [("p", "train"), (None, "test")]
+
+
+def test_a_column_that_may_be_the_label_and_a_stray_folder_are_pointed_out(read):
+    read("path,category\n007.mp4,p\n")
+    assert "'category'" in read.found.notes[0]
+    [note] = assign(["train/a/1.mp4", "extra/2.mp4"], {}, None, [], None, False).notes
+    assert "'extra'" in note
+
+
+def test_a_parquet_column_of_nanoseconds_becomes_text(read, tmp_path):
+    when = pa.array([1], pa.timestamp("ns"))
+    pq.write_table(pa.table({"id": ["007"], "when": when}), tmp_path / "a.parquet")
+    read({}, specs=["a.parquet"])
+    assert "00:00:00.000000001" in read.found.of[KEYS[0]]["meta"]
 
 
 @pytest.mark.parametrize(
@@ -165,6 +193,7 @@ def test_a_failed_download_does_not_lend_its_label_to_a_namesake(read):
         ("clip,label\n007,p\n", "no column names the video"),
         ("007.mp4 120 3\n", "more than a path and a label"),
         ("id,label\n", "no rows"),
+        ("id,clip,label\n1,007.mp4,p\n", "either could be the video"),
         ('[{"id": "007", "label": [1, 2]}]', "one value"),
         ('[{"id": "007"', "not valid JSON"),
         ("id,label\n007,caf\xe9\n".encode("cp1252"), "line 2, is not UTF-8"),

@@ -43,6 +43,18 @@ def test_classes_alone_renumber_the_folders(videos, copied, tmp_path):
     assert cards.build(videos, copied).table == store.table
 
 
+def test_the_class_file_is_remembered_for_other_labels(videos, copied, tmp_path, table):
+    (tmp_path / "classes.txt").write_text("1 z\n2 y\n")
+    table.write_text("0.mp4 1\n")
+    cards.build(videos, copied, labels=table, classes=tmp_path / "classes.txt")
+    for content in ("0.mp4 2\n1.mp4 1\n", "0.mp4 y\n1.mp4 z\n"):
+        table.write_text(content)
+        store = cards.build(videos, copied, labels=table)
+        assert (store.classes, store[0].label, store[1].label) == (["z", "y"], 1, 0)
+    table.write_text("0.mp4 other\n")
+    assert cards.build(videos, copied, labels=table).classes == ["other"]
+
+
 def test_a_bad_label_file_changes_nothing(videos, copied, table):
     table.write_text("path,label\n0.mp4,p\n0.mp4,q\n")
     before = cards.files(copied)
