@@ -45,7 +45,7 @@ def starting() -> Iterator[Target]:
         "help": lambda: measure.run(measure.FRAMESTORE, "--help").seconds,
         "typer": lambda: measure.run(sys.executable, "-c", "import typer").seconds,
     }
-    took = measure.in_turns(commands, 15)
+    took = measure.in_turns(commands, 41)
     yield Target("`framestore --help` over `import typer`", took["help"] / took["typer"], most=2)
 
 

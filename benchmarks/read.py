@@ -109,14 +109,17 @@ def agreement(make: Callable[[Pattern], Epoch], raw: Path, sampling: str) -> flo
     return shifted(0) * (shifted(0) >= max(shifted(-1), shifted(1)))
 
 
-def rate(epoch: Epoch, seconds: float) -> float:
-    """Samples a second, over as many epochs or as much of one as `seconds` allow."""
+def rate(epoch: Epoch, seconds: float, least: int) -> float:
+    """Samples a second, for at least `seconds` and `least` samples.
+
+    What is half read at the end does not count, so a slow reader needs many batches to be fair.
+    """
     samples, began = 0, time.perf_counter()
     while True:
         with closing(epoch()) as batches:
             for frames in batches:
                 samples += len(frames)
-                if (spent := time.perf_counter() - began) > seconds:
+                if (spent := time.perf_counter() - began) > seconds and samples >= least:
                     return samples / spent
 
 
@@ -134,7 +137,7 @@ def _cold(make: Callable[[], Epoch], folder: Path) -> tuple[float, float]:
 
 def _warm_turn(epoch: Epoch, seconds: float) -> float:
     time.sleep(0.15)  # For the last reader's workers to finish what they prefetched.
-    return rate(epoch, seconds)
+    return rate(epoch, seconds, 160)
 
 
 def _best(name: str, reader: Reader, kind: str, raw: Path, seconds: float) -> tuple[str, float]:
@@ -148,7 +151,7 @@ def _best(name: str, reader: Reader, kind: str, raw: Path, seconds: float) -> tu
 
     def speed(setting: str) -> float:
         epoch = reader.settings[setting](WARM[kind])
-        return max(rate(epoch, seconds) for _ in range(2))  # The first opens the files.
+        return max(rate(epoch, seconds, 40) for _ in range(2))  # The first opens the files.
 
     best = max(right, key=speed) if len(right) > 1 else right[0]
     return best, found[best]

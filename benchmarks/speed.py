@@ -21,8 +21,8 @@ def _decoder(results: Mapping[str, Result], kind: str) -> float:
 def reading(results: Mapping[str, Result], work: Path) -> Iterator[Target]:
     clips, stripes = ({n: r.warm[kind] for n, r in results.items()} for kind in read.WARM)
     raw, jpeg, decoder = clips[read.RAW], clips[read.JPEG], _decoder(results, "clips")
-    yield Target("raw clips, `Loader`, of a bare copy", raw / clips[read.COPY], "%", 0.75)
-    yield Target("the same, of a bare copy into four batches", raw / clips[read.COPIES], "%")
+    copy = max(clips[read.COPY], clips[read.COPIES])
+    yield Target("raw clips, `Loader`, of the faster bare copy", raw / copy, "%", 0.75)
     yield Target("the same, over the faster decoder", raw / decoder, "×", 50)
     yield Target("the same, of stripes", raw / stripes[read.RAW], "%", 0.8)
     yield Target("with a random crop and flip, of none", clips[read.CROPPED] / raw, "%", 0.8)
@@ -30,12 +30,11 @@ def reading(results: Mapping[str, Result], work: Path) -> Iterator[Target]:
     yield Target("raw clips, DataLoader with workers, over the faster decoder", workers, "×", 9)
     cold = results[read.RAW].from_disk["clips"]
     yield Target("raw clips, emptied cache: bytes read for each byte used", cold, most=1.2)
-    ours, copy = stripes[read.RAW], stripes[read.COPY]
-    yield Target("raw stripes, `Loader`, of a bare copy", ours / copy, "%", 0.75)
-    yield Target("the same, of a bare copy into four batches", ours / stripes[read.COPIES], "%")
+    ours, copy = stripes[read.RAW], max(stripes[read.COPY], stripes[read.COPIES])
+    yield Target("raw stripes, `Loader`, of the faster bare copy", ours / copy, "%", 0.75)
     yield Target("the same, over torchcodec in order", ours / stripes[read.TORCHCODEC], "×", 6)
     alone = stripes[read.NO_WORKERS] / copy
-    yield Target("raw stripes, DataLoader with no workers, of a bare copy", alone, "%", 0.35)
+    yield Target("raw stripes, DataLoader with no workers, of that copy", alone, "%", 0.35)
     yield Target("JPEG clips, `Loader`, over the faster decoder", jpeg / decoder, "×", 7)
     yield Target("the same, over the re-encoded video", jpeg / clips[read.SHORT_GOP], "×", 2)
     smaller = measure.size(work / "raw") / measure.size(work / "jpeg")
@@ -92,8 +91,9 @@ def main() -> None:
         work = Path(name).resolve()
         measure.say("Making each form of the videos.")
         (workload.take if options.as_is else workload.cut)(options.folder, work / "videos")
+        starting = [*costs.starting()]  # While the disk is still quiet.
         seconds = costs.make_forms(work, min(options.rounds, 5))
-        found = [*costs.building(work, seconds), *costs.starting()]
+        found = [*costs.building(work, seconds), *starting]
         found += costs.loader_memory(work / "raw")
         results = read.race(work, options.rounds, options.seconds)
         store = fs.FrameStore(work / "raw")
