@@ -47,9 +47,8 @@ class Pool:
         if get_worker_info() is not None and hasattr(os, "memfd_create"):
             return self._lend_shared(size, shape)
         buffer = self._take(size)
-        lease = buffer[:size].reshape(
-            shape
-        )  # The tensor holds this very object, for all its views.
+        # The tensor holds this very object, for all its views.
+        lease = buffer[:size].reshape(shape)
         weakref.finalize(lease, self._free.append, buffer)
         return torch.from_numpy(lease), lease
 
