@@ -20,14 +20,14 @@ from framestore.ingest.truncation import ends_early
 _PACKETS_TO_A_PICTURE = 5_000
 _TRANSFERS = {16: "smpte2084", 18: "arib-std-b67"}
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
+# PyAV 18, the last for Python 3.11, must be told to bear tags that are not UTF-8. 19 always does.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}
 
 
 @contextmanager
 def opened(path: str) -> Iterator[InputContainer]:
     try:
-        container = av.open(
-            f"file:{path}", container_options=source.OPEN_OPTIONS, metadata_errors="replace"
-        )
+        container = av.open(f"file:{path}", container_options=source.OPEN_OPTIONS, **_ANY_TAGS)
     except av.FFmpegError as error:
         if source.is_mp4(path):
             raise BadVideoError(
@@ -72,13 +72,14 @@ def _facts(path: str, container: InputContainer) -> Facts:
     rate = float(stream.guessed_rate or stream.average_rate or 25)
     frames, seconds = packets.measure(name, rate)
     transposed, flip_x, flip_y = _orientation(frame)
+    aspect = stream.sample_aspect_ratio or Fraction(1)  # PyAV 19 has a rational type of its own.
     others = {s.codec_context.name for s in container.streams if s.codec_context}
     return Facts(
         container=name,
         stream=container.streams.video.index(stream),
         width=frame.width,
         height=frame.height,
-        pixel_aspect=stream.sample_aspect_ratio or Fraction(1),
+        pixel_aspect=Fraction(aspect.numerator, aspect.denominator),
         transposed=transposed,
         flip_x=flip_x,
         flip_y=flip_y,
