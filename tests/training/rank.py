@@ -35,12 +35,18 @@ elif framework == "accelerate":
 else:
     import lightning
 
+    buckets = framework == "lightning with buckets"
+
     class Model(lightning.LightningModule):
         def __init__(self):
             super().__init__()
             self.weight = torch.nn.Parameter(torch.ones(1))
 
         def train_dataloader(self):
+            if buckets:
+                clips = fs.ClipDataset(store, 4, sampling="sliding", tail="shrink")
+                sampler = fs.BucketSampler(clips, max_frames=12)
+                return DataLoader(clips, batch_sampler=sampler, collate_fn=fs.collate)
             dataset = stripes()
             if framework == "lightning with Loader":
                 return fs.Loader(dataset)
@@ -55,7 +61,7 @@ else:
             return torch.optim.SGD(self.parameters(), 0.1)
 
     options = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "barebones": True}
-    lightning.Trainer(max_epochs=2, **options).fit(Model())
+    lightning.Trainer(max_epochs=2, use_distributed_sampler=not buckets, **options).fit(Model())
 
 torch.save(epochs, f"{out}/{os.environ['RANK']}.pt")
 torch.distributed.barrier()

@@ -13,9 +13,8 @@ import cards
 import framestore as fs
 
 
-@pytest.mark.parametrize("framework", ["gloo", "accelerate", "lightning", "lightning with Loader"])
-def test_two_ranks_have_continuous_rows_and_each_frame_once(framework, videos, tmp_path, out):
-    store = cards.build(videos, out)
+def two_epochs(framework, out, tmp_path):
+    """For each epoch, the batches of each rank."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     shared = os.environ | {
@@ -36,8 +35,13 @@ def test_two_ranks_have_continuous_rows_and_each_frame_once(framework, videos, t
     finally:
         for process in processes:
             process.kill()
-    whole = fs.Loader(fs.StripeDataset(store, 4, 4, shuffle=True))
-    for ranks in zip(*(torch.load(tmp_path / f"{rank}.pt") for rank in "01"), strict=True):
+    return list(zip(*(torch.load(tmp_path / f"{rank}.pt") for rank in "01"), strict=True))
+
+
+@pytest.mark.parametrize("framework", ["gloo", "accelerate", "lightning", "lightning with Loader"])
+def test_two_ranks_have_continuous_rows_and_each_frame_once(framework, videos, tmp_path, out):
+    whole = fs.Loader(fs.StripeDataset(cards.build(videos, out), 4, 4, shuffle=True))
+    for ranks in two_epochs(framework, out, tmp_path):
         rows = [0, 1, 2, 3] if framework == "accelerate" else [0, 2, 1, 3]
         steps = [
             {name: torch.cat([one[name], other[name]])[rows] for name in one}
@@ -45,3 +49,13 @@ def test_two_ranks_have_continuous_rows_and_each_frame_once(framework, videos, t
         ]
         cards.assert_same(steps, list(whole))
         assert len(set(cards.places(steps, real=True))) == 136
+
+
+def test_lightning_deals_buckets_once_and_anew_each_epoch(videos, tmp_path, out):
+    clips = fs.ClipDataset(cards.build(videos, out), 4, sampling="sliding", tail="shrink")
+    orders = []
+    for one, other in two_epochs("lightning with buckets", out, tmp_path):
+        assert len(one) == len(other)
+        orders.append([i for batch in one + other for i in batch["index"].tolist()])
+        assert sorted(orders[-1]) == list(range(len(clips)))
+    assert orders[0] != orders[1]
