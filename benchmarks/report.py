@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.targets import Target
 from framestore import machine, text
-from framestore.ingest import program
+from framestore.sources.video import ffmpeg_binary
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -27,7 +27,7 @@ def setting(*packages: str) -> str:
     """The hardware and the versions."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = text.size(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    said = subprocess.run([program.find(), "-version"], capture_output=True, text=True).stdout
+    said = subprocess.run([ffmpeg_binary.find(), "-version"], capture_output=True, text=True).stdout
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", *packages))
     return (
         f"{text.count(machine.cores(), 'core')} of {model[1] if model else platform.machine()}, "

@@ -12,18 +12,19 @@ from benchmarks import measure
 from framestore import machine
 from framestore.format.codecs import Jpeg
 from framestore.format.manifest import Settings
-from framestore.ingest import command, discover, program
-from framestore.ingest.decode import Decoder
-from framestore.ingest.facts import Facts
-from framestore.ingest.probe import probe
-from framestore.ingest.source import BadVideoError
+from framestore.sources import discover
+from framestore.sources.source import BadVideoError
+from framestore.sources.video import command, ffmpeg_binary
+from framestore.sources.video.decode import Decoder
+from framestore.sources.video.probe import probe
+from framestore.sources.video.properties import Properties
 
 CLIPS, FRAMES, WIDTH, HEIGHT = 24, 300, 340, 256
 H264 = ["-an", "-c:v", "libx264", "-pix_fmt", "yuv420p"]
 
 
 def ffmpeg(*arguments: object) -> None:
-    words = [program.find(), "-nostdin", "-v", "error", "-y", *map(str, arguments)]
+    words = [ffmpeg_binary.find(), "-nostdin", "-v", "error", "-y", *map(str, arguments)]
     subprocess.run(words, check=True)
 
 
@@ -33,7 +34,7 @@ def each(action: Callable[[Path], object], videos: Path) -> None:
         list(pool.map(action, measure.files(videos)))
 
 
-def _readable(source: Path) -> dict[str, Facts]:
+def _readable(source: Path) -> dict[str, Properties]:
     found = {}
     for path in discover.discover(source)[0].values():
         try:
@@ -47,7 +48,7 @@ def _readable(source: Path) -> dict[str, Facts]:
 
 def cut(source: Path, videos: Path) -> None:
     """Make the standard clips from the videos that are long enough, or else by looping them."""
-    found = {path: facts.frames for path, facts in _readable(source).items()}
+    found = {path: properties.frames for path, properties in _readable(source).items()}
     paths = [path for path, frames in found.items() if frames >= FRAMES] or list(found)
     videos.mkdir()
     for n in range(CLIPS):
@@ -61,7 +62,7 @@ def cut(source: Path, videos: Path) -> None:
 def take(source: Path, videos: Path) -> None:
     """Copy the videos of the commonest frame size as they are."""
     found = _readable(source)
-    sizes = {path: (facts.width, facts.height) for path, facts in found.items()}
+    sizes = {path: (properties.width, properties.height) for path, properties in found.items()}
     [(commonest, _)] = Counter(sizes.values()).most_common(1)
     videos.mkdir()
     for n, path in enumerate(path for path, size in sizes.items() if size == commonest):

@@ -59,7 +59,7 @@ def build(
     from dataclasses import asdict
 
     import framestore
-    from framestore.reports.summary import problem_lines
+    from framestore.problems import problem_lines
 
     report = framestore.build(
         source,

@@ -24,7 +24,7 @@ def inspect(
     import shutil
 
     from framestore.reports import diagram, summary
-    from framestore.store import FrameStore
+    from framestore.store.framestore import FrameStore
 
     opened = FrameStore(store)
     facts = summary.describe(opened)

@@ -19,7 +19,7 @@ def preview(
     Example: framestore preview videos.store sheet.png
     """
     from framestore.reports import preview as sheets
-    from framestore.store import FrameStore
+    from framestore.store.framestore import FrameStore
     from framestore.text import quoted
 
     sheets.preview(FrameStore(store), out, video, stripes)

@@ -12,8 +12,8 @@ def verify(store: Store, as_json: Json = False) -> None:
     from dataclasses import asdict
 
     from framestore.reports import verify as checking
-    from framestore.store import FrameStore
+    from framestore.store.framestore import FrameStore
 
-    verdict = checking.verify(FrameStore(store)._snapshot)
+    verdict = checking.verify(FrameStore(store).selection.snapshot)
     print(json.dumps(asdict(verdict), indent=2) if as_json else "\n".join(verdict.lines()))
     raise typer.Exit(1 if verdict.damaged else 0)

@@ -6,16 +6,27 @@ Names load on first use, so that building needs no torch and reading no ffmpeg.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from framestore.errors import FrameStoreError, MissingExtraError
+from framestore.errors import (
+    BuildError,
+    FrameStoreError,
+    FrameStoreWarning,
+    InputError,
+    MissingExtraError,
+    OptionError,
+    StoreError,
+)
+
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from framestore.ingest.build import build as build
+    from framestore.ingest.report import BuildReport as BuildReport
     from framestore.sampling.crops import CenterCrop as CenterCrop
     from framestore.sampling.crops import RandomCrop as RandomCrop
     from framestore.sampling.crops import RandomResizedCrop as RandomResizedCrop
     from framestore.sampling.crops import ThreeCrop as ThreeCrop
-    from framestore.store import FrameStore as FrameStore
-    from framestore.store import Video as Video
+    from framestore.store.framestore import FrameStore as FrameStore
+    from framestore.store.video import Video as Video
     from framestore.training.collate import collate as collate
     from framestore.training.dataiter import DataIter as DataIter
     from framestore.training.datasets import ClipDataset as ClipDataset
@@ -27,7 +38,9 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "ingest.build": ["build"],
-    "store": ["FrameStore", "Video"],
+    "ingest.report": ["BuildReport"],
+    "store.framestore": ["FrameStore"],
+    "store.video": ["Video"],
     "sampling.crops": ["CenterCrop", "RandomCrop", "RandomResizedCrop", "ThreeCrop"],
     "training.collate": ["collate"],
     "training.dataiter": ["DataIter"],
@@ -36,7 +49,15 @@ _MODULES = {
     "training.samplers": ["BucketSampler", "EpochSampler"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-__all__ = ["FrameStoreError"]
+__all__ = [
+    "BuildError",
+    "FrameStoreError",
+    "FrameStoreWarning",
+    "InputError",
+    "OptionError",
+    "StoreError",
+    "__version__",
+]
 __all__ += _HOMES
 
 if not TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,16 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
+
+
+class Size(NamedTuple):
+    """Of a picture, in NumPy's order. It prints as people write it: 340×256 is 340 wide."""
+
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.width}×{self.height}"
 
 
 def whole(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:

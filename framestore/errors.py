@@ -5,6 +5,10 @@ class FrameStoreError(Exception):
     """The base of every error that framestore raises on purpose."""
 
 
+class FrameStoreWarning(UserWarning):
+    """The category of every warning that framestore gives."""
+
+
 class OptionError(FrameStoreError, ValueError):
     """An argument is wrong in itself, whatever the files hold."""
 

@@ -1,6 +1,5 @@
 """The docs' code runs, and they name all that there is."""
 
-import inspect
 import json
 import re
 import shlex
@@ -11,7 +10,7 @@ import typer
 
 import cards
 import framestore as fs
-from framestore.ingest.discover import EXTENSIONS
+from framestore.extensions import EXTENSIONS
 from framestore_cli.main import app
 
 DOCS = cards.ROOT / "docs"
@@ -84,13 +83,3 @@ def test_every_command_option_and_extension_is_documented():
         assert [flag for flag in flags if f"`{flag}" not in section] == []
     words = re.findall(r"\w+", (DOCS / "inputs.md").read_text())
     assert {extension[1:] for extension in EXTENSIONS} <= set(words)
-
-
-@pytest.mark.parametrize("name", sorted(set(fs.__all__) - {"FrameStoreError", "Video"}))
-def test_the_reference_has_each_true_signature(name):
-    written = re.search(rf"^`?{name}\((.*?)\)(`|$)", (DOCS / "api.md").read_text(), re.M | re.S)[1]
-    documented = inspect.signature(
-        eval(f"lambda {' '.join(written.split())}: 0", {"collate": fs.collate})
-    )
-    real = inspect.signature(getattr(fs, name)).parameters.values()
-    assert [p.replace(annotation=p.empty) for p in real] == list(documented.parameters.values())

@@ -1,16 +1,7 @@
 """Writes that survive a crash: the data is synced before a name points at it."""
 
-import json
 import os
 from pathlib import Path
-
-import xxhash
-
-
-def digest(value: object) -> str:
-    """24 hexadecimal digits that stand for bytes, or for anything that JSON can hold."""
-    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
-    return xxhash.xxh3_128_hexdigest(data)[:24]
 
 
 def append(fd: int, data: bytes | memoryview) -> None:

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from framestore.checks import Floats, Ints
+from framestore.digest import digest
 from framestore.errors import StoreError, UnknownNameError
-from framestore.format import disk, layout
+from framestore.format import layout
 from framestore.format.manifest import RESTORE, Manifest
 from framestore.text import as_key, normal, quoted
 
@@ -65,7 +66,7 @@ class Index:
                     f"Otherwise: {RESTORE}"
                 )
             self._data = path.read_bytes()
-            if disk.digest(self._data) != manifest.index_checksum:
+            if digest(self._data) != manifest.index_checksum:
                 raise ValueError("wrong checksum")
             self._load(len(manifest.classes))
         except StoreError:

@@ -3,10 +3,12 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
+from framestore.digest import digest
 from framestore.errors import StoreError
-from framestore.format import codecs, disk, layout
+from framestore.format import codecs, layout
+from framestore.problems import Problem
 from framestore.text import quoted
 
 FORMAT_VERSION = 1
@@ -15,11 +17,6 @@ RESTORE = "Restore it from a copy, or build the store again with --overwrite."
 
 class NewerFormatError(StoreError):
     """The store was written by a later release."""
-
-
-class Problem(TypedDict):
-    key: str
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -38,17 +35,6 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Labelling:
-    """Where the labels came from, so that a later build labels new videos the same way."""
-
-    files: str | None = None  # A digest of the label files; None if folders gave the labels.
-    only_listed: bool = False
-    numbered: bool = False  # The classes are the label files' bare integers.
-    class_numbers: list[int] | None = None  # Those of the --classes file, in the classes' order.
-    split_folders: bool | None = None  # None until there is a video inside a folder.
-
-
-@dataclass(frozen=True)
 class Manifest:
     build_id: str
     settings: Settings
@@ -56,14 +42,14 @@ class Manifest:
     index: str = ""
     index_checksum: str = ""
     classes: list[str] = field(default_factory=list)
-    labelling: Labelling = Labelling()
+    labelling: dict[str, Any] = field(default_factory=dict)  # How new videos get their labels.
     failures: list[Problem] = field(default_factory=list)
     # Earlier indexes, and shards that only they use: an open reader may still need them.
     retired: list[str] = field(default_factory=list)
 
     def encode(self) -> bytes:
         fields = {"format_version": FORMAT_VERSION, **asdict(self)}
-        return json.dumps({**fields, "checksum": disk.digest(fields)}, indent=1).encode() + b"\n"
+        return json.dumps({**fields, "checksum": digest(fields)}, indent=1).encode() + b"\n"
 
 
 def read(root: Path) -> Manifest:
@@ -88,11 +74,10 @@ def _decode(fields: dict[str, Any], root: Path) -> Manifest:
             f"{quoted(root)} has format version {fields['format_version']}, and this framestore "
             f"reads up to version {FORMAT_VERSION}. Upgrade framestore."
         )
-    if fields.pop("checksum") != disk.digest(fields):
+    if fields.pop("checksum") != digest(fields):
         raise ValueError("wrong checksum")
     del fields["format_version"]
     fields["settings"] = Settings(**fields["settings"])
-    fields["labelling"] = Labelling(**fields["labelling"])
     manifest = Manifest(**fields)
     if not layout.INDEX_NAME.fullmatch(manifest.index):
         raise ValueError("the index is outside the store")

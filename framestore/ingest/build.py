@@ -8,11 +8,13 @@ from pathlib import Path
 
 from framestore import checks, machine
 from framestore.errors import BuildError, OptionError
-from framestore.ingest import decode, discover, options, workspace
-from framestore.ingest.labels.files import Location, expand
+from framestore.ingest import options, workspace
 from framestore.ingest.report import BuildReport
 from framestore.ingest.steps import Build, Request
 from framestore.ingest.workers import AGAIN
+from framestore.labels.files import Location, expand
+from framestore.sources import discover
+from framestore.sources.video import decode
 from framestore.text import quoted
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from framestore.digest import digest
 from framestore.format import disk, index, layout
 from framestore.format.index import Row
 from framestore.format.manifest import Manifest
@@ -20,7 +21,7 @@ def commit(workspace: Workspace, rows: Sequence[Row], draft: Manifest, overwrite
         numbered = before and layout.INDEX_NAME.fullmatch(before.manifest.index)
         name = f"index-{int(numbered[1]) + 1 if numbered else 1}.parquet"
         data = index.encode(table)
-        checksum = disk.digest(data)
+        checksum = digest(data)
         # A run that died may have renamed a shard without syncing its folder.
         disk.sync_folder(root / layout.SHARDS)
         disk.publish(root / name, data, workspace.scratch)

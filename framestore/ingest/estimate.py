@@ -9,8 +9,8 @@ import numpy as np
 from framestore.format import codecs
 from framestore.format.manifest import Settings
 from framestore.ingest.options import QUALITY
-from framestore.ingest.plan import Job
-from framestore.ingest.source import BadVideoError
+from framestore.ingest.packing import Job
+from framestore.sources.source import BadVideoError
 
 _SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
 _FRAMES_PAST_A_KEYFRAME = 30
@@ -32,14 +32,14 @@ def jpeg_share(sample: tuple[Job, float], settings: Settings) -> float | None:
     """The size of one frame as a JPEG over its size raw; None if it cannot be decoded."""
     import av  # Slow to import, and a build with nothing new never needs it.
 
-    from framestore.ingest.probe import opened
+    from framestore.sources.video.probe import opened
 
     job, fraction = sample
     frame = None
     with suppress(av.FFmpegError, BadVideoError, IndexError), opened(job.path) as container:
-        stream = container.streams.video[job.facts.stream]
+        stream = container.streams.video[job.properties.stream]
         goal = (stream.start_time or 0) + int(
-            fraction * job.facts.seconds / (stream.time_base or 1)
+            fraction * job.properties.seconds / (stream.time_base or 1)
         )
         with suppress(av.FFmpegError):  # Bare streams cannot seek.
             container.seek(goal, stream=stream)
@@ -48,8 +48,10 @@ def jpeg_share(sample: tuple[Job, float], settings: Settings) -> float | None:
                 break
     if frame is None:
         return None
-    turn = -1 if job.facts.transposed else 1
-    (width, height), (across, down) = (size[::turn] for size in job.facts.sizes(settings))
+    turn = -1 if job.properties.transposed else 1
+    _, (height, width), (down, across) = (
+        size[::turn] for size in job.properties.geometry(settings)
+    )
     pixels = frame.reformat(width, height, "rgb24", interpolation="BICUBIC").to_ndarray()
     pixels = pixels[max(height - down, 0) // 2 :, max(width - across, 0) // 2 :][:down, :across]
     stored = np.zeros((down, across, 3), np.uint8)

@@ -8,10 +8,9 @@ from framestore import checks
 from framestore.errors import BuildError, OptionError
 from framestore.format.codecs import CODECS
 from framestore.format.manifest import Settings
+from framestore.sources.geometry import MAX_PIXELS, MAX_SIDE
 
 FITS = ("crop", "pad", "stretch")
-MAX_SIDE = 16_384
-MAX_PIXELS = 140_000_000  # 16K video has 133 million.
 SHARD_SIZE = 1 << 30
 QUALITY = 90
 

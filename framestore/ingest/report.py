@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from framestore import text
-from framestore.format.manifest import Problem
+from framestore.problems import Problem
 
 
 @dataclass

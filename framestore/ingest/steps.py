@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,16 +14,20 @@ from framestore import progress, text
 from framestore.errors import BuildError
 from framestore.format import index
 from framestore.format.index import Row
-from framestore.format.manifest import Manifest, Problem
-from framestore.ingest import discover, estimate, options, program, tasks, workers
+from framestore.format.manifest import Manifest
+from framestore.ingest import estimate, options, tasks, workers
 from framestore.ingest.commit import commit
-from framestore.ingest.labels.assign import assign
-from framestore.ingest.labels.files import LabelFile
-from framestore.ingest.plan import Job, plan
+from framestore.ingest.packing import Job, plan
 from framestore.ingest.report import BuildReport
 from framestore.ingest.workers import Workers
 from framestore.ingest.workspace import Workspace
-from framestore.reports import summary, verify
+from framestore.labels.assign import Labelling, LabelOptions, assign
+from framestore.labels.files import LabelFile
+from framestore.problems import Problem, problem_lines
+from framestore.sources import discover
+from framestore.sources.video import ffmpeg_binary
+from framestore.store import totals as sums
+from framestore.store.integrity import find_damage
 
 _MOST_FFMPEG_THREADS = 16
 
@@ -106,11 +110,10 @@ class Build:
                 self._paths[old] = self._paths.pop(key)
         self._labels = assign(
             list(self._stored | self._paths),
+            LabelOptions(request.label_files, (), request.class_file, request.only_listed),
             self._stored,
-            before.manifest if before else None,
-            request.label_files,
-            request.class_file,
-            request.only_listed,
+            before.manifest.classes if before else [],
+            Labelling(**before.manifest.labelling if before else {}),
         )
         for note in self._labels.notes:
             self._say(f"note: {note}")
@@ -120,8 +123,8 @@ class Build:
         if request.repair:
             if before is None:
                 raise BuildError("There is no store to --repair here. Build without that flag.")
-            found = verify.verify(before, request.workers, request.quiet)
-            self._damaged = {problem["key"] for problem in found.damaged}
+            found = find_damage(before, request.workers, request.quiet)
+            self._damaged = {problem["key"] for problem in found}
             for key in self._damaged - self._paths.keys():
                 self._failed[key] = "damaged in the store, and its source is gone"
 
@@ -184,7 +187,7 @@ class Build:
         shards.sort(key=lambda task: -task.work)  # So that no long one is left to run alone.
         total = sum(task.work for task in shards)
         if shards and pool.share_memory:
-            program.find()
+            ffmpeg_binary.find()
 
         def threads(work: int) -> int:
             """One ffmpeg a core is the most efficient, unless one task is much of the whole."""
@@ -235,7 +238,7 @@ class Build:
                 "frames": job.frames,
                 "width": job.width,
                 "height": job.height,
-                "fps": self._settings.fps or job.facts.rate,
+                "fps": self._settings.fps or job.properties.rate,
                 "bytes": int(job.bytes() * scale),
             }
         self._report.decoded = len(jobs)
@@ -250,7 +253,7 @@ class Build:
             settings=self._settings,
             shard_size=self._shard_size,
             classes=labels.classes,
-            labelling=labels.labelling,
+            labelling=asdict(labels.labelling),
             failures=self._report.failed,
         )
         rows = [row | labels.of[key] for key, row in self._rows().items()]
@@ -266,7 +269,7 @@ class Build:
 
     def _describe(self, table: Any) -> None:
         report, labels = self._report, self._labels
-        totals = summary.totals(table)
+        totals = sums.totals(table)
         report.videos, report.frames, report.bytes = len(table), totals.frames, totals.bytes
         report.sizes, report.rates = totals.sizes, totals.rates
         report.classes, report.unlabelled = labels.classes, table["label"].null_count
@@ -274,7 +277,7 @@ class Build:
         self._say_problems()
 
     def _say_problems(self) -> None:
-        for line in summary.problem_lines(self._report.failed, self._report.warnings):
+        for line in problem_lines(self._report.failed, self._report.warnings):
             self._say(line)
 
     def _say(self, line: str) -> None:

@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 
 from framestore.errors import BuildError
 from framestore.format import layout, shard
-from framestore.format.manifest import Problem, Settings
+from framestore.format.manifest import Settings
 from framestore.format.writer import Frame, ShardWriter
-from framestore.ingest import program, source
-from framestore.ingest.decode import Decoder
-from framestore.ingest.plan import Job, Task
-from framestore.ingest.source import BadVideoError
-from framestore.ingest.timeline import Timeline
+from framestore.ingest.packing import Job, Task
+from framestore.problems import Problem
+from framestore.sources.source import BadVideoError
+from framestore.sources.timeline import Timeline
+from framestore.sources.video import ffmpeg_binary, files
+from framestore.sources.video.decode import Decoder
 from framestore.text import quoted
 
 
@@ -67,7 +68,7 @@ def preflight(site: Site) -> None:
         raise BuildError(
             f"A worker may not write to {quoted(site.root)}. Run workers as its owner."
         )
-    program.find()
+    ffmpeg_binary.find()
 
 
 class Candidate(NamedTuple):
@@ -86,16 +87,16 @@ def examine(
     for key, path, known in batch:
         beat()
         try:
-            fingerprint = source.fingerprint(path)
+            fingerprint = files.fingerprint(path)
             if fingerprint in known:
                 found[key] = fingerprint
                 continue
-            from framestore.ingest.probe import probe  # PyAV is slow to import.
+            from framestore.sources.video.probe import probe  # PyAV is slow to import.
 
-            facts = probe(path)
-            width, height = facts.sizes(settings)[1]
-            frames = facts.stored_frames(settings)
-            found[key] = Job(key, path, fingerprint, facts, width, height, frames)
+            properties = probe(path)
+            height, width = properties.geometry(settings).stored
+            frames = properties.stored_frames(settings)
+            found[key] = Job(key, path, fingerprint, properties, width, height, frames)
         except BadVideoError as error:
             found[key] = BadVideoError(str(error))  # Its traceback would keep a decoder alive.
     return found
@@ -155,8 +156,8 @@ def _write_video(
             if advance:
                 advance(1)
 
-    decoder = Decoder(job.key, job.path, job.facts, task.settings, threads, beat)
-    timeline = Timeline(job.facts.rate, task.settings.fps)
+    decoder = Decoder(job.key, job.path, job.properties, task.settings, threads, beat)
+    timeline = Timeline(job.properties.rate, task.settings.fps)
     with closing(decoder.frames()) as decoded:
         place = out.add(watched(timeline.frames(decoded)))
     origin = {"key": job.key, "fingerprint": job.fingerprint, "warning": decoder.warning}

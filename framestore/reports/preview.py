@@ -11,7 +11,8 @@ from framestore import checks, text
 from framestore.checks import Pixels
 from framestore.errors import InputError, OptionError
 from framestore.sampling.stripes import Stripes
-from framestore.store import FrameStore, Video
+from framestore.store.framestore import FrameStore
+from framestore.store.video import Video
 
 _COLUMNS, _VIDEOS, _FRAMES, _MOST_ROWS = 8, 12, 32, 256
 _WIDTH, _GAP, _LINE = 150, 6, 17
@@ -77,7 +78,7 @@ def _spread(video: Video, most: int) -> list[Cell]:
 
 
 def _stripes(store: FrameStore, rows: int) -> list[Strip]:
-    stripes, strips = Stripes(store._selection.frames, rows), []
+    stripes, strips = Stripes(store.selection.frames, rows), []
     for row in range(rows):
         plan = stripes.plan(np.arange(min(stripes.steps, _COLUMNS)) * rows + row)
         assert plan.reset is not None

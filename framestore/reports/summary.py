@@ -1,40 +1,23 @@
 """A store's figures, as data and as text."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from framestore import text
 from framestore.format import arrays, layout
-from framestore.format.manifest import FORMAT_VERSION, Problem
+from framestore.format.manifest import FORMAT_VERSION
 from framestore.format.snapshot import Snapshot
+from framestore.problems import Problem, problem_lines
 from framestore.sampling import draws
-from framestore.store import FrameStore
+from framestore.store.framestore import FrameStore
+from framestore.store.totals import totals
 
 _SAMPLED_FRAMES = 1000
-
-
-class Totals(NamedTuple):
-    frames: int
-    bytes: int
-    sizes: dict[str, int]
-    rates: dict[str, int]
-
-
-def totals(table: pa.Table) -> Totals:
-    sizes = Counter(zip(table["width"].to_pylist(), table["height"].to_pylist()))
-    rates = Counter(table["fps"].to_numpy().round(2).tolist())
-    return Totals(
-        int(table["frames"].to_numpy().sum()),
-        int(table["bytes"].to_numpy().sum()),
-        {f"{width}x{height}": n for (width, height), n in sizes.most_common()},
-        {f"{rate:g}": n for rate, n in rates.most_common()},
-    )
 
 
 def _unused(snapshot: Snapshot, used: int) -> int:
@@ -50,7 +33,7 @@ def _unused(snapshot: Snapshot, used: int) -> int:
 
 
 def describe(store: FrameStore) -> dict[str, Any]:
-    table, manifest = store.table, store._snapshot.manifest
+    table, manifest = store.table, store.selection.snapshot.manifest
     total, lengths = totals(table), table["frames"].to_numpy()
     labels = np.bincount(table["label"].drop_null().to_numpy(), minlength=len(manifest.classes))
     warned = table.select(["key", "warning"]).drop_null().to_pylist()
@@ -58,9 +41,9 @@ def describe(store: FrameStore) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "videos": len(table),
         **total._asdict(),
-        "unused_bytes": _unused(store._snapshot, total.bytes),
+        "unused_bytes": _unused(store.selection.snapshot, total.bytes),
         "duration": float(table["duration"].to_numpy().sum()),
-        "shards": len(store._snapshot.index.shard_names),
+        "shards": len(store.selection.snapshot.index.shard_names),
         "lengths": {
             "shortest": int(lengths.min()),
             "median": float(np.median(lengths)),
@@ -83,7 +66,7 @@ def video_list(store: FrameStore) -> list[dict[str, Any]]:
 
 def channel_stats(store: FrameStore) -> dict[str, Any]:
     """The mean and deviation of R, G and B on a scale of 0 to 1, over a sample of frames."""
-    lengths, total = store._selection.frames, store.num_frames
+    lengths, total = store.selection.frames, store.num_frames
     ends, count = np.cumsum(lengths), min(total, _SAMPLED_FRAMES)
     # One frame at random from each of `count` equal parts: even spacing could fall in step.
     bounds = np.arange(count + 1) * total // count
@@ -96,11 +79,6 @@ def channel_stats(store: FrameStore) -> dict[str, Any]:
     mean = share @ level
     deviation = np.sqrt((share * (level - mean[:, None]) ** 2).sum(1))
     return {"frames": count, "mean": mean.tolist(), "std": deviation.tolist()}
-
-
-def problem_lines(failed: Sequence[Problem], warnings: Sequence[Problem]) -> Iterator[str]:
-    for kind, problems in (("failed", failed), ("warning", warnings)):
-        yield from (text.printable(f"{kind}: {p['key']}: {p['reason']}") for p in problems)
 
 
 def lines(facts: dict[str, Any]) -> Iterator[str]:

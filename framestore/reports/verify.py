@@ -1,17 +1,12 @@
-"""Checking every video against its checksum."""
+"""What `verify` says of a store."""
 
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from framestore import machine, progress, text
-from framestore.checks import Ints
-from framestore.format.manifest import Problem
-from framestore.format.shard import DamageError
+from framestore import text
 from framestore.format.snapshot import Snapshot
+from framestore.problems import Problem
+from framestore.store.integrity import find_damage
 
 
 @dataclass(frozen=True)
@@ -32,40 +27,5 @@ class Verdict:
             yield f"Intact: {videos}, {text.count(self.frames, 'frame')}."
 
 
-def verify(snapshot: Snapshot, threads: int | None = None, quiet: bool = False) -> Verdict:
-    index, stopped = snapshot.index, threading.Event()
-    checksums, frames = index.table["checksum"], int(index.frames.sum())
-
-    def check(videos: Ints, advance: Callable[[int], None]) -> dict[int, str]:
-        def step(done: int) -> None:
-            if stopped.is_set():
-                raise CancelledError
-            advance(done)
-
-        causes, checked = {}, False
-        for video in videos.tolist():
-            try:
-                shard, start = snapshot.locate(video)
-                if not checked:
-                    shard.check_metadata()
-                    checked = True
-                found = shard.checksum(start, start + index.frames.item(video), step)
-                if found != checksums[video].as_py():
-                    causes[video] = "its frames or times do not match their checksum"
-            except DamageError as error:
-                causes[video] = f"shard {index.shard_names[index.shard[video]]}: {error.cause}"
-        return causes
-
-    order = np.argsort(index.shard, kind="stable")
-    shards = np.split(order, np.flatnonzero(np.diff(index.shard[order])) + 1)
-    with (
-        progress.bar("Verifying", frames, quiet) as advance,
-        ThreadPoolExecutor(threads or machine.cores()) as pool,
-    ):
-        try:
-            results = list(pool.map(lambda videos: check(videos, advance), shards))
-        finally:
-            stopped.set()
-    causes = sorted(item for result in results for item in result.items())
-    damaged = [Problem(key=index.keys[video].as_py(), reason=cause) for video, cause in causes]
-    return Verdict(len(index), frames, damaged)
+def verify(snapshot: Snapshot) -> Verdict:
+    return Verdict(len(snapshot.index), int(snapshot.index.frames.sum()), find_damage(snapshot))

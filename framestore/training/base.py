@@ -11,13 +11,13 @@ from torch.utils.data import Dataset
 
 from framestore import checks
 from framestore.checks import Ints
+from framestore.digest import digest
 from framestore.errors import OptionError
-from framestore.format import disk
 from framestore.sampling import crops
 from framestore.sampling.crops import Crop, Size
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
-from framestore.store import FrameStore
+from framestore.store.framestore import FrameStore
 from framestore.text import some
 from framestore.training import context
 from framestore.training.collate import Samples, collate
@@ -65,7 +65,7 @@ class FrameDataset(Dataset[Any]):
         self.layout = checks.one_of("layout", layout, LAYOUTS)
         self._reader = Reader(store, crops.parse(crop), layout, time_axis)
         if self._reader.crop:
-            for size in store._sizes():
+            for size in store.selection.sizes():
                 self._reader.crop.check(*size)
         self._epoch = SharedEpoch()
         self._asked = 0, 0  # How often the caller has set the epoch, and to what. Loaders watch it.
@@ -104,16 +104,16 @@ class FrameDataset(Dataset[Any]):
 
     @cached_property
     def _identity(self) -> str:
-        snapshot, chosen = self.store._snapshot, self.store._selection
+        snapshot, chosen = self.store.selection.snapshot, self.store.selection
         keys = snapshot.index.keys.take(chosen.ids).to_pylist()
-        frames = disk.digest(chosen.first.tobytes() + chosen.frames.tobytes())
+        frames = digest(chosen.first.tobytes() + chosen.frames.tobytes())
         options = (
             type(self).__name__,
             self._options(),
             self._reader.crop,
             snapshot.manifest.settings,
         )
-        return disk.digest([keys, frames, repr(options)])
+        return digest([keys, frames, repr(options)])
 
     def _indices(self, which: object) -> Ints:
         return checks.indices("Sample", which, len(self), "this dataset")
@@ -122,10 +122,11 @@ class FrameDataset(Dataset[Any]):
         """One block or, where frame sizes differ, one for each sample."""
         plan, draws = self._plan(indices, self._reading_epoch())
         sizes = self._reader.sizes(plan.video[:, 0])
+        pool = context.current.get().pool
         if (sizes == sizes[0]).all():
-            return [self._reader.read(plan, indices, draws, sizes)]
+            return [self._reader.read(plan, indices, draws, sizes, pool)]
         rows = (slice(row, row + 1) for row in range(len(indices)))
-        return [self._reader.read(plan.part(r), indices[r], draws[r], sizes[r]) for r in rows]
+        return [self._reader.read(plan.part(r), indices[r], draws[r], sizes[r], pool) for r in rows]
 
     def _samples(self, blocks: list[Block]) -> list[Any]:
         if self.transform is None and len(blocks) == 1:

@@ -13,7 +13,7 @@ from framestore.sampling.clips import Clips, Wholes
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
 from framestore.sampling.stripes import Stripes
-from framestore.store import FrameStore
+from framestore.store.framestore import FrameStore
 from framestore.training import context, ranks
 from framestore.training.base import CropOption, FrameDataset, Transform
 from framestore.training.continuity import Continuity
@@ -46,7 +46,7 @@ class StripeDataset(FrameDataset):
         given = world_size is not None
         self.world_size = checks.whole("world_size", world_size) if given else ranks.current()[1]
         self._stripes = Stripes(
-            store._selection.frames,
+            store.selection.frames,
             self.batch_size * self.world_size,
             1 if clip_len is None else checks.whole("clip_len", clip_len),
             overlap,
@@ -91,7 +91,7 @@ class StripeDataset(FrameDataset):
 
 
 def require_one_size(store: FrameStore, who_needs: str) -> None:
-    sizes = store._sizes()
+    sizes = store.selection.sizes()
     if len(sizes) > 1:
         (height, width), side = next(iter(sizes)), min(min(size) for size in sizes)
         found = text.tally({f"{w}×{h}": n for (h, w), n in sizes.items()})
@@ -112,10 +112,10 @@ class PerVideoDataset(FrameDataset):
         self._seed = None if seed is None else checks.seed(seed)
         self._views = self._reader.crop.views if self._reader.crop else 1
         if self._fps is None:
-            return self.store._selection.frames
+            return self.store.selection.frames
         if stride != 1:
             raise OptionError(f"stride={stride} and fps={fps} both set the spacing. Leave one out.")
-        return ticks.count(self.store._durations(), self._fps).clip(1)
+        return ticks.count(self.store.selection.durations(), self._fps).clip(1)
 
     def _use(self, picker: Clips | Wholes) -> None:
         self._picker = picker

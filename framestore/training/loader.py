@@ -15,7 +15,7 @@ from torch.utils.data import BatchSampler
 from framestore import checks, machine
 from framestore.errors import OptionError
 from framestore.sampling import draws
-from framestore.store import FrameStore
+from framestore.store.framestore import FrameStore
 from framestore.training import context, wrappers
 from framestore.training.base import FrameDataset, blaming
 from framestore.training.collate import collate

@@ -15,8 +15,9 @@ from framestore.format.index import NO_LABEL
 from framestore.sampling.crops import Crop
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
-from framestore.store import FrameStore
-from framestore.training import context, pixels
+from framestore.store.framestore import FrameStore
+from framestore.training import pixels
+from framestore.training.memory import Pool
 
 Sample = dict[str, Any]
 LAYOUTS = ("THWC", "TCHW", "CTHW")
@@ -72,13 +73,13 @@ class Reader:
         """(B, 2): the height and width that the frames of these videos are read at."""
         if self.crop:
             return np.array([self.crop.size]).repeat(len(videos), 0)
-        index, ids = self.store._snapshot.index, self.store._selection.ids[videos]
+        index, ids = self.store.selection.snapshot.index, self.store.selection.ids[videos]
         return np.array([index.height[ids], index.width[ids]]).T.copy()
 
-    def read(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> Block:
+    def read(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints, pool: Pool) -> Block:
         """Read samples of one frame size. `draws` decides the random crop of each slot."""
-        chosen = self.store._selection
-        frames, out = context.current.get().pool.bytes((*plan.frame.shape, *sizes[0].tolist(), 3))
+        chosen = self.store.selection
+        frames, out = pool.bytes((*plan.frame.shape, *sizes[0].tolist(), 3))
         times = np.zeros(plan.frame.shape, np.float32)
         self._fill(plan, indices, draws, out, times)
 
@@ -104,7 +105,7 @@ class Reader:
     def _fill(
         self, plan: Plan, indices: Ints, draws: Hashes, out: NDArray[Any], times: NDArray[Any]
     ) -> None:
-        snapshot, chosen, crop = self.store._snapshot, self.store._selection, self.crop
+        snapshot, chosen, crop = self.store.selection.snapshot, self.store.selection, self.crop
         copies, video, announce = [], 0, readahead.pays()
         try:
             # Ask for the whole batch before copying any of it, so that the disk has a queue.

@@ -9,8 +9,8 @@ import torch
 from torch.utils.data import RandomSampler, Sampler
 
 from framestore import checks
+from framestore.digest import digest
 from framestore.errors import OptionError
-from framestore.format import disk
 from framestore.training import wrappers
 from framestore.training.samplers import BucketSampler, EpochSampler
 
@@ -45,7 +45,7 @@ class Position:
     trail: str = ""  # A digest of the indices so far.
 
     def after(self, indices: list[int]) -> "Position":
-        return replace(self, batches=self.batches + 1, trail=disk.digest([self.trail, indices]))
+        return replace(self, batches=self.batches + 1, trail=digest([self.trail, indices]))
 
 
 class _Ours(int):
@@ -139,7 +139,7 @@ class Schedule:
         batching = [getattr(batch_sampler, name, None) for name in ("batch_size", "drop_last")]
         order = self._sampler._options() if hasattr(self._sampler, "_options") else None
         leaves = [leaf._identity for leaf in self._leaves]
-        return disk.digest(
+        return digest(
             [leaves, len(dataset), list(wrappers.subsets(dataset)), repr(batching), order]
         )
 

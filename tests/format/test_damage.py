@@ -12,7 +12,8 @@ import pytest
 import cards
 import framestore as fs
 from benchmarks import synthetic
-from framestore.format import disk, index, manifest, snapshot
+from framestore.digest import digest
+from framestore.format import index, manifest, snapshot
 from framestore.reports.verify import verify
 
 
@@ -67,7 +68,7 @@ def test_an_index_that_lies_with_a_right_checksum_reads_nothing(column, value, c
         pa.Table.from_pylist([table.to_pylist()[0] | {column: value}], index.SCHEMA)
     )
     (copied / "index-1.parquet").write_bytes(data)
-    forged = replace(manifest.read(copied), index_checksum=disk.digest(data))
+    forged = replace(manifest.read(copied), index_checksum=digest(data))
     (copied / "manifest.json").write_bytes(forged.encode())
     with pytest.raises(fs.FrameStoreError):
         fs.FrameStore(copied)[0][-1]

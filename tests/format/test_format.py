@@ -83,4 +83,4 @@ def test_a_store_of_format_version_1_opens_whole(name):
     assert store[0].source_frames.tolist() == [0, 2, 4]
     assert store[0].times.tolist() == [0, 0.2, 0.4]
     assert (store.classes, store[1].meta) == (["a", "b"], {"note": "second"})
-    assert cards.run("verify", store._snapshot.root).returncode == 0
+    assert cards.run("verify", store.selection.snapshot.root).returncode == 0

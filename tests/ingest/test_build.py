@@ -9,7 +9,7 @@ import pytest
 
 import cards
 import framestore as fs
-from framestore.ingest import program
+from framestore.sources.video import ffmpeg_binary
 
 
 def test_the_report_describes_the_store(videos, out, codec):
@@ -184,10 +184,10 @@ def test_an_old_ffmpeg_on_the_path_is_passed_over_but_a_named_one_is_refused(tmp
     old.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("FRAMESTORE_FFMPEG", raising=False)
-    assert program.find() == cards.BUNDLED
+    assert ffmpeg_binary.find() == cards.BUNDLED
     monkeypatch.setenv("FRAMESTORE_FFMPEG", str(old))
     with pytest.raises(fs.FrameStoreError, match=r"older than 5\.1"):
-        program.find()
+        ffmpeg_binary.find()
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json", "shards/0.tar", "index-1.parquet"])

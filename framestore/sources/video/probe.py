@@ -12,10 +12,12 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from framestore.ingest import source
-from framestore.ingest.facts import Facts, check_size
-from framestore.ingest.source import BadVideoError
-from framestore.ingest.truncation import ends_early
+from framestore.checks import Size
+from framestore.sources.geometry import check_size
+from framestore.sources.source import BadVideoError
+from framestore.sources.video import files
+from framestore.sources.video.properties import Properties
+from framestore.sources.video.truncation import ends_early
 
 _PACKETS_TO_A_PICTURE = 5_000
 _TRANSFERS = {16: "smpte2084", 18: "arib-std-b67"}
@@ -27,9 +29,9 @@ _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3]
 @contextmanager
 def opened(path: str) -> Iterator[InputContainer]:
     try:
-        container = av.open(f"file:{path}", container_options=source.OPEN_OPTIONS, **_ANY_TAGS)
+        container = av.open(f"file:{path}", container_options=files.OPEN_OPTIONS, **_ANY_TAGS)
     except av.FFmpegError as error:
-        if source.is_mp4(path):
+        if files.is_mp4(path):
             raise BadVideoError(
                 "truncated: no index (the MP4 'moov' box), or a damaged one"
             ) from error
@@ -38,15 +40,15 @@ def opened(path: str) -> Iterator[InputContainer]:
         yield container
 
 
-def probe(path: str) -> Facts:
+def probe(path: str) -> Properties:
     try:
         with opened(path) as container:
-            return _facts(path, container)
+            return _properties(path, container)
     except (av.FFmpegError, ValueError, IndexError) as error:  # PyAV raises builtins too.
         raise BadVideoError(f"damaged: {getattr(error, 'strerror', error)}") from error
 
 
-def _facts(path: str, container: InputContainer) -> Facts:
+def _properties(path: str, container: InputContainer) -> Properties:
     moving = [s for s in container.streams.video if not s.disposition & _STILLS]
     if not moving:
         raise BadVideoError("no video stream")
@@ -55,7 +57,7 @@ def _facts(path: str, container: InputContainer) -> Facts:
     stream = next((s for s in moving if s.disposition & Disposition.default), moving[0])
     if stream.codec_context is None:
         raise BadVideoError("its video codec is unknown or encrypted")
-    check_size(stream.codec_context.width, stream.codec_context.height)
+    check_size(Size(stream.codec_context.height, stream.codec_context.width))
     stream.codec_context.thread_count = 1
     name = container.format.name.split(",")[0]
     truncated = ends_early(path, name)
@@ -68,13 +70,13 @@ def _facts(path: str, container: InputContainer) -> Facts:
     if frame is None:
         cause = "truncated" if truncated else "damaged or truncated"
         raise BadVideoError(f"{cause}: no picture can be decoded")
-    check_size(frame.width, frame.height)
+    check_size(Size(frame.height, frame.width))
     rate = float(stream.guessed_rate or stream.average_rate or 25)
     frames, seconds = packets.measure(name, rate)
     transposed, flip_x, flip_y = _orientation(frame)
     aspect = stream.sample_aspect_ratio or Fraction(1)  # PyAV 19 has a rational type of its own.
     others = {s.codec_context.name for s in container.streams if s.codec_context}
-    return Facts(
+    return Properties(
         container=name,
         stream=container.streams.video.index(stream),
         width=frame.width,

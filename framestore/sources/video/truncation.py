@@ -2,11 +2,11 @@
 
 from typing import BinaryIO
 
-from framestore.ingest import source
+from framestore.sources.video import files
 
 
 def ends_early(path: str, container: str) -> bool:
-    with source.reading(path) as (file, size):
+    with files.reading(path) as (file, size):
         return container in _CHECKS and _CHECKS[container](file, size)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from framestore import ticks
 from framestore.checks import Pixels
 from framestore.format.writer import Frame
-from framestore.ingest.source import BadVideoError
+from framestore.sources.source import BadVideoError
 
 _RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.
 _MOST_REPEATS = 1_000_000

@@ -16,11 +16,11 @@ import numpy as np
 from framestore.checks import Pixels
 from framestore.errors import BuildError, OptionError
 from framestore.format.manifest import Settings
-from framestore.ingest import program
-from framestore.ingest.command import command
-from framestore.ingest.complaints import Complaints
-from framestore.ingest.facts import Facts
-from framestore.ingest.source import BadVideoError
+from framestore.sources.source import BadVideoError
+from framestore.sources.video import ffmpeg_binary
+from framestore.sources.video.command import command
+from framestore.sources.video.ffmpeg_log import FfmpegLog
+from framestore.sources.video.properties import Properties
 
 _POLL = 0.1
 _STAMP = re.compile(rb"frame:\d+ +pts:(\S+)")
@@ -43,15 +43,15 @@ class Decoder:
         self,
         key: str,
         path: str,
-        facts: Facts,
+        properties: Properties,
         settings: Settings,
         threads: int,
         heartbeat: Callable[[], None],
     ) -> None:
         """`heartbeat` is called many times a second, and stops the decoding if it raises."""
-        self._key, self._path, self._facts, self._settings = key, path, facts, settings
+        self._key, self._path, self._properties, self._settings = key, path, properties, settings
         self._threads, self._heartbeat = threads, heartbeat
-        self._log = Complaints(facts.container, facts.other_codecs)
+        self._log = FfmpegLog(properties.container, properties.other_codecs)
         self._stamps: deque[float | None] = deque()
         self._partial_stamp = b""
         self._whole = False
@@ -75,7 +75,12 @@ class Decoder:
                 fcntl.fcntl(pixels, fcntl.F_SETPIPE_SZ, 1 << 20)
             process = subprocess.Popen(
                 command(
-                    program.find(), self._path, self._facts, self._settings, self._threads, stamps
+                    ffmpeg_binary.find(),
+                    self._path,
+                    self._properties,
+                    self._settings,
+                    self._threads,
+                    stamps,
                 ),
                 stdin=subprocess.DEVNULL,
                 stdout=pixels,
@@ -89,10 +94,10 @@ class Decoder:
 
     def _pump(self, pixels: int, stamps: int, log: int) -> Iterator[tuple[Pixels, float | None]]:
         """Read all three pipes as they fill: ffmpeg would block on any one that is left."""
-        width, height = self._facts.sizes(self._settings)[1]
+        height, width = self._properties.geometry(self._settings).stored
         ready: deque[Pixels] = deque()
         frame, filled = np.empty(height * width * 3, np.uint8), 0
-        idle, limit, lead_in = 0.0, stall_seconds(), self._facts.late_keyframe
+        idle, limit, lead_in = 0.0, stall_seconds(), self._properties.late_keyframe
         with selectors.PollSelector() as selector:
             for fd in (pixels, stamps, log):
                 selector.register(fd, selectors.EVENT_READ)
@@ -138,7 +143,7 @@ class Decoder:
             )
         if status < 0 or 128 < status <= 128 + signal.SIGTERM:
             raise BadVideoError(f"ffmpeg crashed ({signal.strsignal(abs(status) % 128)})")
-        if self._facts.truncated or log.truncated:
+        if self._properties.truncated or log.truncated:
             self.warning = "truncated: the file ends early"
         elif log.damage:
             self.warning = f"damaged picture data (ffmpeg: {log.damage})"

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from framestore.errors import InputError
-from framestore.ingest.discover import is_video_name
-from framestore.ingest.labels.files import Entry
+from framestore.extensions import is_video_name
+from framestore.labels.files import Entry
 from framestore.text import normal, some
 
 # What a spreadsheet makes of an id that looks like a formula or a long number.

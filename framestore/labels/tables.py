@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from framestore.errors import InputError
-from framestore.ingest.discover import is_video_name
-from framestore.ingest.labels import files
-from framestore.ingest.labels.files import Entry
+from framestore.extensions import is_video_name
+from framestore.labels import files
+from framestore.labels.files import Entry
 from framestore.text import quoted, some
 
 VIDEO = ("file_name", "path", "video", "key", "id")

@@ -17,7 +17,7 @@ _HARMLESS = re.compile(
 _LONGEST = 200
 
 
-class Complaints:
+class FfmpegLog:
     """Sorts a log as it arrives, and keeps only the first complaint of each kind."""
 
     def __init__(self, container: str, other_codecs: frozenset[str]) -> None:

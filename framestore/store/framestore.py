@@ -1,10 +1,8 @@
 """FrameStore, a sequence of Video."""
 
-import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
@@ -13,116 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from framestore import checks, text
-from framestore.checks import Floats, Ints, Pixels
+from framestore.checks import Ints
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
 from framestore.sampling import draws
-
-
-@dataclass(frozen=True)
-class Selection:
-    """For each video of a FrameStore: its id, its range of frames, and its label."""
-
-    ids: Ints
-    first: Ints
-    frames: Ints
-    labels: Ints
-
-    def take(self, which: Ints | slice) -> "Selection":
-        return Selection(*(getattr(self, column.name)[which] for column in fields(self)))
-
-
-class Video:
-    """One video, or a segment of one. Indexing it gives uint8 RGB frames."""
-
-    def __init__(self, snapshot: Snapshot, id: int, first: int, frames: int, label: int) -> None:
-        self._snapshot, self._first, self._frames = snapshot, first, frames
-        self.id = id
-        self.label = None if label == NO_LABEL else label
-
-    def _cell(self, column: str) -> Any:
-        return self._snapshot.index.table[column][self.id].as_py()
-
-    @property
-    def key(self) -> str:
-        return str(self._snapshot.index.keys[self.id].as_py())
-
-    @property
-    def split(self) -> str | None:
-        split: str | None = self._cell("split")
-        return split
-
-    @property
-    def meta(self) -> dict[str, Any]:
-        """The other columns of the video's row in a label file."""
-        return dict(json.loads(self._cell("meta") or "{}"))
-
-    @property
-    def fps(self) -> float:
-        """Frames a second; the mean, where the rate varies."""
-        return float(self._cell("fps"))
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        """(T, H, W, 3)"""
-        index = self._snapshot.index
-        return self._frames, index.height.item(self.id), index.width.item(self.id), 3
-
-    @property
-    def times(self) -> Floats:
-        """float64 (T,): each frame's seconds since the first frame of the whole video."""
-        shard, start = self._snapshot.locate(self.id)
-        return shard.times[start + self._first :][: self._frames].copy()
-
-    @property
-    def source_frames(self) -> Ints:
-        """int64 (T,): each frame's number in the source file, which differs under `--fps`."""
-        shard, start = self._snapshot.locate(self.id)
-        return shard.source_frames()[start + self._first :][: self._frames].copy()
-
-    def __len__(self) -> int:
-        return self._frames
-
-    def __iter__(self) -> Iterator[Pixels]:
-        return (self[frame] for frame in range(self._frames))
-
-    def __getitem__(self, which: SupportsIndex | slice | Sequence[int] | Ints) -> Pixels:
-        """(H, W, 3) for an int, else (T, H, W, 3). A raw int or slice is a read-only view."""
-        shard, start = self._snapshot.locate(self.id)
-        start += self._first
-        if isinstance(which, slice):
-            return shard.frames(range(start, start + self._frames)[which] or range(0))
-        if isinstance(which, tuple):
-            raise IndexTypeError(
-                f"A video is indexed by frame alone; got {which}. Use video[t][y, x]."
-            )
-        try:
-            frames = start + checks.indices("Frame", which, self._frames, "it")
-        except RangeError as error:
-            raise RangeError(f"{self.key!r}: {error}") from None
-        if frames.ndim == 0:
-            pixels: Pixels = shard.frames(range(frames, frames + 1))[0]
-            return pixels
-        out = np.empty((len(frames), *self.shape[1:]), np.uint8)
-        for slot, frame in enumerate(frames.tolist()):
-            shard.read_into(range(frame, frame + 1), out[slot : slot + 1])
-        return out
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
-        return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Video) and self._identity() == other._identity()
-
-    def __hash__(self) -> int:
-        return hash(self._identity())
-
-    def _identity(self) -> tuple[object, ...]:
-        return self._snapshot.manifest.index_checksum, self.id, self._first, self._frames
-
-    def __repr__(self) -> str:
-        return f"Video(id={self.id}, key={self.key!r}, shape={self.shape}, label={self.label})"
+from framestore.store.selection import Selection
+from framestore.store.video import Video
 
 
 class FrameStore(Sequence[Video]):
@@ -136,16 +31,13 @@ class FrameStore(Sequence[Video]):
         return {"_snapshot": self._snapshot, "_chosen": self._chosen}
 
     @cached_property
-    def _selection(self) -> Selection:
-        if self._chosen is not None:
-            return self._chosen
-        index = self._snapshot.index
-        nothing = np.broadcast_to(np.int64(0), len(index))
-        return Selection(np.arange(len(index)), nothing, index.frames, index.label)
+    def selection(self) -> Selection:
+        """The columns behind this sequence. For framestore's own parts: it may change."""
+        return self._chosen or Selection.whole(self._snapshot)
 
     def _with(self, selection: Selection) -> "FrameStore":
         other = object.__new__(type(self))
-        other._snapshot, other._chosen = self._snapshot, selection
+        vars(other).update(_snapshot=self._snapshot, _chosen=selection)
         return other
 
     @property
@@ -155,44 +47,15 @@ class FrameStore(Sequence[Video]):
 
     @property
     def num_frames(self) -> int:
-        return int(self._selection.frames.sum())
+        return int(self.selection.frames.sum())
 
     @cached_property
     def table(self) -> pa.Table:
         """The index, one row for each video of this selection."""
-        table, chosen = self._snapshot.index.table, self._chosen
-        if chosen is None:
-            return table
-        table = table.take(chosen.ids)
-        own = {
-            "start": pa.array(self._snapshot.index.start[chosen.ids] + chosen.first),
-            "frames": pa.array(chosen.frames),
-            "duration": pa.array(self._durations()),
-            "label": pa.array(chosen.labels, mask=chosen.labels == NO_LABEL),
-        }
-        return pa.table([own.get(name, table[name]) for name in table.column_names], table.schema)
-
-    def _durations(self) -> Floats:
-        """How long each video is on screen. A segment ends when the frame after it is due."""
-        index, chosen = self._snapshot.index, self._selection
-        durations = index.duration[chosen.ids]
-        for at in np.flatnonzero(chosen.frames != index.frames[chosen.ids]):
-            video, first = chosen.ids.item(at), chosen.first.item(at)
-            shard, start = self._snapshot.locate(video)
-            stop = first + chosen.frames.item(at)
-            end = shard.times[start + stop] if stop < index.frames[video] else durations[at]
-            durations[at] = end - shard.times[start + first]
-        return durations
-
-    def _sizes(self) -> dict[tuple[int, int], int]:
-        """How many videos have each (height, width), the commonest first."""
-        index, ids = self._snapshot.index, self._selection.ids
-        sizes, counts = np.unique(index.height[ids] << 32 | index.width[ids], return_counts=True)
-        order = np.argsort(-counts, kind="stable")
-        return {divmod(sizes.item(i), 1 << 32): counts.item(i) for i in order}
+        return self._chosen.table() if self._chosen else self._snapshot.index.table
 
     def __len__(self) -> int:
-        return len(self._selection.ids)
+        return len(self.selection.ids)
 
     @overload
     def __getitem__(self, which: SupportsIndex | str) -> Video: ...
@@ -200,7 +63,7 @@ class FrameStore(Sequence[Video]):
     def __getitem__(self, which: slice | list[int]) -> "FrameStore": ...
     def __getitem__(self, which: SupportsIndex | str | slice | list[int]) -> "Video | FrameStore":
         """The video at a position or with a key; or, for a slice or a list, a selection."""
-        chosen = self._selection
+        chosen = self.selection
         if isinstance(which, slice):
             return self._with(chosen.take(which))
         if isinstance(which, str):
@@ -242,14 +105,9 @@ class FrameStore(Sequence[Video]):
     def _ids(self, keys: Iterable[str]) -> Ints:
         return np.array([self._snapshot.index.id_of(key) for key in keys], np.int64)
 
-    @cached_property
-    def _by_id(self) -> tuple[Ints, Ints]:
-        order = np.argsort(self._selection.ids, kind="stable")
-        return order, self._selection.ids[order]
-
     def _positions(self, ids: Ints, named_by: str) -> Ints:
         """Where this selection has these ids, in their order. Segments have an id many times."""
-        order, present = self._by_id
+        order, present = self.selection.by_id
         low, high = np.searchsorted(present, ids), np.searchsorted(present, ids, side="right")
         if (absent := ids[low == high]).size:
             video = self.by_id(absent[0])
@@ -280,7 +138,7 @@ class FrameStore(Sequence[Video]):
         else:
             at = np.arange(len(self))
         if split is not None:
-            splits = self._snapshot.index.table["split"].take(self._selection.ids[at])
+            splits = self._snapshot.index.table["split"].take(self.selection.ids[at])
             known = sorted(splits.drop_null().unique().to_pylist())
             if (wanted := str(split).lower()) not in known:
                 have = f"Choose from {text.some(map(repr, known))}." if known else _NO_SPLITS
@@ -288,14 +146,14 @@ class FrameStore(Sequence[Video]):
             at = at[splits.to_numpy() == wanted]
         if not len(at):
             raise OptionError("The selection is empty. Give select at least one id or key.")
-        return self._with(self._selection.take(at))
+        return self._with(self.selection.take(at))
 
     def random_split(self, lengths: Sequence[float], seed: int = 0) -> list["FrameStore"]:
         """Deal the videos into parts: fractions that sum to 1, or counts that sum to all.
 
         The segments of one video stay together, so that no frame is on both sides.
         """
-        videos, owner = np.unique(self._selection.ids, return_inverse=True)
+        videos, owner = np.unique(self.selection.ids, return_inverse=True)
         shares = np.asarray(lengths, np.float64)
         if shares.ndim == 1 and (shares > 0).all() and math.isclose(shares.sum(), 1):
             shares = shares * len(videos)
@@ -313,7 +171,7 @@ class FrameStore(Sequence[Video]):
         place = draws.permutation(len(videos), checks.seed(seed), draws.SPLIT)
         part = np.searchsorted(ends, place, side="right")[owner]
         return [
-            self._with(self._selection.take(np.flatnonzero(part == p))) for p in range(len(ends))
+            self._with(self.selection.take(np.flatnonzero(part == p))) for p in range(len(ends))
         ]
 
     def segments(
@@ -328,7 +186,7 @@ class FrameStore(Sequence[Video]):
         `labels` are numbers or class names. Without them a segment has its video's label.
         """
         index, ids = self._snapshot.index, self._ids(_listed(keys))
-        at_hand = self._selection.take(self._positions(np.unique(ids), "key"))
+        at_hand = self.selection.take(self._positions(np.unique(ids), "key"))
         if (at_hand.frames != index.frames[at_hand.ids]).any():
             raise OptionError("These videos are segments already. Cut from the whole store.")
         first = checks.integers("start", _listed(start))
@@ -345,7 +203,7 @@ class FrameStore(Sequence[Video]):
                 f"Segment {at} runs from frame {first[at]} to {end[at]} of {video.key!r}. "
                 f"It needs 0 <= start < stop <= {len(video)}."
             )
-        return self._with(Selection(ids, first.copy(), end - first, numbers))
+        return self._with(Selection(self._snapshot, ids, first.copy(), end - first, numbers))
 
     def _label_numbers(self, labels: list[Any]) -> Ints:
         numbers: dict[str | None, int] = {name: n for n, name in enumerate(self.classes)}

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from framestore.digest import digest
 from framestore.errors import InputError
-from framestore.format import disk
-from framestore.ingest.labels import files, lists, tables
-from framestore.ingest.labels.files import Entry, LabelFile
-from framestore.ingest.labels.match import Matcher
+from framestore.labels import files, lists, tables
+from framestore.labels.files import Entry, LabelFile
+from framestore.labels.match import Matcher
 from framestore.text import quoted
 
 
@@ -24,7 +24,7 @@ def read(label_files: Sequence[LabelFile], keys: Sequence[str]) -> Listing:
     by_file: list[list[Entry]] = []
     for file in label_files:
         data = files.read_bytes(file.path)
-        digests.append(f"{file.split}={disk.digest(data)}")
+        digests.append(f"{file.split}={digest(data)}")
         by_file.append(_entries(file, data, matcher))
     matched, missing = matcher.match(entry for entries in by_file for entry in entries)
     with_video = {id(entry) for entry, _ in matched}
@@ -39,7 +39,7 @@ def read(label_files: Sequence[LabelFile], keys: Sequence[str]) -> Listing:
     listed: dict[str, Entry] = {}
     for entry, key in matched:
         _merge(listed.setdefault(key, entry), entry, key)
-    return Listing(listed, missing, disk.digest(sorted(digests)))
+    return Listing(listed, missing, digest(sorted(digests)))
 
 
 def _entries(file: LabelFile, data: bytes, matcher: Matcher) -> list[Entry]:

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import framestore as fs
-from framestore.ingest.labels import files
-from framestore.ingest.labels.assign import assign
+from framestore.labels import files
+from framestore.labels.assign import Labelling, LabelOptions, assign
 
 KEYS = ["x/007.mp4", "x/my caf\xe9.mp4", "y/z.avi"]
 ROWS = [("x/007.mp4", "NA", "train"), ("x/my caf\xe9.mp4", "b, c", "val")]
@@ -26,7 +26,8 @@ def read(tmp_path, monkeypatch):
         for name, content in (contents | {"classes": classes or ""}).items():
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         label_files = files.expand(specs or list(contents))
-        found = assign(keys, {}, None, label_files, classes and tmp_path / "classes", False)
+        options = LabelOptions(label_files, class_file=classes and tmp_path / "classes")
+        found = assign(keys, options, {}, [], Labelling())
         labelled.found, names = found, dict(enumerate(found.classes))
         return [(names.get(found.of[key]["label"]), found.of[key]["split"]) for key in keys]
 
@@ -165,7 +166,7 @@ def test_a_failed_download_does_not_lend_its_label_to_a_namesake(read):
 def test_a_column_that_may_be_the_label_and_a_stray_folder_are_pointed_out(read):
     read("path,category\n007.mp4,p\n")
     assert "'category'" in read.found.notes[0]
-    [note] = assign(["train/a/1.mp4", "extra/2.mp4"], {}, None, [], None, False).notes
+    [note] = assign(["train/a/1.mp4", "extra/2.mp4"], LabelOptions(), {}, [], Labelling()).notes
     assert "'extra'" in note
 
 

@@ -5,18 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from framestore.errors import InputError
+from framestore.extensions import is_video_name
 from framestore.text import as_key, quoted
 
-_EXTENSIONS = """
-    .264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v
-    .m4v .mkv .mov .mp4 .mpe .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m
-"""
-EXTENSIONS = frozenset(_EXTENSIONS.split())
 _Inode = tuple[int, int]
-
-
-def is_video_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in EXTENSIONS
 
 
 def require(source: Path) -> None:

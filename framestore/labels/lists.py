@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from framestore.errors import InputError
-from framestore.ingest.discover import EXTENSIONS, is_video_name
-from framestore.ingest.labels import files
-from framestore.ingest.labels.files import NO_SPLIT, Entry
+from framestore.extensions import EXTENSIONS, is_video_name
+from framestore.labels import files
+from framestore.labels.files import NO_SPLIT, Entry
 from framestore.text import quoted
 
 _HMDB_NAME = re.compile(r"(.+)_test_split[0-9]+\.txt", re.I)

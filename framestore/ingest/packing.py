@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from framestore.format import arrays, disk
+from framestore.digest import digest
+from framestore.format import arrays
 from framestore.format.manifest import Settings
-from framestore.ingest.facts import Facts
+from framestore.sources.video.properties import Properties
 
 _TASKS = 32  # A small job is cut into about this many, to spread it and to lose little in a crash.
 
@@ -17,7 +18,7 @@ class Job:
     key: str
     path: str
     fingerprint: str
-    facts: Facts
+    properties: Properties
     width: int
     height: int
     frames: int
@@ -44,7 +45,10 @@ class Task:
     @property
     def work(self) -> int:
         """In pixels to decode and to write."""
-        return sum(j.facts.frames * j.facts.width * j.facts.height + j.bytes(3) for j in self.jobs)
+        return sum(
+            j.properties.frames * j.properties.width * j.properties.height + j.bytes(3)
+            for j in self.jobs
+        )
 
 
 def plan(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str) -> list[Task]:
@@ -61,6 +65,6 @@ def plan(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str
         filling[job.width, job.height] = shard, used + job.bytes(ratio)
 
     def name(shard: list[Job]) -> str:
-        return disk.digest([build_id, asdict(settings), [(j.key, j.fingerprint) for j in shard]])
+        return digest([build_id, asdict(settings), [(j.key, j.fingerprint) for j in shard]])
 
     return [Task(name(shard), build_id, settings, shard) for shard in shards]

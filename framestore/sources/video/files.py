@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from framestore.format import disk
+from framestore.digest import digest
+from framestore.sources.source import BadVideoError
 
 # ffmpeg's names for real containers. Playlists are left out, since they open other files.
 CONTAINERS = (
@@ -15,10 +16,6 @@ CONTAINERS = (
 )
 OPEN_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": CONTAINERS}
 _END = 1 << 16
-
-
-class BadVideoError(Exception):
-    """One video cannot be stored. The message is the cause, and the build goes on."""
 
 
 @contextmanager
@@ -41,7 +38,7 @@ def fingerprint(path: str) -> str:
     with reading(path) as (file, size):
         head = file.read(_END)
         file.seek(max(size - _END, len(head)))
-        return f"{size}-{disk.digest(head + file.read(_END))}"
+        return f"{size}-{digest(head + file.read(_END))}"
 
 
 def is_mp4(path: str) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from framestore.errors import InputError
-from framestore.ingest.labels import files
+from framestore.labels import files
 from framestore.text import quoted, some
 
 _NUMBER, _GAP = r'"?(?P<number>[0-9]{1,18})"?', r"(?:\s*[,;:\t]\s*|\s+)"

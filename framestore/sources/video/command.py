@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import ffmpeg
 
 from framestore.format.manifest import Settings
-from framestore.ingest import source
-from framestore.ingest.facts import Facts
-from framestore.ingest.options import MAX_PIXELS
-from framestore.ingest.program import applies_container_crops
+from framestore.sources.geometry import MAX_PIXELS
+from framestore.sources.video import files
+from framestore.sources.video.ffmpeg_binary import applies_container_crops
+from framestore.sources.video.properties import Properties
 
 # The scaler's default way to RGB is up to three levels too dark. Going through planar RGB with
 # full chroma is as exact as `accurate_rnd`, at half its cost. `sws_dither` changes no pixel here:
@@ -20,50 +20,51 @@ _EXACT = "flags=bicubic+full_chroma_int:sws_dither=ed"
 _INPUT = "<input>"  # Stands in for the path, which ffmpeg-python refuses unless it is UTF-8.
 
 
-def filters(facts: Facts, settings: Settings) -> Iterator[str]:
+def filters(properties: Properties, settings: Settings) -> Iterator[str]:
     """Each chain starts with a scaler, the one filter that copes with a size change midway."""
-    if facts.late_keyframe:
+    if properties.late_keyframe:
         yield "select='gt(selected_n+key,0)'"  # Older codecs paint what comes before it on grey.
-    if facts.interlaced and min(facts.width, facts.height) >= 8:
-        yield f"scale={facts.width}:{facts.height}:interl=-1"
+    if properties.interlaced and min(properties.width, properties.height) >= 8:
+        yield f"scale={properties.width}:{properties.height}:interl=-1"
         yield "bwdif=mode=send_frame:deint=interlaced"
-    scaled, stored = facts.sizes(settings)
-    width, height = scaled[::-1] if facts.transposed else scaled
-    if facts.hdr_transfer:
-        matrix = "auto" if facts.tagged else "bt2020"
-        primaries = "bt709" if facts.bt709_primaries else "bt2020"
+    geometry = properties.geometry(settings)
+    _, scaled, stored = geometry
+    height, width = scaled[::-1] if properties.transposed else scaled
+    if properties.hdr_transfer:
+        matrix = "auto" if properties.tagged else "bt2020"
+        primaries = "bt709" if properties.bt709_primaries else "bt2020"
         yield f"scale={width}:{height}:{_EXACT}:in_color_matrix={matrix},format=gbrp16le"
         # 203 nits, HDR's reference white, becomes about white. Highlights roll off above 70%.
         yield f"setparams=colorspace=gbr:range=pc:color_primaries={primaries}"
-        yield f"zscale=tin={facts.hdr_transfer}:t=linear:npl=203:agamma=0,format=gbrpf32le"
+        yield f"zscale=tin={properties.hdr_transfer}:t=linear:npl=203:agamma=0,format=gbrpf32le"
         yield "zscale=p=bt709,tonemap=mobius:param=0.7:desat=0,zscale=t=bt709,format=gbrp"
     else:
         yield f"scale={width}:{height}:{_EXACT},format=gbrp"
     # ffmpeg's own rotation would come first: on full-size frames, and before deinterlacing.
     turns = {
-        "transpose=cclock_flip": facts.transposed,
-        "hflip": facts.flip_x,
-        "vflip": facts.flip_y,
+        "transpose=cclock_flip": properties.transposed,
+        "hflip": properties.flip_x,
+        "vflip": properties.flip_y,
     }
     yield from (name for name, wanted in turns.items() if wanted)
     if scaled != stored:
-        corner = (abs(a - b) // 2 for a, b in zip(scaled, stored))
-        yield "{}={}:{}:{}:{}".format(settings.fit, *stored, *corner)
+        top, left = geometry.corner
+        yield f"{settings.fit}={stored.width}:{stored.height}:{left}:{top}"
 
 
 def command(
-    program: str, path: str, facts: Facts, settings: Settings, threads: int, stamps: int
+    program: str, path: str, properties: Properties, settings: Settings, threads: int, stamps: int
 ) -> list[str]:
     """Frames go to stdout, and each one's time in microseconds to the descriptor `stamps`."""
     graph = [
-        *filters(facts, settings),
+        *filters(properties, settings),
         "settb=AVTB",
         "metadata=add:key=k:value=1",  # Only frames that have metadata are printed.
         f"metadata=print:key=k:direct=1:file='pipe\\:{stamps}'",
     ]
     opened = ffmpeg.input(
         _INPUT,
-        **source.OPEN_OPTIONS,
+        **files.OPEN_OPTIONS,
         # PyAV cannot see a container's crop, so the rest would be stretched to the probed size.
         **({"apply_cropping": "codec"} if applies_container_crops(program) else {}),
         noautorotate=None,
@@ -71,7 +72,7 @@ def command(
         max_pixels=MAX_PIXELS,
         threads=threads,
     )
-    output = opened[f"v:{facts.stream}"].output(
+    output = opened[f"v:{properties.stream}"].output(
         "pipe:1",
         vf=",".join(graph),
         format="rawvideo",

@@ -1,23 +1,47 @@
 """Each video's label, split and meta, and the store's list of classes."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from framestore.errors import InputError, OptionError
-from framestore.format.index import Row
-from framestore.format.manifest import Labelling, Manifest
-from framestore.ingest.labels import classes as class_lists
-from framestore.ingest.labels import files
-from framestore.ingest.labels.classes import ClassList
-from framestore.ingest.labels.files import Entry, LabelFile
-from framestore.ingest.labels.read import read
+from framestore.labels import classes as class_lists
+from framestore.labels import files
+from framestore.labels.classes import ClassList
+from framestore.labels.files import Entry, LabelFile
+from framestore.labels.listing import read
 from framestore.text import some
 
 SPLITS = ("train", "val", "valid", "validation", "test")
 MAX_LABEL = 1_000_000
+
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """What the caller of a build said of labels."""
+
+    files: Sequence[LabelFile] = ()
+    added: Sequence[LabelFile] = ()  # Those of --add-labels.
+    class_file: Path | None = None
+    only_listed: bool = False
+    video_column: str | None = None
+    label_column: str | None = None
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """Where the labels came from, so that a later build labels new videos the same way."""
+
+    files: str | None = None  # A digest of the label files; None if folders gave the labels.
+    only_listed: bool = False
+    numbered: bool = False  # The classes are the label files' bare integers.
+    class_numbers: list[int] | None = None  # Those of the --classes file, in the classes' order.
+    split_folders: bool | None = None  # None until there is a video inside a folder.
 
 
 class _Said(NamedTuple):
@@ -37,19 +61,23 @@ class Labels:
     unlisted: set[str]
     rows_without_video: int
     notes: list[str]  # What is allowed, but may be a mistake.
+    warnings: list[str] = field(default_factory=list)  # Of losses, so said even under --quiet.
+    spare: set[str] = field(default_factory=set)  # Copies of listed videos, which are not stored.
 
 
 def assign(
     keys: Sequence[str],
+    options: LabelOptions,
     stored: Mapping[str, Row],
-    manifest: Manifest | None,
-    label_files: Sequence[LabelFile],
-    class_file: Path | None,
-    only_listed: bool,
+    classes: list[str],
+    before: Labelling,
+    *,
+    best_copy: Callable[[list[str]], str] = min,
+    empty_folders: Sequence[str] = (),
 ) -> Labels:
     """Label `keys`, which are the stored videos and the new ones."""
-    how = before = manifest.labelling if manifest else Labelling()
-    classes = manifest.classes if manifest else []
+    label_files, class_file, only_listed = options.files, options.class_file, options.only_listed
+    how = before
     tops = {key.partition("/")[0].lower() for key in keys if "/" in key}
     if how.split_folders is None and tops:
         how = replace(how, split_folders=tops <= set(SPLITS))

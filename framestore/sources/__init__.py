@@ -1,0 +1,1 @@
+"""What yields frames to a build."""

@@ -1,0 +1,1 @@
+"""Video files: all that knows ffmpeg."""

@@ -1,0 +1,1 @@
+"""FrameStore, Video, selections, and the one reader. NumPy, with no torch."""
