@@ -36,7 +36,7 @@ def each(action: Callable[[Path], object], videos: Path) -> None:
 
 def _readable(source: Path) -> dict[str, Properties]:
     found = {}
-    for path in discover.discover(source)[0].values():
+    for path in discover.discover(source).paths.values():
         try:
             found[path] = probe(path)
         except BadVideoError as error:

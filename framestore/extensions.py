@@ -1,11 +1,20 @@
 """The endings by which a file name is taken for a video's."""
 
-_EXTENSIONS = """
-    .264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v
-    .m4v .mkv .mov .mp4 .mpe .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m
+_USUAL = """
+    .264 .265 .3g2 .3gp .asf .avi .dav .divx .dv .f4v .flv .h264 .h265 .hevc .insv .ivf .m1v .m2t
+    .m2ts .m2v .m4v .mj2 .mjp2 .mjpeg .mjpg .mkv .mov .mp4 .mpe .mpeg .mpg .mts .mxf .nut .ogv .qt
+    .rm .rmvb .ts .vob .webm .wmv .y4m
 """
-EXTENSIONS = frozenset(_EXTENSIONS.split())
+USUAL = frozenset(_USUAL.split())
+# Previews and cameras' proxies lie beside the real videos, so a build takes them only on request.
+EXTENSIONS = USUAL | {".gif", ".lrv"}
+
+
+def extension(path: str) -> str:
+    """In lower case and with its dot, or "" if the last part of `path` has none."""
+    _, dot, ending = path.rpartition("/")[2].rpartition(".")
+    return dot and dot + ending.lower()
 
 
 def is_video_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in EXTENSIONS
+    return extension(name) in EXTENSIONS

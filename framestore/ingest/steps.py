@@ -102,7 +102,8 @@ class Build:
     def _find(self) -> None:
         """Find the videos and their labels, so that a bad label file is refused before decoding."""
         request, before = self._request, self._before
-        self._paths, self._failed = discover.discover(request.source)
+        files = discover.discover(request.source)
+        self._paths, self._failed = files.paths, files.failed
         # A copy to or from macOS may change the Unicode form of a name.
         gone = {text.normal(key): key for key in self._stored if key not in self._paths}
         for key in [key for key in self._paths if key not in self._stored] if gone else ():

@@ -1,14 +1,27 @@
 """Finding the videos below SOURCE."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 from framestore.errors import InputError
-from framestore.extensions import is_video_name
-from framestore.text import as_key, quoted
+from framestore.extensions import USUAL, extension
+from framestore.sources.globs import Globs
+from framestore.text import as_key, printable, quoted, some
 
 _Inode = tuple[int, int]
+_CLASS_DEPTH = 2  # As in train/jump/.
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    paths: dict[str, str]  # Absolute, by key, in key order.
+    failed: dict[str, str]  # Why an entry could not be listed.
+    passed_over: dict[str, int]  # Files by `extension`, the commonest first. None is hidden.
+    empty_folders: list[str]  # That could name a class, and that no glob leaves out.
 
 
 def require(source: Path) -> None:
@@ -21,25 +34,56 @@ def require(source: Path) -> None:
         ) from error
 
 
-def discover(source: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """Each video's absolute path by key, in key order; and why any entry could not be listed."""
+def discover(source: Path, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Found:
+    """A `source` that is one file is taken whatever its name."""
     if not source.is_dir():
-        return {as_key(source.name): str(source.absolute())}, {}
-    root = source.resolve()
-    found: dict[str, str] = {}
+        return Found({as_key(source.name): str(source.absolute())}, {}, {}, [])
+    root, globs = source.resolve(), Globs(include, exclude)
+    paths: dict[str, str] = {}
     failed: dict[str, str] = {}
+    passed_over: Counter[str] = Counter()
+    empty: set[str] = set()
     for relative in _walk(root, failed):
         key = as_key(relative)
-        if key in found:
+        if key.endswith("/"):
+            if key.count("/") <= _CLASS_DEPTH and globs.reach(key[:-1]):
+                empty.add(key[:-1])
+            continue
+        taken = globs.takes(key)
+        if taken or extension(key) in USUAL:  # A folder is not empty for being left out.
+            empty.difference_update(accumulate(key.split("/")[:-1], "{}/{}".format))
+        if not taken:
+            passed_over[extension(key)] += 1
+        elif key in paths:
             failed[f"{key} (second)"] = "another file's name is spelled the same; rename one"
-        found.setdefault(key, f"{root}/{relative}")
-    if not found:
-        why = f" ({next(iter(failed.values()))})" if failed else ""
-        raise InputError(
-            f"There are no videos in {quoted(source)}{why}. Give a folder with files such as "
-            ".mp4, .mkv, .mov, .webm or .avi in it or below it."
-        )
-    return dict(sorted(found.items())), failed
+        else:
+            paths[key] = f"{root}/{relative}"
+    counts = dict(sorted(passed_over.items(), key=lambda item: (-item[1], item[0])))
+    found = Found(dict(sorted(paths.items())), failed, counts, sorted(empty))
+    if not paths:
+        raise InputError(_no_videos(source, found, bool(include or exclude)))
+    return found
+
+
+def _no_videos(source: Path, found: Found, chosen: bool) -> str:
+    message = f"There are no videos in {quoted(source)}"
+    if chosen:
+        message += " that --include and --exclude let through"
+    if found.failed:
+        message += f" ({next(iter(found.failed.values()))})"
+    if found.passed_over:
+        message += f". Passed over: {describe_passed_over(found.passed_over)}"
+    if chosen:
+        return f"{message}. A glob must match the whole path below SOURCE, as 'train/*' does."
+    return (
+        f"{message}. Give a folder with files such as .mp4, .mkv, .mov, .webm or .avi in it or "
+        "below it, or name others with --include, as in --include '*.gif'."
+    )
+
+
+def describe_passed_over(counts: Mapping[str, int]) -> str:
+    """For example `12 .jpg, 1 with no extension`."""
+    return some(f"{n:,} {printable(kind) or 'with no extension'}" for kind, n in counts.items())
 
 
 def _inode(path: str | Path) -> _Inode:
@@ -48,7 +92,10 @@ def _inode(path: str | Path) -> _Inode:
 
 
 def _walk(root: Path, failed: dict[str, str]) -> Iterator[str]:
-    """Links are followed, but not to a folder above them, nor from link to link to one seen."""
+    """Every file, and before them their folder, which ends in a slash.
+
+    Links are followed, but not to a folder above them, nor from link to link to one seen.
+    """
     seen: set[_Inode] = set()
     stack = [("", frozenset(map(_inode, root.parents)), 0)]
     while stack:
@@ -63,6 +110,8 @@ def _walk(root: Path, failed: dict[str, str]) -> Iterator[str]:
         except OSError as error:
             failed[as_key(prefix) or "./"] = f"cannot list the folder: {error.strerror}"
             continue
+        if prefix:
+            yield prefix
         for entry in entries:
             if entry.name.startswith(".") or entry.name == "lost+found":
                 continue
@@ -71,5 +120,5 @@ def _walk(root: Path, failed: dict[str, str]) -> Iterator[str]:
                 stack.append(
                     (f"{prefix}{entry.name}/", above | {inode}, links + entry.is_symlink())
                 )
-            elif is_video_name(entry.name):
+            else:
                 yield prefix + entry.name

@@ -205,7 +205,7 @@ def test_fps_takes_the_frame_on_screen_at_each_tick(fps, shown, tmp_path):
 
 
 def test_fps_holds_a_frame_through_a_freeze(tmp_path):
-    path = shutil.copy(cards.ROOT / "tests/ingest/cases/variable_rate.mp4", tmp_path / "v.mp4")
+    path = shutil.copy(cards.ROOT / "tests/sources/cases/variable_rate.mp4", tmp_path / "v.mp4")
     assert cards.numbers(stored(path, fps=2)[:]) == [0, 8, 9, 9, 14, 19]
 
 
