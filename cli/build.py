@@ -24,8 +24,23 @@ def build(
         str | None, _option("raw|jpeg", "raw (default) is fastest; jpeg is about 16x smaller.")
     ] = None,
     quality: Annotated[int | None, _option("1-100", "JPEG quality (default 90).")] = None,
+    include: Annotated[
+        list[str] | None, _option("GLOB", "Take just the files that match; repeatable.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, _option("GLOB", "Leave out the files that match; repeatable.")
+    ] = None,
     labels: Annotated[
         list[str] | None, _option("[SPLIT=]FILE", "A label file or a quoted glob; repeatable.")
+    ] = None,
+    add_labels: Annotated[
+        list[str] | None, _option("[SPLIT=]FILE", "As --labels, but other videos keep theirs.")
+    ] = None,
+    video_column: Annotated[
+        str | None, _option("NAME", "The label files' column that names the video.")
+    ] = None,
+    label_column: Annotated[
+        str | None, _option("NAME", "The label files' column that holds the label.")
     ] = None,
     classes: Annotated[str | None, _option("FILE", "Names and orders the classes.")] = None,
     only_listed: Annotated[
@@ -69,7 +84,12 @@ def build(
         fps=fps,
         codec=codec,
         quality=quality,
+        include=include,
+        exclude=exclude,
         labels=labels,
+        add_labels=add_labels,
+        video_column=video_column,
+        label_column=label_column,
         classes=classes,
         only_listed=only_listed,
         workers=workers,

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from framestore import __version__
-from framestore.errors import FrameStoreError, OptionError
+from framestore.errors import FrameStoreError, FrameStoreWarning, OptionError
 from framestore.text import printable
 
 from . import build, inspect, preview, verify
@@ -61,6 +62,12 @@ for _command in (build.build, inspect.inspect, preview.preview, verify.verify):
     app.command()(_reporting(_command))
 
 
+def _show_warning(message: Warning | str, *_where: object, **_named: object) -> None:
+    print(f"warning: {printable(str(message))}", file=sys.stderr)
+
+
 def main() -> None:
+    warnings.showwarning = _show_warning
+    warnings.simplefilter("always", FrameStoreWarning)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="framestore")

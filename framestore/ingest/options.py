@@ -41,6 +41,13 @@ def shard_bytes(size: int | str) -> int:
     raise OptionError(f"--shard-size must be a size above 0, such as 512MiB or 1GiB; got {size!r}.")
 
 
+def globs(flag: str, given: object) -> list[str]:
+    patterns = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    if not all(isinstance(pattern, str) and pattern for pattern in patterns):
+        raise OptionError(f"{flag} must be a glob such as 'train/*', or a list; got {given!r}.")
+    return list(patterns)
+
+
 def given(
     size: int | str | None,
     fit: str | None,

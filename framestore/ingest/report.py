@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from framestore import text
 from framestore.problems import Problem
+from framestore.sources.discover import describe_passed_over
 
 
 @dataclass
@@ -26,6 +27,7 @@ class BuildReport:
     unlabelled: int = 0
     unlisted: int = 0  # Videos that no label file lists, whether stored or skipped.
     rows_without_video: int = 0
+    passed_over: dict[str, int] = field(default_factory=dict)
     failed: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
@@ -54,6 +56,8 @@ class BuildReport:
             lines.append(
                 f"Mixed frame rates: {text.tally(self.rates)}. fps= or --fps evens them out."
             )
+        if self.passed_over:
+            lines.append(f"Passed over: {describe_passed_over(self.passed_over)}.")
         for number, noun, what in (
             (self.unlisted, "video", "not listed in the label files"),
             (self.unlabelled if self.classes else 0, "video", "stored with no label"),

@@ -4,6 +4,7 @@ in which videos they find already done."""
 import math
 import shutil
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from framestore import progress, text
-from framestore.errors import BuildError
+from framestore.errors import BuildError, FrameStoreWarning
 from framestore.format import index
 from framestore.format.index import Row
 from framestore.format.manifest import Manifest
@@ -38,7 +39,12 @@ class Request:
     settings: dict[str, Any]
     workers: int
     shard_size: int | None
+    include: list[str]
+    exclude: list[str]
     label_files: list[LabelFile]
+    added_files: list[LabelFile]
+    video_column: str | None
+    label_column: str | None
     class_file: Path | None
     only_listed: bool
     scheduler: str | None
@@ -102,7 +108,8 @@ class Build:
     def _find(self) -> None:
         """Find the videos and their labels, so that a bad label file is refused before decoding."""
         request, before = self._request, self._before
-        files = discover.discover(request.source)
+        files = discover.discover(request.source, request.include, request.exclude)
+        self._report.passed_over = files.passed_over
         self._paths, self._failed = files.paths, files.failed
         # A copy to or from macOS may change the Unicode form of a name.
         gone = {text.normal(key): key for key in self._stored if key not in self._paths}
@@ -111,16 +118,29 @@ class Build:
                 self._paths[old] = self._paths.pop(key)
         self._labels = assign(
             list(self._stored | self._paths),
-            LabelOptions(request.label_files, (), request.class_file, request.only_listed),
+            LabelOptions(
+                request.label_files,
+                request.added_files,
+                request.class_file,
+                request.only_listed,
+                request.video_column,
+                request.label_column,
+            ),
             self._stored,
             before.manifest.classes if before else [],
             Labelling(**before.manifest.labelling if before else {}),
+            best_copy=self._best_copy,
+            empty_folders=files.empty_folders,
         )
+        for warning in self._labels.warnings:
+            warnings.warn(warning, FrameStoreWarning, stacklevel=4)
+        for key in self._labels.spare:
+            self._paths.pop(key, None)
         for note in self._labels.notes:
             self._say(f"note: {note}")
         if self._labels.labelling.only_listed:
             for key in self._labels.unlisted - self._stored.keys():
-                del self._paths[key]
+                self._paths.pop(key, None)
         if request.repair:
             if before is None:
                 raise BuildError("There is no store to --repair here. Build without that flag.")
@@ -128,6 +148,14 @@ class Build:
             self._damaged = {problem["key"] for problem in found}
             for key in self._damaged - self._paths.keys():
                 self._failed[key] = "damaged in the store, and its source is gone"
+
+    def _best_copy(self, keys: list[str]) -> str:
+        def faults(key: str) -> int:
+            if key in self._stored:
+                return 1 if self._stored[key]["warning"] else -1
+            return tasks.faults(key, self._paths[key], self._settings)
+
+        return min(sorted(keys), key=faults)
 
     def _examine(self, pool: Workers) -> list[Job]:
         """Fingerprint every video, and probe those that are not done yet."""

@@ -102,6 +102,20 @@ def examine(
     return found
 
 
+def faults(key: str, path: str, settings: Settings) -> int:
+    """0 if the video decodes whole, 1 if with a warning, and 2 if not at all."""
+    from framestore.sources.video.probe import probe
+
+    try:
+        files.fingerprint(path)
+        decoder = Decoder(key, path, probe(path), settings, 1, lambda: None)
+        for _ in decoder.frames():
+            pass
+    except BadVideoError:
+        return 2
+    return int(bool(decoder.warning))
+
+
 def write_shard(
     task: Task,
     site: Site,

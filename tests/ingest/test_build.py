@@ -137,7 +137,7 @@ def test_a_frame_past_the_limit_is_refused_before_it_is_decoded(source, out):
 
 def test_strict_fails_on_a_bad_or_a_damaged_video(source, out):
     for name in ("empty.mp4", "cut.webm"):
-        bad = Path(shutil.copy(cards.ROOT / "tests/ingest/cases" / name, source))
+        bad = Path(shutil.copy(cards.ROOT / "tests/sources/cases" / name, source))
         with pytest.raises(fs.FrameStoreError, match=f"--strict stopped the build: '{name}'"):
             cards.build(source, out, strict=True)
         assert not (out / "manifest.json").exists()
