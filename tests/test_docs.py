@@ -21,7 +21,8 @@ KINETICS = "label,youtube_id,time_start,time_end,split\nzumba,{0},0,10,{0}\n"
 FILES = {
     "k400/annotations/train.csv": KINETICS.format("train"),
     "k400/annotations/val.csv": KINETICS.format("val"),
-    "k400/train/train_000000_000010.mp4": None,
+    "k400/train/train_000000_000010.mp4": "broken",
+    "k400/replacement/replacement_for_corrupted_k400/train_000000_000010.mp4": None,
     "k400/val/val_000000_000010.mp4": None,
     "ucfTrainTestlist/classInd.txt": "1 Archery\r\n",
     "ucfTrainTestlist/trainlist01.txt": "Archery/a.avi 1\r\n",

@@ -4,21 +4,17 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from framestore.errors import InputError, OptionError
+from framestore.digest import digest
+from framestore.errors import OptionError
 from framestore.labels import classes as class_lists
-from framestore.labels import files
+from framestore.labels import files, kinetics, losses, numbering
 from framestore.labels.classes import ClassList
-from framestore.labels.files import Entry, LabelFile
-from framestore.labels.listing import read
-from framestore.text import some
-
-SPLITS = ("train", "val", "valid", "validation", "test")
-MAX_LABEL = 1_000_000
-
-
-Row = dict[str, Any]
+from framestore.labels.columns import Chosen
+from framestore.labels.files import Entry, LabelFile, Row, Said
+from framestore.labels.folders import Folders
+from framestore.labels.listing import Listing, read
+from framestore.text import count, some
 
 
 @dataclass(frozen=True)
@@ -44,15 +40,6 @@ class Labelling:
     split_folders: bool | None = None  # None until there is a video inside a folder.
 
 
-class _Said(NamedTuple):
-    """What is known of a video before its class has a number."""
-
-    label: str | int | None  # A name, or a label file's integer.
-    split: str | None
-    meta: str | None = None
-    row: Entry | None = None  # Where the label came from, if a file gave it.
-
-
 @dataclass(frozen=True)
 class Labels:
     classes: list[str]
@@ -75,139 +62,155 @@ def assign(
     best_copy: Callable[[list[str]], str] = min,
     empty_folders: Sequence[str] = (),
 ) -> Labels:
-    """Label `keys`, which are the stored videos and the new ones."""
-    label_files, class_file, only_listed = options.files, options.class_file, options.only_listed
-    how = before
-    tops = {key.partition("/")[0].lower() for key in keys if "/" in key}
-    if how.split_folders is None and tops:
-        how = replace(how, split_folders=tops <= set(SPLITS))
-    said = {key: _from_folders(key, bool(how.split_folders)) for key in keys}
-    missing: list[Entry] = []
-    notes = [] if label_files or how.files else _stray_folders(tops)
-    if label_files:
-        listing = read(label_files, keys)
-        missing, unlisted = listing.missing, said.keys() - listing.entries
-        said |= {key: _from_row(row, said[key]) for key, row in listing.entries.items()}
-        how = replace(how, files=listing.digest, only_listed=only_listed)
-        # An earlier --classes still holds, unless these labels have nothing to do with it.
-        given = {s.label for key, s in said.items() if key not in unlisted}
-        related = any(isinstance(label, int) for label in given) or not given.isdisjoint(classes)
-        if how.files != before.files and not (how.class_numbers and related):
-            classes, how = [], replace(how, class_numbers=None)
-        notes += _unread_columns(list(listing.entries.values()))
-    else:
-        if only_listed and how.files is None:
-            raise OptionError("--only-listed needs --labels. Add them, or leave it out.")
-        how = replace(how, only_listed=how.only_listed or only_listed)
-        unlisted = said.keys() - stored if how.files else set()
-        for key, row in stored.items():
-            label = row["label"] if how.numbered or row["label"] is None else classes[row["label"]]
-            said[key] = _Said(label, row["split"], row["meta"])
-    said |= {key: _Said(None, said[key].split) for key in unlisted}
+    """Label `keys`, which are the stored videos and the new ones.
 
+    `stored`, `classes` and `before` are the store's. `best_copy` chooses among the files of one
+    Kinetics clip, and `empty_folders` are those near the top of SOURCE that hold no video.
+    """
+    listing = _read(options, keys, stored, before, best_copy)
+    rows, folders = listing.entries, Folders(keys, before.split_folders)
+    known = None if options.class_file is None else class_lists.read(options.class_file)
+    only_listed = options.only_listed or (before.only_listed and not options.files)
+    how = replace(before, only_listed=only_listed, split_folders=folders.are_splits)
+    if options.files:
+        how, kept = replace(how, files=listing.digest, numbered=False), {}
+        if how.files != before.files and not (how.class_numbers and _suits(rows, folders, classes)):
+            classes, how = [], replace(how, class_numbers=None)
+    else:
+        kept = {key: _from_store(row, classes, how) for key, row in stored.items()}
+    unlisted = set(keys) - rows.keys() - kept.keys() if rows or how.files else set()
+    spare = listing.spare | _copies(unlisted - stored.keys(), stored)
+    unlisted -= spare
+
+    names = classes if how.class_numbers or not (options.files or how.numbered) else []
+    said = {key: folders.of(key) for key in keys}
+    said |= {key: Said(None, said[key].split) for key in unlisted | spare} | kept
+    said |= _from_rows(listing, folders, known, names, kept, how)
     labelled = {key: s for key, s in said.items() if s.label is not None}
-    numbered = any(isinstance(s.label, int) for s in labelled.values())
-    known = None if class_file is None else class_lists.read(class_file)
+    after, numbers, how = _number(labelled, listing.missing, folders, known, classes, how)
+    of = {k: {"label": numbers.get(k), "split": s.split, "meta": s.meta} for k, s in said.items()}
+    if options.added and not options.files and (how.files is None or after != classes):
+        how = replace(how, files=digest([listing.digest]))  # No --labels gives these classes.
+
+    if options.files and of.keys() - stored.keys() - spare - (unlisted if only_listed else set()):
+        losses.refuse_wipe(stored, rows.keys(), of)
+    warnings = losses.warnings(stored, of, unlisted)
+    if known and options.added and after[: len(names)] != names:
+        warnings.append(f"{known.place} gives the store's classes other numbers.")
+    if not known and not any(s.row for s in labelled.values()):
+        warnings += folders.empty(empty_folders, after, len(classes))
+    notes = _notes(rows, sorted(spare - listing.spare)) if how.files else folders.stray()
+    return Labels(after, how, of, unlisted, len(listing.missing), notes, warnings, spare)
+
+
+def _read(
+    options: LabelOptions,
+    keys: Sequence[str],
+    stored: Mapping[str, Row],
+    before: Labelling,
+    best_copy: Callable[[list[str]], str],
+) -> Listing:
+    def take(copies: Sequence[str]) -> list[str]:
+        return [key for key in copies if key in stored] or [best_copy(list(copies))]
+
+    chosen = Chosen(options.video_column, options.label_column)
+    if options.files or options.added:
+        return read([*options.files, *options.added], chosen, keys, take)
+    for flag, given in {
+        "--only-listed": options.only_listed and before.files is None,
+        "--video-column": chosen.video is not None,
+        "--label-column": chosen.label is not None,
+    }.items():
+        if given:
+            raise OptionError(f"{flag} needs --labels. Add them, or leave it out.")
+    return Listing({}, [], set(), "")
+
+
+def _suits(rows: Mapping[str, Entry], folders: Folders, classes: list[str]) -> bool:
+    """Whether an earlier --classes still holds: not if these labels have nothing to do with it."""
+    given = {row.label for row in rows.values() if row.label is not None}
+    if any(files.integer(label) is not None for label in given):
+        return True
+    given = given or {name for key, row in rows.items() for name in folders.candidates(key, row)}
+    return not given.isdisjoint(classes)
+
+
+def _copies(new: set[str], stored: Mapping[str, Row]) -> set[str]:
+    """Those of the unlisted `new` that repeat a Kinetics clip which an earlier build listed."""
+    clips = {
+        kinetics.clip(key, kinetics.ID in (row["meta"] or ""))
+        for key, row in (stored.items() if new else ())
+        if row["meta"] or row["label"] is not None
+    } - {None}
+    return {key for key in new if clips and kinetics.clip(key, True) in clips}
+
+
+def _from_store(row: Row, classes: list[str], how: Labelling) -> Said:
+    label = row["label"] if how.numbered or row["label"] is None else classes[row["label"]]
+    return Said(label, row["split"], row["meta"])
+
+
+def _from_rows(
+    listing: Listing,
+    folders: Folders,
+    known: ClassList | None,
+    names: list[str],
+    kept: Mapping[str, Said],
+    how: Labelling,
+) -> dict[str, Said]:
+    """The listed videos. `names` and `kept` are the store's classes and videos that stay."""
+    said, named = {}, set()
+    literal = set() if known or how.class_numbers else set(names)  # Folders may be called 0 and 1.
+    for key, row in listing.entries.items():
+        meta = json.dumps(row.meta, default=str) if row.meta else None
+        split = folders.of(key).split if row.split is None else row.split or None
+        number = None if row.label in literal else files.integer(row.label or "")
+        said[key] = Said(row.label if number is None else number, split, meta, row)
+    if not (blank := [key for key, s in said.items() if s.label is None]):
+        return said
+
+    for row in (*listing.entries.values(), *listing.missing):
+        if row.certain and row.label and files.integer(row.label) is None:
+            named.add(row.label)
+    found = folders.known_classes(
+        listing.entries, known or ClassList("the labels", sorted({*names, *named}), [])
+    )
+    # In a store that its folders labelled, a new folder is still a class.
+    if not (known or named or how.class_numbers or (names and how.files)):
+        integers = {k: s.label for k, s in {**kept, **said}.items() if isinstance(s.label, int)}
+        found = folders.new_classes(listing.entries, integers) | found
+    return said | {key: said[key]._replace(label=found.get(key), row=None) for key in blank}
+
+
+def _number(
+    labelled: Mapping[str, Said],
+    missing: Sequence[Entry],
+    folders: Folders,
+    known: ClassList | None,
+    classes: list[str],
+    how: Labelling,
+) -> tuple[list[str], dict[str, int], Labelling]:
+    numbered = any(isinstance(said.label, int) for said in labelled.values())
     if known is None and numbered and how.class_numbers:
         known = ClassList("the store's --classes", classes, how.class_numbers)
     if known:
-        classes, numbers = _by_list(labelled, known, bool(how.split_folders))
-        how, numbered = replace(how, class_numbers=known.numbers), False
-    elif numbered:
-        classes, numbers = _as_they_are(labelled, len(classes))
-    else:
-        classes, numbers = _by_name(labelled, missing, classes)
-    of = {k: {"label": numbers.get(k), "split": s.split, "meta": s.meta} for k, s in said.items()}
-    return Labels(classes, replace(how, numbered=numbered), of, unlisted, len(missing), notes)
+        how = replace(how, class_numbers=known.numbers, numbered=False)
+        return *numbering.by_list(labelled, known, folders), how
+    if numbered:
+        return *numbering.as_they_are(labelled, len(classes)), replace(how, numbered=True)
+    return *numbering.by_name(labelled, missing, classes), replace(how, numbered=False)
 
 
-def _stray_folders(tops: set[str]) -> list[str]:
-    if tops <= set(SPLITS) or tops.isdisjoint(SPLITS):
-        return []
-    others = some(map(repr, sorted(tops - set(SPLITS))))
-    return [
-        f"Only some top folders are split names; {others} are not. The first build decides "
-        "whether they are splits or classes: check the classes, and --overwrite to decide again."
-    ]
-
-
-def _unread_columns(rows: list[Entry]) -> list[str]:
-    if any(row.label is not None for row in rows) or not rows[0].meta:
-        return []
-    columns = some(map(repr, rows[0].meta))
-    return [f"The label files give no label. If one of {columns} holds it, rename that to label."]
-
-
-def _from_folders(key: str, split_folders: bool) -> _Said:
-    folders, split = files.class_name(key).split("/")[:-1], None
-    if split_folders and folders and folders[0].lower() in SPLITS:
-        split = folders.pop(0).lower()
-    return _Said(folders[0] if folders else None, split)
-
-
-def _from_row(row: Entry, folders: _Said) -> _Said:
-    meta = json.dumps(row.meta, default=str) if row.meta else None
-    split = folders.split if row.split is None else row.split or None
-    if row.label is None:
-        return _Said(folders.label, split, meta)
-    number = files.integer(row.label)
-    return _Said(row.label if number is None else number, split, meta, row)
-
-
-def _place(key: str, said: _Said) -> str:
-    return str(said.row or f"Video {key!r}")
-
-
-Numbering = tuple[list[str], dict[str, int]]  # The classes, and each video's.
-
-
-def _by_list(labelled: Mapping[str, _Said], known: ClassList, split_folders: bool) -> Numbering:
-    numbers, shifts = {}, []
-    for key, said in labelled.items():
-        assert said.label is not None
-        numbers[key] = known.find(said.label, _place(key, said))
-        folder = known.by_name(str(_from_folders(key, split_folders).label))
-        if isinstance(said.label, int) and folder is not None:
-            shifts.append((numbers[key] - folder, key))
-    if {shift for shift, _ in shifts} in ({1}, {-1}):
-        key = shifts[0][1]
-        raise InputError(
-            f"{_place(key, labelled[key])} comes out as {known.names[numbers[key]]!r}, and every "
-            f"label is one off from its folder. Number the lines of {known.place} as the labels do."
+def _notes(listed: Mapping[str, Entry], repeats: list[str]) -> list[str]:
+    notes, rows = [], list(listed.values())
+    if rows and rows[0].meta and not any(row.label is not None or row.is_clip for row in rows):
+        columns = some(map(repr, rows[0].meta))
+        notes.append(
+            f"The label files give no label. If one of {columns} holds it, pass --label-column."
         )
-    return known.names, numbers
-
-
-def _as_they_are(labelled: Mapping[str, _Said], count: int) -> Numbering:
-    numbers = {key: said.label for key, said in labelled.items() if isinstance(said.label, int)}
-    first = next(iter(numbers))
-    for key, said in labelled.items():
-        if key not in numbers:
-            raise InputError(
-                f"{_place(first, labelled[first])} has an integer label, and {_place(key, said)} "
-                f"the class {said.label!r}.\nPass --classes to say which number is which name."
-            )
-        if not 0 <= numbers[key] < MAX_LABEL:
-            raise InputError(
-                f"{_place(key, said)}: an integer label must be from 0 to {MAX_LABEL - 1:,}. "
-                "Leave it empty for none, or pass --classes."
-            )
-    return [str(n) for n in range(max(count, max(numbers.values()) + 1))], numbers
-
-
-def _by_name(labelled: Mapping[str, _Said], missing: Sequence[Entry], kept: list[str]) -> Numbering:
-    first = {str(said.label): (key, said) for key, said in reversed(list(labelled.items()))}
-    spellings: dict[str, tuple[str, _Said]] = {}
-    for name, (key, said) in first.items():
-        other_key, other = spellings.setdefault(name.casefold(), (key, said))
-        if other is not said and (said.row or other.row):
-            raise InputError(
-                f"{_place(key, said)} has the class {name!r}, and {_place(other_key, other)} "
-                f"{other.label!r}. Spell both one way, or list them in --classes."
-            )
-    # Rows with no video name classes too, so that numbers do not depend on which downloads failed.
-    absent = {row.label for row in missing if row.label and row.certain}
-    absent = {n for n in absent if files.integer(n) is None and n.casefold() not in spellings}
-    classes = kept + sorted((first.keys() | absent) - set(kept))
-    number = {name: n for n, name in enumerate(classes)}
-    return classes, {key: number[str(said.label)] for key, said in labelled.items()}
+    if repeats:
+        notes.append(
+            f"Left out {count(len(repeats), 'file')} named as Kinetics clips that the store has: "
+            f"{some(map(repr, repeats), 1)}. A row with a file's path stores it."
+        )
+    return notes

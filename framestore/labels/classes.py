@@ -24,7 +24,8 @@ def read(path: Path) -> "ClassList":
     pairs = _from_json(content, place) if is_json else _from_lines(content, place)
     if not pairs:
         raise InputError(f"{place} names no class. Give one name a line.")
-    numbers, names = [n for n, _ in pairs], [files.class_name(name) for _, name in pairs]
+    numbers = [number for number, _ in pairs]
+    names = [files.class_name(files.utf8(name, f"{place} has the class")) for _, name in pairs]
     for what, values in (("number", numbers), ("class", names)):
         if twice := [value for value, n in Counter(values).items() if n > 1]:
             raise InputError(f"{place} has the {what} {twice[0]!r} twice. Keep one.")
@@ -87,13 +88,16 @@ class ClassList:
     def by_name(self, name: str) -> int | None:
         return self._by_name.get(name, self._by_folded.get(name.casefold()))
 
-    def find(self, label: str | int, place: str) -> int:
+    def get(self, label: str | int) -> int | None:
         """The class, from 0, of a name or of one of this file's numbers."""
         found = self.by_name(label) if isinstance(label, str) else None
         number = files.integer(label) if isinstance(label, str) else label
         if found is None and number is not None:
             found = self._by_number.get(number, self.by_name(str(number)))
-        if found is None:
+        return found
+
+    def find(self, label: str | int, place: str) -> int:
+        if (found := self.get(label)) is None:
             numbers = f"{min(self._by_number)} to {max(self._by_number)}"
             raise InputError(
                 f"{place} has the class {label!r}, which {self.place} lacks. It has "

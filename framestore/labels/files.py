@@ -11,10 +11,15 @@ from typing import Any, NamedTuple
 
 from framestore import text
 from framestore.errors import InputError
+from framestore.extensions import is_video_name
 
 Location = str | os.PathLike[str]
+Row = dict[str, Any]  # Of the index.
 MAX_BYTES = 256 << 20
 NO_SPLIT = ""  # A row's word that its video is in no split, where None says nothing.
+_SURROGATE = r"\ud800-\udfff"  # What Python makes of bytes and JSON escapes that are no text.
+_WITH_SPLIT = re.compile(rf"([\w.{_SURROGATE}-]+)=(.+)", re.S)
+_NO_TEXT = re.compile(f"[{_SURROGATE}]")
 
 
 class LabelFile(NamedTuple):
@@ -32,10 +37,20 @@ class Entry:
     split: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     certain: bool = True  # False if it might be a title rather than a row.
+    is_clip: bool = False  # Its table names videos by Kinetics' `youtube_id`.
 
     def __str__(self) -> str:
         cells = (self.video, self.label, self.split or None)
         return f"{self.place} ({', '.join(repr(c[:200]) for c in cells if c is not None)})"
+
+
+class Said(NamedTuple):
+    """What is known of a video before its class has a number."""
+
+    label: str | int | None  # A name, or a label file's integer.
+    split: str | None
+    meta: str | None = None
+    row: Entry | None = None  # Where the label came from, if a file gave it.
 
 
 def expand(labels: Location | Sequence[Location] | None) -> list[LabelFile]:
@@ -44,8 +59,8 @@ def expand(labels: Location | Sequence[Location] | None) -> list[LabelFile]:
     given = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
     for spec in (os.fspath(location) for location in given):
         split = None
-        if not os.path.exists(spec) and (named := re.fullmatch(r"([\w.-]+)=(.+)", spec, re.S)):
-            split, spec = named[1].lower(), named[2]
+        if not os.path.exists(spec) and (named := _WITH_SPLIT.fullmatch(spec)):
+            split, spec = utf8(named[1].lower(), f"{spec!r} has the split"), named[2]
         spec = os.path.expanduser(spec)
         paths = [spec] if os.path.exists(spec) else sorted(glob.glob(spec, recursive=True))
         if not paths:
@@ -103,7 +118,20 @@ def cell(value: object) -> str | None:
         return None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
+    if isinstance(value, bytes):  # Some writers of Parquet do not mark their text as that.
+        value = value.decode(errors="surrogateescape")
     return str(value).strip() or None
+
+
+def utf8(name: str, what: str) -> str:
+    """`name`, if a store can hold it."""
+    if _NO_TEXT.search(name):
+        raise InputError(f"{what} {name!r}, which is not UTF-8 text. Spell it in UTF-8.")
+    return name
+
+
+def stem(path: str) -> str:
+    return path.rpartition(".")[0] if is_video_name(path) else path
 
 
 def class_name(name: str) -> str:

@@ -1,76 +1,109 @@
 """From label files to one row for each listed video."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from framestore.digest import digest
 from framestore.errors import InputError
-from framestore.labels import files, lists, tables
+from framestore.labels import columns, files, kinetics, lists, tables
+from framestore.labels.columns import Chosen
 from framestore.labels.files import Entry, LabelFile
 from framestore.labels.match import Matcher
-from framestore.text import quoted
+from framestore.text import quoted, some
 
 
 @dataclass(frozen=True)
 class Listing:
     entries: dict[str, Entry]  # By key.
     missing: list[Entry]  # Rows with no video.
+    spare: set[str]  # The copies of listed clips that were not taken.
     digest: str
 
 
-def read(label_files: Sequence[LabelFile], keys: Sequence[str]) -> Listing:
-    matcher, digests = Matcher(keys), []
-    by_file: list[list[Entry]] = []
-    for file in label_files:
-        data = files.read_bytes(file.path)
-        digests.append(f"{file.split}={digest(data)}")
-        by_file.append(_entries(file, data, matcher))
-    matched, missing = matcher.match(entry for entries in by_file for entry in entries)
-    with_video = {id(entry) for entry, _ in matched}
-    for file, entries in zip(label_files, by_file):
-        if not entries:
-            raise InputError(f"{quoted(file.path)} has no rows. Give a file that lists videos.")
-        if not any(id(entry) in with_video for entry in entries):
+def read(
+    label_files: Sequence[LabelFile],
+    chosen: Chosen,
+    keys: Sequence[str],
+    take: Callable[[Sequence[str]], Sequence[str]],
+) -> Listing:
+    """`take` chooses among the copies of a Kinetics clip."""
+    matcher = Matcher(keys)
+    by_file, digests = _read_files(label_files, chosen, matcher)
+    found = [matcher.find(entry.video for entry in entries) for entries in by_file]
+    sure = {f.keys[0] for of in found for f in of.values() if len(f.keys) == 1 and not f.differs}
+    listed: dict[str, Entry] = {}
+    taken: dict[tuple[str, ...], Sequence[str]] = {}
+    missing: list[Entry] = []
+    for entries, of in zip(by_file, found):
+        before = len(missing)
+        for entry in entries:
+            f = of.get(entry.video)
+            if f is None or (f.differs and len(f.keys) == 1 and f.keys[0] in sure):
+                missing.append(entry)
+                continue
+            if len(f.keys) > 1 and tuple(f.keys) not in taken:
+                _refuse_ambiguous(entry, f.keys)
+                taken[tuple(f.keys)] = take(f.keys)
+            for key in taken.get(tuple(f.keys), f.keys):
+                listed[key] = _merged(listed[key], entry, key) if key in listed else entry
+        if len(missing) - before == len(entries):
             raise InputError(
                 f"No row matches a video: the first is {entries[0]}, and videos have keys like "
-                f"{keys[0]!r}. Check that this file belongs to SOURCE."
+                f"{some(map(repr, keys), 1)}. Check that this file belongs to SOURCE."
             )
-    listed: dict[str, Entry] = {}
-    for entry, key in matched:
-        _merge(listed.setdefault(key, entry), entry, key)
-    return Listing(listed, missing, digest(sorted(digests)))
+    spare = {key for copies in taken for key in copies} - listed.keys()
+    matcher.refuse_mangled(missing, listed.keys() | spare)
+    return Listing(listed, missing, spare, digest(sorted(digests)))
 
 
-def _entries(file: LabelFile, data: bytes, matcher: Matcher) -> list[Entry]:
-    path = file.path
-    if data.startswith(b"PAR1"):
-        entries = tables.read_parquet(path, data)
-    else:
-        content = files.decode(path, data)
-        if path.suffix.lower() in (".json", ".jsonl") or re.match(r'\s*(\[\s*{|{\s*")', content):
-            entries = tables.read_json(path, content)
-        elif (table := tables.read_csv(path, content)) is not None:
-            entries = table
+def _read_files(
+    label_files: Sequence[LabelFile], chosen: Chosen, matcher: Matcher
+) -> tuple[list[list[Entry]], list[str]]:
+    """Each file's rows, and all that decides them, as text."""
+    by_file, digests, names = [], [repr(tuple(chosen))] if any(chosen) else [], []
+    for path, split in label_files:
+        data = files.read_bytes(path)
+        digests.append(f"{split}={digest(data)}")
+        if table := tables.read(path, data, chosen.header_words):
+            entries = columns.entries(table, chosen, matcher.is_known)
+            names += table.columns
         else:
-            entries = lists.read_list(path, content, matcher.is_known)
-    for entry in entries:
-        entry.label = entry.label and files.class_name(entry.label)
-        entry.split = file.split or entry.split
-    return entries
+            entries = lists.read_list(path, files.decode(path, data), matcher.is_known)
+        if not entries:
+            raise InputError(f"{quoted(path)} has no rows. Give a file that lists videos.")
+        for entry in entries:
+            entry.label = entry.label and files.class_name(entry.label)
+            entry.split = split or entry.split
+            files.utf8(entry.label or "", f"{entry.place}, has the label")
+            files.utf8(entry.split or "", f"{entry.place}, has the split")
+        by_file.append(entries)
+    for what, name in chosen._asdict().items():
+        if name is not None and tables.plain(name) not in map(tables.plain, names):
+            among = f", among {some(map(repr, dict.fromkeys(names)), 20)}" if names else ""
+            raise InputError(
+                f"No label file has a header with the column {name!r}{among}. Mend --{what}-column."
+            )
+    return by_file, digests
 
 
-def _merge(first: Entry, second: Entry, key: str) -> None:
+def _refuse_ambiguous(entry: Entry, keys: Sequence[str]) -> None:
+    clips = {kinetics.clip(key, entry.is_clip) for key in keys}
+    if len(clips) > 1 or None in clips:
+        raise InputError(
+            f"{entry} is ambiguous: it could mean {some(map(repr, keys))}. "
+            "Give the path below SOURCE."
+        )
+
+
+def _merged(first: Entry, second: Entry, key: str) -> Entry:
     """Rows for one video may add to each other, but not differ."""
-    pairs = {"label": (first.label, second.label), "split": (first.split, second.split)}
-    pairs |= {
-        name: (first.meta[name], second.meta[name]) for name in first.meta.keys() & second.meta
-    }
-    for name, (one, other) in pairs.items():
+    pairs = [("label", first.label, second.label), ("split", first.split, second.split)]
+    pairs += [(name, first.meta.get(name), value) for name, value in second.meta.items()]
+    for name, one, other in pairs:
         if one is not None and other is not None and repr(one) != repr(other):
             raise InputError(
                 f"{first} and {second} conflict over the {name} of {key!r}. Keep one of the rows."
             )
-    first.label = first.label or second.label
-    first.split = second.split if first.split is None else first.split
-    first.meta |= second.meta
+    split = second.split if first.split is None else first.split
+    label, meta = first.label or second.label, first.meta | second.meta
+    return replace(first, label=label, split=split, meta=meta)

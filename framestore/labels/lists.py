@@ -10,7 +10,7 @@ from framestore.errors import InputError
 from framestore.extensions import EXTENSIONS, is_video_name
 from framestore.labels import files
 from framestore.labels.files import NO_SPLIT, Entry
-from framestore.text import quoted
+from framestore.text import as_key, quoted
 
 _HMDB_NAME = re.compile(r"(.+)_test_split[0-9]+\.txt", re.I)
 _HMDB_TAGS = {"0": NO_SPLIT, "1": "train", "2": "test"}
@@ -53,7 +53,7 @@ def read_list(path: Path, content: str, is_known: Callable[[str], bool]) -> list
     ways: list[Callable[[str], Cells]] = [partial(_separated, s) for s in "\t;,|" if s in content]
     ways += [lambda line: [line.strip('"')], _spaced]
     way = max(ways, key=lambda way: sum(is_known(way(line)[0]) for _, line in numbered))
-    hmdb, entries = _HMDB_NAME.fullmatch(path.name), []
+    hmdb, entries = _HMDB_NAME.fullmatch(as_key(path.name)), []
     for number, line in numbered:
         place, (video, *rest) = f"{quoted(path)}, line {number}", way(line)
         if not is_known(video):  # A line in another style is read in that style, not passed over.

@@ -1,20 +1,19 @@
-"""Finding the video that a row means: by key, else by file name, else by stem."""
+"""Finding the video that a name means: by key, else by file name, else by stem."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from framestore.errors import InputError
-from framestore.extensions import is_video_name
-from framestore.labels.files import Entry
-from framestore.text import normal, some
+from framestore.labels import kinetics
+from framestore.labels.files import Entry, stem
+from framestore.text import as_key, normal
 
 # What a spreadsheet makes of an id that looks like a formula or a long number.
 _MANGLED = re.compile(r"#NAME\?.*|[0-9][.,][0-9]+E\+[0-9]+(_.*)?")
-
-
-def _stem(path: str) -> str:
-    return path.rpartition(".")[0] if is_video_name(path) else path
+_RAW_BYTES = re.compile(r"[\udc80-\udcff]+")  # How Python writes a name that is not UTF-8 to JSON.
 
 
 def _tails(path: str) -> Iterator[str]:
@@ -24,75 +23,110 @@ def _tails(path: str) -> Iterator[str]:
         path = path.partition("/")[2]
 
 
-def _clean(video: str) -> str:
+def clean(video: str) -> str:
+    """One spelling of a path, from whichever system it comes."""
+    video = _RAW_BYTES.sub(lambda found: as_key(found[0]), video)
     return "/".join(part for part in re.split(r"[/\\]", normal(video)) if part not in ("", "."))
 
 
+class Found(NamedTuple):
+    """The videos whose paths end as a name does. Several make it ambiguous."""
+
+    keys: Sequence[str] = ()
+    shared: int = 0  # How many folders they have in common with the name.
+    root: str = ""  # The name's folders above those.
+    differs: bool = False  # The videos have other folders in the root's place.
+
+
+class _Index:
+    """Keys by every tail of one spelling of their paths."""
+
+    def __init__(self, paths: Iterable[tuple[str | None, str]]) -> None:
+        self.whole: dict[str, list[str]] = defaultdict(list)
+        self.tails: dict[str, list[str]] = defaultdict(list)
+        for path, key in paths:
+            if path:
+                self.whole[path].append(key)
+                for tail in _tails(path):
+                    self.tails[tail].append(key)
+
+
 class Matcher:
+    """A look-up costs the same however many videos share a name."""
+
     def __init__(self, keys: Sequence[str]) -> None:
-        self._keys = {key: _clean(key) for key in keys}
-        self._by_name: dict[str, list[str]] = defaultdict(list)
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        for key, clean in self._keys.items():
-            for tail in _tails(clean):
-                self._by_name[tail].append(key)
-                self._by_stem[_stem(tail)].append(key)
-        self._folders = {name for path in self._keys.values() for name in path.split("/")[:-1]}
+        self._paths = paths = {key: clean(key) for key in keys}
+        self._names = _Index((path, key) for key, path in paths.items())
+        self._stems = _Index((stem(path), key) for key, path in paths.items())
+        self._ids = _Index((kinetics.without_times(stem(path)), key) for key, path in paths.items())
+        self._folders = {name for path in paths.values() for name in path.split("/")[:-1]}
 
     def is_known(self, video: str) -> bool:
-        return _stem(_clean(video)).rpartition("/")[2] in self._by_stem
+        """Whether some video has this name, in whichever folder."""
+        return bool(self._look_up(clean(video).rpartition("/")[2]).keys)
 
-    def _candidates(self, video: str) -> tuple[list[str], bool]:
-        """The videos that share the longest tail with `video`, and whether no folder differs."""
-        if video in self._keys:
-            return [video], True
-        path = _clean(video)
-        for tail in _tails(path):
-            for table, form in ((self._by_name, str), (self._by_stem, _stem)):
-                if found := table.get(form(tail)):
-                    whole = [key for key in found if form(self._keys[key]) == form(tail)]
-                    if tail == path and "/" not in path and form is _stem:
-                        return found, True  # A bare stem is no more one video's than another's.
-                    if whole or tail == path:
-                        return whole or found, True
-                    # cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4.
-                    differs = path.removesuffix(tail).split("/")[-2]
-                    return [] if differs in self._folders else found, False
-        return [], True
+    def find(self, videos: Iterable[str]) -> dict[str, Found]:
+        """Those of one file's names that have a video.
 
-    def match(self, entries: Iterable[Entry]) -> tuple[list[tuple[Entry, str]], list[Entry]]:
-        """The rows with their videos' keys, and the rows that have no video."""
-        looked_up = [(entry, *self._candidates(entry.video)) for entry in entries]
-        claimed = {keys[0] for _, keys, agree in looked_up if agree and len(keys) == 1}
-        matched, missing = [], []
-        for entry, keys, agree in looked_up:
-            if not agree:
-                keys = [key for key in keys if key not in claimed]
-            if len(keys) > 1:
-                raise InputError(
-                    f"{entry} is ambiguous: it could mean {some(map(repr, keys))}. "
-                    "Give the path below SOURCE."
-                )
-            if keys:
-                matched.append((entry, keys[0]))
-            else:
-                missing.append(entry)
-        if missing:
-            self._refuse_mangled(missing, {key for _, key in matched})
-        return matched, missing
+        The names that agree best with their videos' folders show how the file is laid out, and a
+        name that departs from that has no video: with `ep1/rgb.mp4` found, `ep3/rgb.mp4` is not
+        `ep2/rgb.mp4`. Where no folder agrees, the file is for another layout, and names decide.
+        """
+        found = {video: f for video in dict.fromkeys(videos) if (f := self._look_up(video)).keys}
 
-    def _refuse_mangled(self, missing: list[Entry], listed: set[str]) -> None:
+        def agreement(f: Found) -> float:
+            return math.inf if f.shared and not f.differs else f.shared
+
+        def move(f: Found) -> tuple[str, str]:
+            return f.root, self._paths[f.keys[0]].rsplit("/", f.shared + 1)[0] if f.differs else ""
+
+        best = max(map(agreement, found.values()), default=0)
+        moves = {move(f) for f in found.values() if agreement(f) == best}
+        return {video: f for video, f in found.items() if not f.root or move(f) in moves}
+
+    def _look_up(self, video: str) -> Found:
+        if video in self._paths:
+            return Found([video], video.count("/"))
+        path = clean(video)
+        bare = stem(path)
+        # Mirrors and lists of Kinetics may each leave a clip's times out.
+        for spellings in (
+            [(self._names, path), (self._stems, bare)],
+            [(self._ids, bare), (self._stems, kinetics.without_times(bare) or "")],
+        ):
+            tails = (
+                (tail.count("/"), index, tail, spelling.removesuffix(tail))
+                for index, spelling in spellings
+                for tail in _tails(spelling)
+                if tail in index.tails
+            )
+            if longest := max(tails, key=lambda found: found[0], default=None):
+                return self._found(*longest)
+        return Found()
+
+    def _found(self, shared: int, index: _Index, tail: str, root: str) -> Found:
+        keys, whole = index.tails[tail], index.whole.get(tail)
+        if not root and not shared and index is not self._names:
+            return Found(keys)  # A bare stem is no more one video's than another's.
+        if whole or not root:
+            return Found(whole or keys, shared, root)
+        # cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4.
+        folder = root.split("/")[-2]
+        inside = len(keys) == 1 and folder in self._paths[keys[0]].split("/")
+        return Found(keys if inside or folder not in self._folders else (), shared, root, True)
+
+    def refuse_mangled(self, missing: Sequence[Entry], listed: set[str]) -> None:
         """A row with no video is normal, unless a video with no row is plainly the one it meant."""
 
         def loose(path: str) -> str:
-            folder, _, name = _stem(path).casefold().rpartition("/")
+            folder, _, name = stem(path).casefold().rpartition("/")
             return f"{folder}/{name.lstrip('0')}"
 
         unlisted = {
             loose(tail): key
-            for key, clean in self._keys.items()
+            for key, path in (self._paths.items() if missing else ())
             if key not in listed
-            for tail in _tails(clean)
+            for tail in _tails(path)
         }
         for entry in missing if unlisted else ():
             if _MANGLED.fullmatch(entry.video):
@@ -100,7 +134,7 @@ class Matcher:
                     f"{entry} has an id that a spreadsheet turned into a formula or a number. "
                     "Use the original file, or import that column as text."
                 )
-            if entry.video and (key := unlisted.get(loose(_clean(entry.video)))):
+            if entry.video and (key := unlisted.get(loose(clean(entry.video)))):
                 raise InputError(
                     f"{entry} differs from {key!r} only in letter case or in leading zeros, which "
                     "spreadsheets drop. Spell it as the file is named."

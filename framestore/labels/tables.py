@@ -1,14 +1,14 @@
-"""Label tables, which have named columns: CSV and its kin, JSON, JSON Lines and Parquet."""
+"""Files with named columns, read into tables: CSV and its kin, JSON, JSON Lines and Parquet."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,87 +16,49 @@ import pyarrow.parquet as pq
 from framestore.errors import InputError
 from framestore.extensions import is_video_name
 from framestore.labels import files
-from framestore.labels.files import Entry
 from framestore.text import quoted, some
 
-VIDEO = ("file_name", "path", "video", "key", "id")
-_ALSO_VIDEO = ("filename", "file", "file_path", "filepath", "video_path", "video_name", "video_id")
-_KINETICS = ("youtube_id", "time_start", "time_end")
-_LABEL = ("label", "class")
-_KNOWN = {*VIDEO, *_ALSO_VIDEO, *_KINETICS, *_LABEL, "split", "template"}
-_NAMING = (*VIDEO[:-1], *_ALSO_VIDEO, "id")  # A bare `id` is often only a row number.
 _TITLE_ROWS = 30
+Record = dict[str, Any]
+Records = Iterable[tuple[str, Any]]  # Each with its place, for errors.
+
+
+class Table(NamedTuple):
+    place: str
+    columns: list[str]
+    rows: list[tuple[str, Record]]
 
 
 @lru_cache(maxsize=1024)
-def _column(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip("# \t\xa0\ufeff").lower())
+def plain(column: str) -> str:
+    """`file_name` for `File Name`."""
+    return re.sub(r"[\s-]+", "_", column.strip("# \t\xa0\ufeff").lower())
 
 
-def _entry(place: str, record: Any) -> Entry | None:
-    if not isinstance(record, dict):
-        raise InputError(
-            f"{place} is not an object. Give each video an object with an id or a path."
-        )
-    names = {_column(name): name for name in record}
-    if len(names) < len(record):
-        raise InputError(
-            f"{place} has two columns of one name: {some(map(repr, record))}. Rename one."
-        )
-    rest = dict(record)
-
-    def take(*columns: str) -> str | None:
-        name = next((names[column] for column in columns if column in names), None)
-        value = None if name is None else rest.pop(name)
-        if isinstance(value, list | dict):
-            raise InputError(f"{place}: {name!r} is {value!r}. Give it one value, or rename it.")
-        return files.cell(value)
-
-    if all(files.cell(value) is None for value in record.values()):
-        return None
-    if names.keys() >= set(_KINETICS) and not names.keys() & set(VIDEO[:-1]):
-        video = _kinetics_name(place, *(files.cell(record[names[column]]) for column in _KINETICS))
-    elif names.keys() & set(_NAMING):
-        video = take(*_NAMING)
-        if names.keys() & set(_NAMING) == {"id"} and video and video.isdecimal():
-            _refuse_row_number(place, video, rest)
-    else:
-        raise InputError(
-            f"{place}: no column names the video, among {some(map(repr, record))}. "
-            f"Call that column one of {', '.join(VIDEO)}."
-        )
-    if "template" in names and "id" in names:  # Something-Something, whose `label` is a caption.
-        label = re.sub(r"[][]", "", take("template") or "") or None
-    else:
-        label = take(*_LABEL)
-    split = take("split")
-    # A row that names no video is counted with those whose video is missing.
-    return Entry(place, video or "", label, split and split.lower(), rest, certain=bool(video))
+def read(path: Path, data: bytes, header_words: set[str]) -> Table | None:
+    """None for text with no header, which is known by holding some of `header_words`."""
+    if data.startswith(b"PAR1"):
+        return _table(path, _parquet_records(path, data))
+    content = files.decode(path, data)
+    if path.suffix.lower() in (".json", ".jsonl") or re.match(r'\s*(\[\s*{|{\s*")', content):
+        return _table(path, _json_records(path, content))
+    header = _header(content, header_words)
+    return None if header is None else _table(path, _csv_records(path, content, *header))
 
 
-def _refuse_row_number(place: str, number: str, rest: dict[str, Any]) -> None:
-    for name, value in rest.items():
-        if isinstance(value, str) and is_video_name(value) and Path(value).stem != number:
+def _table(path: Path, records: Records) -> Table:
+    rows = []
+    for place, record in records:
+        if not isinstance(record, dict):
             raise InputError(
-                f"{place} has the id {number!r} and the {name} {value!r}, and either could be the "
-                "video. Call the column that names it path."
+                f"{place} is not an object. Give each video an object with an id or a path."
             )
+        if any(files.cell(value) is not None for value in record.values()):
+            rows.append((place, record))
+    return Table(quoted(path), list({name: None for _, row in rows for name in row}), rows)
 
 
-def _kinetics_name(place: str, youtube_id: str | None, *times: str | None) -> str | None:
-    if not youtube_id:
-        return None
-    start, end = (files.integer(time or "") for time in times)
-    if start is None or end is None:
-        raise InputError(f"{place}: time_start and time_end are {times}. Give whole seconds.")
-    return f"{youtube_id}_{start:06}_{end:06}.mp4"
-
-
-def _entries(records: Iterator[tuple[str, Any]]) -> list[Entry]:
-    return [entry for place, record in records if (entry := _entry(place, record))]
-
-
-def read_parquet(path: Path, data: bytes) -> list[Entry]:
+def _parquet_records(path: Path, data: bytes) -> Records:
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -109,18 +71,20 @@ def read_parquet(path: Path, data: bytes) -> list[Entry]:
         records = pa.table(columns, table.column_names).to_pylist()
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise InputError(f"{quoted(path)} has text that is not UTF-8. Export it again.") from error
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{quoted(path)} is a damaged Parquet file. Export it again.") from error
-    return _entries((f"{quoted(path)}, row {n}", record) for n, record in enumerate(records, 1))
+    return ((f"{quoted(path)}, row {n}", record) for n, record in enumerate(records, 1))
 
 
-def read_json(path: Path, content: str) -> list[Entry]:
+def _json_records(path: Path, content: str) -> Records:
     name = quoted(path)
     if content.lstrip().startswith("["):
         records = enumerate(files.parse_json(content, name), 1)
-        return _entries((f"{name}, item {n}", record) for n, record in records)
+        return ((f"{name}, item {n}", record) for n, record in records)
     places = ((f"{name}, line {n}", line) for n, line in files.lines(content))
-    return _entries(
+    return (
         (place, files.parse_json(line, f"{place}, read as JSON Lines,")) for place, line in places
     )
 
@@ -130,7 +94,7 @@ def _reader(content: str, separator: str, strict: bool) -> Any:
     return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _header(content: str) -> tuple[str, int] | None:
+def _header(content: str, words: set[str]) -> tuple[str, int] | None:
     """The separator and the row with the most known column names, above any row of data."""
     best, found = (0, 0), None
     for separator in ",;\t|":
@@ -143,19 +107,13 @@ def _header(content: str) -> tuple[str, int] | None:
             for number, row in enumerate(islice(rows, _TITLE_ROWS)):
                 if any(is_video_name(value.strip()) for value in row):
                     break
-                known = {_column(value) for value in row} & _KNOWN
+                known = {plain(value) for value in row} & words
                 # One known word beside a number is a row of a list, such as `17,key`.
                 if len(known) == 1 and any(value.strip().isdecimal() for value in row):
                     continue
                 if known and (len(known), -number) > best:
                     best, found = (len(known), -number), (separator, number)
     return found
-
-
-def read_csv(path: Path, content: str) -> list[Entry] | None:
-    """None if the text has no header."""
-    header = _header(content)
-    return None if header is None else _entries(_csv_records(path, content, *header))
 
 
 def _csv_records(

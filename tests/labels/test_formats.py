@@ -17,19 +17,10 @@ EXPECTED = [("NA", "train"), ("b, c", "val"), (None, None)]
 
 
 @pytest.fixture
-def read(tmp_path, monkeypatch):
-    """Write the files, and give each key's (class, split)."""
-    monkeypatch.chdir(tmp_path)
-
-    def labelled(contents, keys=KEYS, classes=None, specs=None):
-        contents = contents if isinstance(contents, dict) else {"labels.txt": contents}
-        for name, content in (contents | {"classes": classes or ""}).items():
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        label_files = files.expand(specs or list(contents))
-        options = LabelOptions(label_files, class_file=classes and tmp_path / "classes")
-        found = assign(keys, options, {}, [], Labelling())
-        labelled.found, names = found, dict(enumerate(found.classes))
-        return [(names.get(found.of[key]["label"]), found.of[key]["split"]) for key in keys]
+def read(label):
+    def labelled(contents, keys=KEYS, *more, **options):
+        found, labelled.found = label(contents, keys, *more, **options), label.found
+        return found
 
     return labelled
 
@@ -220,3 +211,69 @@ def test_a_file_past_the_limit_is_not_read(read, tmp_path):
         file.truncate(files.MAX_BYTES + 1)
     with pytest.raises(fs.FrameStoreError, match=r"limit for a label file is 256\.0 MiB"):
         read({}, specs=["big.csv"])
+
+
+@pytest.mark.parametrize("column", ["videoid", "videoID", "VideoName", "video-id", "youtube_id"])
+def test_other_spellings_of_the_video_column(column, read):
+    assert read(f"{column},label\n007,p\n")[0] == ("p", None)
+
+
+@pytest.mark.parametrize(
+    ("content", "meta"),
+    [
+        ("id,video_id,label\n0,007,p\n", {"id": "0"}),
+        ("id,video_id,label\n007,a9Xq,p\n", {"video_id": "a9Xq"}),
+        ("key,video_id,label\nret0,007,p\n", {"key": "ret0"}),
+        ("id,video_id,label\nz,007,p\n", {"id": "z"}),
+    ],
+)
+def test_the_column_that_finds_videos_is_the_video_column(content, meta, read):
+    assert read(content) == [("p", None), (None, None), (None, None)]
+    assert json.loads(read.found.of[KEYS[0]]["meta"]) == meta
+
+
+def test_named_columns_override_the_guess(read):
+    chosen = {"video_column": "my clip", "label_column": "Verb"}
+    assert read("Title\n\nMy Clip;verb\n007;p\n", **chosen)[0] == ("p", None)
+    contents = {"a.csv": "path,my_clip,label,verb\nz,007,q,p\n", "test.csv": "my_clip\nz\n"}
+    assert read(contents, **chosen) == [("p", None), (None, None), (None, None)]
+    assert json.loads(read.found.of[KEYS[0]]["meta"]) == {"path": "z", "label": "q"}
+
+
+@pytest.mark.parametrize("content", ["id,label\n007,p\n", "id,verb\n007,p\n", "007 p\n"])
+@pytest.mark.parametrize("what", ["video", "label"])
+def test_a_named_column_must_exist(what, content, read):
+    with pytest.raises(fs.FrameStoreError, match=f"'typo'.*--{what}-column"):
+        read(content, **{f"{what}_column": "typo"})
+    with pytest.raises(fs.FrameStoreError, match=f"--{what}-column needs --labels"):
+        read({}, **{f"{what}_column": "id"})
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("007 p\n", {"specs": ["caf\udce9=labels.txt"]}),
+        (r'[{"id": "007", "split": "caf\udce9"}]', {}),
+        (r'[{"id": "007", "label": "\ud83d"}]', {}),
+        ("007 p\n", {"classes": r'["p", "\ud83d"]'}),
+    ],
+)
+def test_a_split_or_class_that_is_not_utf8_is_refused(content, options, read):
+    with pytest.raises(fs.FrameStoreError, match=r"has the (split|label|class) .* not UTF-8"):
+        read(content, **options)
+
+
+def test_parquets_unmarked_text_is_read_as_utf8(read, tmp_path):
+    pq.write_table(pa.table({"id": [b"007"], "split": [b"val"]}), tmp_path / "a.parquet")
+    assert read({}, specs=["a.parquet"])[0] == (None, "val")
+    for kind in (pa.binary(), pa.string()):
+        split = pa.array([b"caf\xe9"]).view(kind)
+        pq.write_table(pa.table({"id": ["007"], "split": split}), tmp_path / "a.parquet")
+        with pytest.raises(fs.FrameStoreError, match="not UTF-8"):
+            read({}, specs=["a.parquet"])
+
+
+def test_a_file_name_that_is_not_utf8_is_spelled_as_in_keys(read):
+    assert read(r'[{"path": "caf\udce9.mp4", "label": "p"}]', [r"caf\xe9.mp4"]) == [("p", None)]
+    found = read({"caf\udce9_test_split1.txt": "a.avi 1\n"}, [r"caf\xe9/a.avi"])
+    assert found == [(r"caf\xe9", "train")]

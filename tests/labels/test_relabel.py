@@ -19,9 +19,10 @@ def labels(folder):
 
 
 def test_other_labels_decode_nothing_and_no_labels_keep_them(source, copied, table):
-    report = fs.build(source, copied, labels=table, quiet=True)
+    with pytest.warns(fs.FrameStoreWarning, match="4 videos will lose a label"):
+        report = fs.build(source, copied, labels=table, quiet=True)
     assert (report.decoded, report.unlisted, report.rows_without_video) == (0, 3, 1)
-    assert labels(copied) == ["z", None, "b", None, None]
+    assert labels(copied) == ["z", None, None, None, None]
     assert fs.FrameStore(copied).select(split="train")[0].meta == {"who": "me"}
     before = fs.FrameStore(copied).table
     cards.video(source / "a/new.mp4", 2)
@@ -43,6 +44,7 @@ def test_classes_alone_renumber_the_folders(videos, copied, tmp_path):
     assert cards.build(videos, copied).table == store.table
 
 
+@pytest.mark.filterwarnings("ignore:.*will lose a label")
 def test_the_class_file_is_remembered_for_other_labels(videos, copied, tmp_path, table):
     (tmp_path / "classes.txt").write_text("1 z\n2 y\n")
     table.write_text("0.mp4 1\n")
@@ -62,3 +64,50 @@ def test_a_bad_label_file_changes_nothing(videos, copied, table):
         with pytest.raises(fs.FrameStoreError, match=r"conflict|no label file"):
             fs.build(videos, copied, labels=spec)
     assert cards.files(copied) == before
+
+
+def test_an_append_with_its_own_label_file_keeps_the_other_labels(source, out, table, tmp_path):
+    old = cards.build(source, out, size=16, labels=table).table
+    cards.video(source / "new.mp4", 2)
+    (more := tmp_path / "more.csv").write_text("clip,verb\nnew,a\n")
+    flags = [more, "--video-column", "clip", "--label-column", "verb"]
+    before = cards.files(out)
+    done = cards.run("build", source, out, "--labels", *flags)
+    assert (done.returncode > 0, "--add-labels" in done.stderr) == (True, True)
+    assert cards.files(out) == before
+    assert cards.run("build", source, out, "--add-labels", *flags).returncode == 0
+    store = fs.FrameStore(out)
+    assert (store.table[:5], store.classes, store[5].label) == (old, ["y", "z", "a"], 2)
+    before = cards.files(out)
+    fs.build(source, out, add_labels=table, quiet=True)
+    assert cards.files(out) == before
+
+
+def test_the_kinetics_mirror_gives_one_whole_copy_of_each_clip(out, tmp_path):
+    root, clip = tmp_path / "k400", "-aaaaaaaaaa_000005_000015.mp4"
+    mended = f"replacement/replacement_for_corrupted_k400/{clip}"
+    for key in (mended, "val/bbbbbbbbbbb_000000_000010.mp4", "test/ccccccccccc_000000_000010.mp4"):
+        cards.video(root / key, 2)
+    for name, content in {
+        f"train/{clip}": "cut short",
+        "annotations/train.csv": "label,youtube_id,time_start,time_end\nyoga,-aaaaaaaaaa,5,15\n",
+        "annotations/val.csv": "label,youtube_id,time_start,time_end\nzumba,bbbbbbbbbbb,0,10\n",
+    }.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(content)
+    specs = [f"{split}={root}/annotations/{split}.csv" for split in ("train", "val")]
+    report = fs.build(root, out, size=16, labels=specs, strict=True, quiet=True)
+    assert (report.unlisted, report.classes) == (1, ["yoga", "zumba"])
+    found = [(video.key[:3], video.label, video.split) for video in fs.FrameStore(out)]
+    assert found == [("rep", 0, "train"), ("tes", None, "test"), ("val", 1, "val")]
+    before = cards.files(out)
+    for again in (specs, None):
+        fs.build(root, out, labels=again, strict=True, quiet=True)
+        assert cards.files(out) == before
+
+
+def test_an_empty_class_folder_is_warned_of_once(source, out):
+    (source / "aa").mkdir()
+    with pytest.warns(fs.FrameStoreWarning, match="'aa'.*--classes"):
+        fs.build(source, out, size=16, quiet=True)
+    assert fs.build(source, out, quiet=True).classes == ["a", "b", "c"]

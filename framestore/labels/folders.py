@@ -1,0 +1,96 @@
+"""What a video's folders say of its class and split. Nothing else reads meaning into a key."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from framestore.labels import files, kinetics
+from framestore.labels.classes import ClassList
+from framestore.labels.files import Entry, Said
+from framestore.labels.match import clean
+from framestore.text import some
+
+SPLITS = frozenset({"train", "val", "valid", "validation", "test"})
+
+
+class Folders:
+    """`are_splits` is whether the top folders are splits, or None if this build decides it."""
+
+    def __init__(self, keys: Sequence[str], are_splits: bool | None) -> None:
+        tops = {key: key.partition("/")[0].lower() for key in keys if "/" in key}
+        # Kinetics has a folder of mended clips beside its splits, which is no split and no class.
+        beside = () if SPLITS.isdisjoint(tops.values()) else tops
+        self._aside = {
+            key
+            for key in beside
+            if tops[key] not in SPLITS and kinetics.without_times(files.stem(key))
+        }
+        self._tops = {top for key, top in tops.items() if key not in self._aside}
+        self.are_splits = self._tops <= SPLITS if are_splits is None and tops else are_splits
+
+    def of(self, key: str) -> Said:
+        folders, split = files.class_name(key).split("/")[:-1], None
+        if self.are_splits and key in self._aside:
+            return Said(None, None)
+        if self.are_splits and folders and folders[0].lower() in SPLITS:
+            split = folders.pop(0).lower()
+        return Said(folders[0] if folders else None, split)
+
+    def stray(self) -> list[str]:
+        """A note, if the top folders look like splits and classes at once."""
+        if self._tops <= SPLITS or self._tops.isdisjoint(SPLITS):
+            return []
+        others = some(map(repr, sorted(self._tops - SPLITS)))
+        return [
+            f"Only some top folders are split names; {others} are not. The first build decides "
+            "whether they are splits or classes: check the classes, and --overwrite to decide "
+            "again."
+        ]
+
+    def empty(self, paths: Iterable[str], classes: list[str], kept: int) -> list[str]:
+        """A warning, if folders with no video moved the classes after the first `kept`."""
+        depth, taken, last = int(bool(self.are_splits)), set(classes), max(classes[kept:] or [""])
+        inside = (self.of(f"{path}/") for path in paths if path.count("/") == depth)
+        names = {str(said.label) for said in inside if said.label and bool(said.split) == depth}
+        if not (moved := sorted(name for name in names - taken if name < last)):
+            return []
+        return [
+            f"A folder with no video is no class, so the classes after {some(map(repr, moved))} "
+            "have lower numbers than in a store where it has videos. Pass --classes to fix them."
+        ]
+
+    def candidates(self, key: str, row: Entry) -> list[str]:
+        """The folders that may be a listed video's class: its own, and its row's."""
+        return [str(name) for name in (self.of(key).label, _parent(row)) if name]
+
+    def known_classes(self, rows: Mapping[str, Entry], known: ClassList) -> dict[str, str]:
+        """For each listed video with no label, its folder, if that is one of `known`."""
+        found: dict[str, str] = {}
+        for key, row in rows.items():
+            for name in self.candidates(key, row) if row.label is None else ():
+                if (at := known.get(name)) is not None:
+                    found.setdefault(key, known.names[at])
+        return found
+
+    def new_classes(self, rows: Mapping[str, Entry], integers: Mapping[str, int]) -> dict[str, str]:
+        """Where no class has a name: each listed video's folder, if they lie in several.
+
+        In a flat copy the rows' folders serve. `integers` are the videos' labels, if any.
+        """
+        own = {key: str(name) for key in (*rows, *integers) if (name := self.of(key).label)}
+        written = {
+            key: name
+            for key, row in rows.items()
+            if (name := _parent(row)) and name.lower() not in SPLITS
+            if name not in files.class_name(key).split("/")
+        }
+        names = next((names for names in (own, written) if len(set(names.values())) > 1), {})
+        if not integers:
+            return names
+        # Beside integer labels, folders are classes only if each has an integer of its own.
+        pairs = {(names[key], number) for key, number in integers.items() if key in names}
+        classes = dict(pairs)
+        agree = 1 < len(pairs) == len(classes) == len(set(classes.values()))
+        return {key: name for key, name in names.items() if agree and name in classes}
+
+
+def _parent(row: Entry) -> str:
+    return files.class_name(clean(row.video)).rpartition("/")[0].rpartition("/")[2]

@@ -1,0 +1,36 @@
+"""What new labels take away from a store's videos."""
+
+from collections.abc import Mapping, Set
+
+from framestore.errors import InputError
+from framestore.labels.files import Row
+from framestore.text import count, some
+
+
+def _lost(old: Row, new: Row) -> list[str]:
+    return [name for name, value in new.items() if value is None and old[name] is not None]
+
+
+def refuse_wipe(stored: Mapping[str, Row], listed: Set[str], of: dict[str, Row]) -> None:
+    """A file that lists only other videos was surely meant to add to the labels."""
+    labelled = {key for key, row in stored.items() if row["label"] is not None}
+    if not labelled and listed.isdisjoint(stored):
+        labelled = {key for key, row in stored.items() if _lost(row, of[key])}
+    if labelled and labelled.isdisjoint(listed):
+        raise InputError(
+            f"--labels replaces all labels, splits and meta, and lists none of the store's "
+            f"{count(len(labelled), 'labelled video')}.\nUse --add-labels to keep theirs, or pass "
+            "the earlier label files too."
+        )
+
+
+def warnings(stored: Mapping[str, Row], of: dict[str, Row], unlisted: set[str]) -> list[str]:
+    lost = {key: names for key, row in stored.items() if (names := _lost(row, of[key]))}
+    label = [key for key, names in lost.items() if "label" in names]
+    other = [key for key, names in lost.items() if "label" not in names and key in unlisted]
+    return [
+        f"{count(len(keys), 'video')} will lose {what}: {some(map(repr, keys), 3)}. "
+        + ("--add-labels keeps what is not listed." if unlisted & {*keys} else "The row has none.")
+        for keys, what in ((label, "a label"), (other, "a split or meta"))
+        if keys
+    ]

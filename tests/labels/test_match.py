@@ -1,0 +1,99 @@
+"""Which video a row means."""
+
+import sys
+
+import pytest
+
+import framestore as fs
+
+NONE = (None, None)
+HEADER = "label,youtube_id,time_start,time_end,split\n"
+ID = "-a_cdefgh1k"
+CLIP = f"{ID}_000020_000030.mp4"
+MIRROR = [f"train/{CLIP}", f"replacement/replacement_for_corrupted_k400/{CLIP}", "test/t.mp4"]
+
+
+@pytest.mark.parametrize("file", ["rgb.mp4", "cam/rgb.mp4"])
+@pytest.mark.parametrize(("root", "top"), [("", ""), ("/data/", ""), ("", "v/"), ("old/", "v/")])
+def test_a_row_that_contradicts_the_folders_has_no_video(root, top, file, label):
+    content = f"{root}ep1/{file} p\n{root}ep3/{file} q\n"
+    assert label(content, [f"{top}ep1/{file}", f"{top}ep2/{file}"]) == [("p", None), NONE]
+    assert label.found.rows_without_video == 1
+
+
+@pytest.mark.parametrize("other", ["ep2/b.mp4", "b.mp4"])
+def test_that_holds_for_a_name_that_only_one_video_has(other, label):
+    assert label("ep1/a.mp4 p\nep3/b.mp4 q\n", ["ep1/a.mp4", other]) == [("p", None), NONE]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [["v/1.mp4", "v/2.mp4"], ["1.mp4", "2.mp4"], ["v/a/b/1.mp4", "v/2.mp4"], ["old/x/1", "y/2"]],
+)
+def test_a_list_for_another_layout_matches_by_name(keys, label):
+    assert label("old/a/b/1.mp4 p\nold/2.mp4 q\n", keys)[0] == ("p", None)
+    assert label.found.rows_without_video == ("y/2" in keys)
+
+
+def test_each_file_has_its_own_layout(label):
+    contents = {"a": "x/1.mp4 p\n", "b": "elsewhere/2.mp4 q\n"}
+    assert label(contents, ["x/1.mp4", "x/2.mp4"]) == [("p", None), ("q", None)]
+
+
+def test_work_grows_with_the_videos_and_not_their_square(label):
+    def lines_run(n):
+        content = "".join(f"ep{i}/rgb.mp4 p\n" for i in range(2 * n))
+        keys, lines = [f"ep{i}/rgb.mp4" for i in range(n)], []
+
+        def trace(*_):
+            lines.append(None)
+            return trace
+
+        earlier = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            label(content, keys)
+        finally:
+            sys.settrace(earlier)
+        assert label.found.rows_without_video == n
+        return len(lines)
+
+    assert lines_run(400) < 4.2 * lines_run(100)
+
+
+@pytest.mark.parametrize("name", [CLIP, f"{ID}.mp4", f"{ID}.mkv"])
+@pytest.mark.parametrize(
+    "content",
+    [f"{HEADER}p,{ID},20,30,\n", f"label,youtube_id\np,{ID}\n", f"{ID} p\n", f"p/{CLIP} p\n"],
+)
+def test_a_kinetics_clip_is_found_with_or_without_its_times(content, name, label):
+    assert label(content, [f"v/{name}", "v/other.mp4"]) == [("p", None), NONE]
+
+
+@pytest.mark.parametrize("content", [f"{HEADER}p,{ID},20,30,\n", f"{ID} p\n", f"{CLIP} p\n"])
+@pytest.mark.parametrize("best", [0, 1])
+def test_a_repeated_kinetics_clip_is_taken_once(best, content, label):
+    found = label(content, MIRROR, best_copy=lambda keys: keys[best])
+    assert (found[best][0], found[2]) == ("p", (None, "test"))
+    assert (label.found.spare, label.found.unlisted) == ({MIRROR[1 - best]}, {"test/t.mp4"})
+    assert (label.found.classes, label.found.notes) == (["p"], [])
+
+
+def test_stored_copies_are_all_kept(label):
+    assert label({}, MIRROR) == [(None, "train"), NONE, (None, "test")]
+    assert label.found.notes == []
+    assert label(f"{HEADER}p,{ID},20,30,val\n", MIRROR, onto=label.found)[:2] == [("p", "val")] * 2
+    assert label.found.spare == set()
+
+
+@pytest.mark.parametrize(
+    ("content", "keys"),
+    [
+        (f"{HEADER}p,{ID},20,30,\n", [f"a/{ID}.mp4", f"b/{ID}.mp4"]),
+        (f"{ID} p\n", [CLIP, f"{ID}_000040_000050.mp4"]),
+        ("take_000000_000010 p\n", ["a/take_000000_000010.mp4", "b/take_000000_000010.mp4"]),
+    ],
+)
+def test_videos_that_may_differ_are_no_copies(content, keys, label):
+    with pytest.raises(fs.FrameStoreError, match="ambiguous"):
+        label(content, keys)
