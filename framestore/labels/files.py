@@ -120,7 +120,7 @@ def cell(value: object) -> str | None:
         value = int(value)
     if isinstance(value, bytes):  # Some writers of Parquet do not mark their text as that.
         value = value.decode(errors="surrogateescape")
-    return str(value).strip() or None
+    return str(value).rstrip("\0").strip() or None  # Fixed-width exports pad with NUL.
 
 
 def utf8(name: str, what: str) -> str:

@@ -1,5 +1,6 @@
 """What a video's folders say of its class and split. Nothing else reads meaning into a key."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from framestore.labels import files, kinetics
@@ -15,20 +16,17 @@ class Folders:
     """`are_splits` is whether the top folders are splits, or None if this build decides it."""
 
     def __init__(self, keys: Sequence[str], are_splits: bool | None) -> None:
-        tops = {key: key.partition("/")[0].lower() for key in keys if "/" in key}
-        # Kinetics has a folder of mended clips beside its splits, which is no split and no class.
-        beside = () if SPLITS.isdisjoint(tops.values()) else tops
-        self._aside = {
-            key
-            for key in beside
-            if tops[key] not in SPLITS and kinetics.without_times(files.stem(key))
-        }
-        self._tops = {top for key, top in tops.items() if key not in self._aside}
-        self.are_splits = self._tops <= SPLITS if are_splits is None and tops else are_splits
+        names = defaultdict(list)
+        for key in keys:
+            if "/" in key:
+                names[key.partition("/")[0].lower()].append(key.rpartition("/")[2])
+        self._mended = _mended(names)
+        self._tops = names.keys() - self._mended
+        self.are_splits = self._tops <= SPLITS if are_splits is None and names else are_splits
 
     def of(self, key: str) -> Said:
         folders, split = files.class_name(key).split("/")[:-1], None
-        if self.are_splits and key in self._aside:
+        if folders and folders[0].lower() in self._mended:
             return Said(None, None)
         if self.are_splits and folders and folders[0].lower() in SPLITS:
             split = folders.pop(0).lower()
@@ -79,10 +77,9 @@ class Folders:
         written = {
             key: name
             for key, row in rows.items()
-            if (name := _parent(row)) and name.lower() not in SPLITS
-            if name not in files.class_name(key).split("/")
+            if (name := _parent(row)) and name not in files.class_name(key).split("/")
         }
-        names = next((names for names in (own, written) if len(set(names.values())) > 1), {})
+        names = next(filter(_are_classes, (own, written)), {})
         if not integers:
             return names
         # Beside integer labels, folders are classes only if each has an integer of its own.
@@ -90,6 +87,27 @@ class Folders:
         classes = dict(pairs)
         agree = 1 < len(pairs) == len(classes) == len(set(classes.values()))
         return {key: name for key, name in names.items() if agree and name in classes}
+
+
+def _mended(names: Mapping[str, list[str]]) -> set[str]:
+    """The top folders that hold Kinetics' mended clips. They are no split and no class."""
+    others = names.keys() - SPLITS
+    in_splits = {name for top in names.keys() - others for name in names[top]} if others else set()
+
+    def is_mended(top: str, name: str) -> bool:
+        repeats = name in in_splits or top.startswith("replacement")
+        return repeats and kinetics.without_times(files.stem(name)) is not None
+
+    return {
+        top
+        for top in (others if in_splits else ())
+        if 2 * sum(is_mended(top, name) for name in names[top]) > len(names[top])
+    }
+
+
+def _are_classes(folders: Mapping[str, str]) -> bool:
+    names = set(folders.values())
+    return len(names) > 1 and not SPLITS.issuperset(map(str.lower, names))
 
 
 def _parent(row: Entry) -> str:

@@ -44,3 +44,17 @@ def test_an_empty_folder_that_renumbers_classes_is_named(top, empty, classes, wa
     assert ["after 'b' have" in w and "--classes" in w for w in label.found.warnings] == (
         [True] * warned
     )
+
+
+@pytest.mark.parametrize("other", ["replacement/r", "fixed"])
+@pytest.mark.parametrize("stray", [[], ["extra/1.mp4"]])
+def test_a_folder_of_mended_clips_is_no_class(other, stray, label):
+    keys = [f"{top}/{name}_000000_000010.mp4" for top, name in [(other, "a"), ("test", "a")]]
+    keys += ["test/b_000000_000010.mp4", "val/c_000000_000010.mp4", *stray]
+    label("youtube_id,time_start,time_end\na,0,10\nb,0,10\nc,0,10\n", keys)
+    assert (label.found.classes, label.found.notes) == ([], [])
+
+
+def test_clips_of_cars_and_trains_keep_their_classes(label):
+    keys = ["car/a_000000_000010.mp4", "train/b_000000_000010.mp4"]
+    assert label({}, keys) == [("car", None), ("train", None)]

@@ -148,6 +148,10 @@ def test_names_that_look_the_same_are_one_class(read):
     )
 
 
+def test_padding_is_no_part_of_a_name(read):
+    assert read("id,label\n007\0,p\0\0\n")[0] == ("p", None)
+
+
 def test_a_failed_download_does_not_lend_its_label_to_a_namesake(read):
     assert read("a/1.mp4 p\na/2.mp4 p\n", ["a/2.mp4", "b/1.mp4"]) == [("p", None), (None, None)]
     found = read("train/a/1.mp4 p\ntrain/a/2.mp4 p\n", ["train/a/2.mp4", "test/a/1.mp4"])
