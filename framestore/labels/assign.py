@@ -159,7 +159,7 @@ def _from_rows(
     how: Labelling,
 ) -> dict[str, Said]:
     """The listed videos. `names` and `kept` are the store's classes and videos that stay."""
-    said, named = {}, set()
+    said = {}
     literal = set() if known or how.class_numbers else set(names)  # Folders may be called 0 and 1.
     for key, row in listing.entries.items():
         meta = json.dumps(row.meta, default=str) if row.meta else None
@@ -169,9 +169,8 @@ def _from_rows(
     if not (blank := [key for key, s in said.items() if s.label is None]):
         return said
 
-    for row in (*listing.entries.values(), *listing.missing):
-        if row.certain and row.label and files.integer(row.label) is None:
-            named.add(row.label)
+    given = {row.label for row in (*listing.entries.values(), *listing.missing) if row.certain}
+    named = {name for name in given if name and files.integer(name) is None}
     found = folders.known_classes(
         listing.entries, known or ClassList("the labels", sorted({*names, *named}), [])
     )
