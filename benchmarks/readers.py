@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 import framestore as fs
 from benchmarks.peers import Opener
 from framestore import machine
+from framestore.training.epoch import Turn
 from framestore.training.memory import aligned
 
 ROWS, CLIP, STRIDE = 8, 16, 4
@@ -81,7 +82,9 @@ def peer(
     """A peer at its best: its frames are worked out beforehand, its files stay open, and its
     threads fill one reused batch without waiting for each other or for the caller."""
     dataset = pattern.dataset(raw)
-    plans = [dataset._plan(np.array(batch), 0)[0] for batch in pattern.batches(dataset)]
+    plans = [
+        dataset.plan_batch(np.array(batch), Turn(0)).plan for batch in pattern.batches(dataset)
+    ]
     work = [
         (
             len(plan.length),

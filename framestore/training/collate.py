@@ -13,29 +13,33 @@ from framestore import checks
 from framestore.errors import InputError, OptionError
 from framestore.format.index import NO_LABEL
 from framestore.text import some
-from framestore.training import context
-from framestore.training.read import LAYOUTS, Block, Sample
+from framestore.training import memory
+from framestore.training.memory import Pool
+from framestore.training.read import LAYOUTS, Sample
 
 PADDING = {"frame": -1, "video_id": -1, "label": NO_LABEL}
 _NEVER_TIMED = ("size", "index")
 
 
-class Samples(list[Sample | None]):
-    """Samples whose frames are the rows of one batch, which `collate` then need not copy."""
+class Samples(list[Any]):
+    """Samples as we read them, and the pool that their batch should come from.
 
-    def __init__(self, block: Block) -> None:
-        super().__init__(block.samples())
-        self._rows = [sample and sample["frames"] for sample in self]
-        self._block = block
+    If their frames are the rows of `whole`, `collate` need not copy them.
+    """
+
+    def __init__(self, samples: Iterable[Any], pool: Pool, whole: Tensor | None = None) -> None:
+        super().__init__(map(memory.sendable, samples))
+        self.pool, self._whole = pool, whole
+        self._rows = [] if whole is None else [sample and sample["frames"] for sample in self]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
     def stacked(self, frames: list[Tensor], shape: list[int]) -> Tensor | None:
         """The batch, if it has this shape and `frames` are still its rows."""
-        whole = self._block.frames
-        same = len(frames) == len(self._rows) and all(a is b for a, b in zip(frames, self._rows))
-        return whole if same and list(whole.shape[1:]) == shape else None
+        same = list(map(id, frames)) == list(map(id, self._rows))
+        whole = self._whole
+        return whole if same and whole is not None and list(whole.shape[1:]) == shape else None
 
 
 def collate(
@@ -46,10 +50,28 @@ def collate(
     layout: str = "THWC",
     transform: Callable[[Sample], Any] | None = None,
 ) -> Any:
-    """Make a batch of samples, skipping None, and add `length` (B,): each one's real frames.
+    """Make a batch of samples: stack what is equal, and pad what is ragged in time.
 
-    Time is padded to the longest sample, or padded and truncated to `length`. Frames of
-    different sizes are padded at the bottom and right if `pad_space`, and refused otherwise.
+    Of the fields that a transform adds, numbers and arrays become tensors, and those as long as
+    the sample are padded and truncated with it. Strings, and tensors that are ragged in another
+    way, become lists. Samples that are not dicts go to torch's `default_collate`.
+
+    Args:
+        samples: A Dataset's samples. `None` is skipped.
+        length: Pad and truncate time to this. By default it is padded to the longest sample.
+        pad_space: Pad frames of different sizes at the bottom and right, rather than refuse them.
+        layout: The Dataset's. A `Loader` passes it for you.
+        transform: Takes the batch, and returns what to give instead.
+
+    Returns:
+        The samples' fields with a first axis of B, so `frames` is uint8 (B, T, H, W, 3), and
+        `length`: int64 (B,), each sample's real frames.
+
+    Example:
+        >>> videos = fs.VideoDataset(fs.FrameStore("videos.store"), crop=224)
+        >>> batch = fs.collate([videos[0], videos[1]], length=30)
+        >>> batch["frames"].shape, batch["length"].tolist()
+        (torch.Size([2, 30, 224, 224, 3]), [30, 22])
     """
     checks.one_of("layout", layout, LAYOUTS)
     length = None if length is None else checks.whole("length", length)
@@ -59,7 +81,7 @@ def collate(
     if not present:
         raise InputError("There is no sample to collate. Pass at least one that is not None.")
     if isinstance(present[0], Mapping):
-        read = samples if isinstance(samples, Samples) else None
+        read = samples if isinstance(samples, Samples) else Samples([], memory.COMMON)
         batch = _Batch(present, length, pad_space, layout, read).make()
     elif length is not None or pad_space:
         raise OptionError("length and pad_space need samples that are dicts. Keep them so.")
@@ -68,7 +90,7 @@ def collate(
             batch = default_collate(present)
         except RuntimeError as error:
             raise InputError(f"Only samples that are dicts can be padded: {error}") from error
-    return batch if transform is None else transform(batch)
+    return memory.sendable(batch if transform is None else transform(batch))
 
 
 class _Batch:
@@ -78,7 +100,7 @@ class _Batch:
         length: int | None,
         pad_space: bool,
         layout: str,
-        read: Samples | None,
+        read: Samples,
     ) -> None:
         self._samples, self._length, self._pad_space = samples, length, pad_space
         self._layout, self._read = layout, read
@@ -178,16 +200,14 @@ class _Batch:
                         f"{some(dict.fromkeys(str(tuple(t.shape)) for t in tensors))}.\n"
                         "Give the dataset a crop, batch with BucketSampler, or pass pad_space=True."
                     )
-        if name == "frames" and self._read is not None:
-            whole = self._read.stacked(tensors, shape)
-            if whole is not None:
-                return whole
+        if name == "frames" and (whole := self._read.stacked(tensors, shape)) is not None:
+            return whole
         if equal and shape == list(first.shape) and (first.ndim < 3 or not first.is_cpu):
             return torch.stack(tensors)
-        return _padded(tensors, shape, PADDING.get(name, 0))
+        return _padded(tensors, shape, PADDING.get(name, 0), self._read.pool)
 
 
-def _padded(tensors: Sequence[Tensor], shape: list[int], fill: int) -> Tensor:
+def _padded(tensors: Sequence[Tensor], shape: list[int], fill: int, pool: Pool) -> Tensor:
     first = tensors[0]
     dtype = first.dtype
     for tensor in tensors:
@@ -195,10 +215,7 @@ def _padded(tensors: Sequence[Tensor], shape: list[int], fill: int) -> Tensor:
     # Keep the samples' order in memory: a real transpose runs at a third of the speed.
     order = sorted(range(first.ndim), key=lambda axis: -first.stride()[axis])
     stored = [len(tensors), *(shape[axis] for axis in order)]
-    if first.is_cpu:
-        out = context.current.get().pool.empty(stored, dtype)
-    else:
-        out = first.new_empty(stored, dtype=dtype)
+    out = pool.empty(stored, dtype) if first.is_cpu else first.new_empty(stored, dtype=dtype)
     out = out.permute(0, *(1 + order.index(axis) for axis in range(first.ndim)))
     for row, tensor in enumerate(tensors):
         kept = tuple(slice(min(a, b)) for a, b in zip(tensor.shape, shape))

@@ -1,10 +1,11 @@
 """Broken stripes train without complaint and give a worse model, so each batch is checked."""
 
+import warnings
 from typing import NoReturn
 
 from torch.utils.data import get_worker_info
 
-from framestore.errors import OptionError
+from framestore.errors import FrameStoreWarning, OptionError
 from framestore.text import some
 from framestore.training import ranks
 
@@ -16,7 +17,7 @@ class Continuity:
         self._batch_size, self._world_size, self._given = batch_size, world_size, world_was_given
         self._parent = ranks.current()
         self._last: int | None = None
-        self._jumps = self._epoch = 0
+        self._jumps = self._epoch = self._step = self._backwards = 0
 
     def __getstate__(self) -> dict[str, object]:
         # A spawned worker has no process group to ask.
@@ -67,9 +68,26 @@ class Continuity:
             self._jumps = 0
             self.refuse("The steps come out of order")
 
+    def watch(self, indices: list[int]) -> None:
+        """Plain indexing has other uses, but in a worker it should only go back for a new pass."""
+        if worker := get_worker_info():
+            for step in (index // (self._batch_size * self._world_size) for index in indices):
+                self._backwards += worker.num_workers <= step < self._step
+                self._step = step
+            if self._backwards > 1:  # Once is a resume.
+                self._backwards = 0
+                advice = self._advice("The samples come out of order")
+                warnings.warn(advice, FrameStoreWarning, stacklevel=1)
+
+    def refuse_shuffle(self) -> NoReturn:
+        self.refuse("shuffle=True mixes the steps (StripeDataset's own mixes videos)")
+
     def refuse(self, cause: str) -> NoReturn:
+        raise OptionError(self._advice(cause))
+
+    def _advice(self, cause: str) -> str:
         sampler = ", sampler=fs.EpochSampler(dataset)" if self._world_size > 1 else ""
-        raise OptionError(
+        return (
             f"{cause}, so the stripes would not continue. Use fs.Loader(dataset), or\n"
             f"DataLoader(dataset, batch_size={self._batch_size}{sampler}, shuffle=False, "
             "collate_fn=fs.collate)."

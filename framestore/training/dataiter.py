@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from framestore.errors import InputError, OptionError
-from framestore.training import wrappers
+from framestore.training import nesting
 from framestore.training.collate import collate
-from framestore.training.datasets import require_one_size
 from framestore.training.loader import Loader
 
 
@@ -30,7 +29,23 @@ class DataBatch:
 
 
 class DataIter:
-    """Batches of one fixed shape, for MXNet's `Module.fit`. `reset()` starts the next epoch."""
+    """Batches of one fixed shape, for MXNet's `Module.fit`.
+
+    `provide_data` and `provide_label` each list one (name, shape).
+
+    Args:
+        dataset: Its samples must be dicts with `frames`, of one size, and `label`.
+        batch_size: By default the stripes' own, or else 1.
+        shuffle: As in `Loader`.
+        data_name: The name in `provide_data`.
+        label_name: The name in `provide_label`.
+        convert: Applied to each NumPy array, such as `mx.nd.array`.
+
+    Example:
+        >>> clips = fs.ClipDataset(fs.FrameStore("videos.store"), 8, crop=224)
+        >>> fs.DataIter(clips, 4).provide_data
+        [Description(name='data', shape=(4, 8, 224, 224, 3))]
+    """
 
     def __init__(
         self,
@@ -42,7 +57,7 @@ class DataIter:
         label_name: str = "softmax_label",
         convert: Callable[[Any], Any] | None = None,
     ) -> None:
-        fixed = partial(collate, length=_length(dataset), layout=wrappers.layout(dataset))
+        fixed = partial(collate, length=_length(dataset), layout=nesting.layout(dataset))
         self._loader = Loader(dataset, batch_size, shuffle=shuffle, collate_fn=fixed)
         self.batch_size = self._loader.batch_size or 1
         self._convert = convert
@@ -54,6 +69,15 @@ class DataIter:
         self._batches: Iterator[Any] = iter(self._loader)
 
     def reset(self) -> None:
+        """Start the next epoch.
+
+        Example:
+            >>> batches = fs.DataIter(fs.VideoDataset(fs.FrameStore("videos.store"), crop=8), 4)
+            >>> first = list(batches)
+            >>> batches.reset()
+            >>> len(list(batches)) == len(first)
+            True
+        """
         self._batches = iter(self._loader)
 
     def __len__(self) -> int:
@@ -66,6 +90,18 @@ class DataIter:
         return self.next()
 
     def next(self) -> DataBatch:
+        """Take the next batch, or raise StopIteration at the end of the epoch.
+
+        Returns:
+            `.data` and `.label`, each a list of one array of the provided shape; `.fields`, a dict
+            of the other fields; and `.pad`: the last `pad` rows repeat others, with `mask` False.
+
+        Example:
+            >>> clips = fs.ClipDataset(fs.FrameStore("videos.store")[:3], 8, crop=224)
+            >>> batch = fs.DataIter(clips, 4).next()
+            >>> batch.data[0].shape, batch.pad
+            ((4, 8, 224, 224, 3), 1)
+        """
         batch = next(self._batches)
         real, *shape = batch["frames"].shape
         if tuple(shape) != self.provide_data[0].shape[1:]:
@@ -98,9 +134,9 @@ def _rows(field: Any, rows: list[int]) -> Any:
 
 def _length(dataset: Any) -> int | None:
     """The length that every sample is padded to; None where none is ragged."""
-    leaves = list(wrappers.leaves(dataset))
+    leaves = list(nesting.leaves(dataset))
     for leaf in leaves:
-        if leaf._reader.crop is None and leaf.transform is None:
-            require_one_size(leaf.store, "DataIter needs")
-    lengths = {length for leaf in leaves for length in leaf._length_range()}
+        if leaf.transform is None:
+            leaf.require_one_size("DataIter needs")
+    lengths = {length for leaf in leaves for length in leaf.length_range()}
     return max(lengths) if len(lengths) > 1 else None

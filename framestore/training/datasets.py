@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from framestore import checks, text, ticks
+from framestore import checks, ticks
 from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
@@ -14,15 +14,38 @@ from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
 from framestore.sampling.stripes import Stripes
 from framestore.store.framestore import FrameStore
-from framestore.training import context, ranks
-from framestore.training.base import CropOption, FrameDataset, Transform
+from framestore.training import ranks
 from framestore.training.continuity import Continuity
+from framestore.training.epoch import Turn
+from framestore.training.frame_dataset import CropOption, FrameDataset, Request, Transform
 
 
 class StripeDataset(FrameDataset):
     """All videos as one stream, cut so that row r of each batch continues row r of the last.
 
-    A sample's frames are uint8 (clip_len, H, W, 3), or (H, W, 3) where `clip_len` is None.
+    A sample's `frames` are uint8 (clip_len, H, W, 3). `reset` marks where a video or a row begins,
+    and `video_id` and `label` have a value for each frame. `__getitem__` lists the fields. A
+    loader that would break the rows is refused.
+
+    Args:
+        store: A FrameStore or a selection. Videos of different frame sizes need a `crop`.
+        batch_size: The rows of each rank. Give the loader the same.
+        clip_len: The frames of a sample. With None it is one frame, and no field has a time axis.
+        overlap: How many frames a sample shares with the one before it in its row.
+        stride: Keep frames 0, stride, 2 × stride... of each video.
+        tail: What fills the ragged end, where `mask` is False: the stream's start ("wrap"), its
+            last frame ("repeat"), zeros ("pad"), or nothing ("shrink"). "drop" cuts it off.
+        shuffle: Give each epoch its own order of whole videos.
+        seed: Decides, with the epoch, that order and a random crop's one window for each video.
+        world_size: The ranks that train. By default torch.distributed's, else $WORLD_SIZE, else 1.
+        crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
+        layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
+        transform: Takes a sample and returns a sample.
+
+    Example:
+        >>> stripes = fs.StripeDataset(fs.FrameStore("videos.store"), 2, clip_len=3, crop=224)
+        >>> [batch["frame"][0].tolist() for batch in fs.Loader(stripes)][:2]
+        [[0, 1, 2], [3, 4, 5]]
     """
 
     def __init__(
@@ -54,15 +77,14 @@ class StripeDataset(FrameDataset):
             tail,
             self._seed if shuffle else None,
         )
-        self._continuity = Continuity(self.batch_size, self.world_size, given)
+        self.continuity = Continuity(self.batch_size, self.world_size, given)
         if tail == "shrink" and self.world_size > 1:
             raise OptionError(
                 f'tail="shrink" with world_size={self.world_size} could leave a rank with no rows. '
                 'Use tail="pad" or "wrap", and the mask.'
             )
-        if self._reader.crop is None:
-            require_one_size(store, "Stripes need")
-        elif self._reader.crop.views > 1:
+        self.require_one_size("Stripes need")
+        if self._crop and self._crop.views > 1:
             raise OptionError("ThreeCrop would break the rows of stripes. Use CenterCrop.")
 
     def __len__(self) -> int:
@@ -72,33 +94,24 @@ class StripeDataset(FrameDataset):
         s = self._stripes
         return s.rows, s.clip_len, s.hop, s.stride, s.tail, s.seed, self._seed
 
-    def _plan(self, indices: Ints, epoch: int) -> tuple[Plan, Hashes]:
-        plan, crop = self._stripes.plan(indices, epoch), self._reader.crop
-        if crop and crop.random:  # Once a video an epoch, so that motion stays continuous.
-            return plan, draws.mix(self._seed, epoch, draws.CROP, plan.video)
-        return plan, np.zeros(plan.video.shape, np.uint64)
+    def plan_batch(self, indices: Ints, turn: Turn) -> Request:
+        plan = self._stripes.plan(indices, turn.epoch)
+        if self._random_crop:  # Once a video an epoch, so that motion stays continuous.
+            return Request(indices, plan, draws.mix(self._seed, turn.epoch, draws.CROP, plan.video))
+        return Request(indices, plan, np.zeros(plan.video.shape, np.uint64))
 
-    def _length_range(self) -> tuple[int, int]:
+    def length_range(self) -> tuple[int, int]:
         longest = self._stripes.clip_len
         return 1 if self._stripes.tail == "shrink" else longest, longest
 
-    def _check_batch(self, indices: list[int]) -> None:
-        self._continuity.check_rows(indices)
-        if not context.current.get().in_loader:  # Whose threads run in any order.
-            crop = self._reader.crop
-            varies = self._stripes.seed is not None or (crop and crop.random)
-            self._continuity.check_order(indices, self._reading_epoch() if varies else 0)
+    def check_batch(self, indices: Ints, turn: Turn) -> None:
+        self.continuity.check_rows(indices.tolist())
+        if turn.pass_seed is None:  # A Loader's threads run in any order, so it checks for itself.
+            varies = self._stripes.seed is not None or self._random_crop
+            self.continuity.check_order(indices.tolist(), turn.epoch if varies else 0)
 
-
-def require_one_size(store: FrameStore, who_needs: str) -> None:
-    sizes = store.selection.sizes()
-    if len(sizes) > 1:
-        (height, width), side = next(iter(sizes)), min(min(size) for size in sizes)
-        found = text.tally({f"{w}×{h}": n for (h, w), n in sizes.items()})
-        raise OptionError(
-            f"{who_needs} frames of one size, but this store has {found}.\n"
-            f"Pass crop={side}, or build with --size {width}x{height}."
-        )
+    def _watch(self, indices: Ints) -> None:
+        self.continuity.watch(indices.tolist())
 
 
 class PerVideoDataset(FrameDataset):
@@ -110,7 +123,7 @@ class PerVideoDataset(FrameDataset):
         """Take the options that clips and videos share, and count each video's frames or ticks."""
         self._fps = None if fps is None else checks.rate("fps", fps)
         self._seed = None if seed is None else checks.seed(seed)
-        self._views = self._reader.crop.views if self._reader.crop else 1
+        self._views = self._crop.views if self._crop else 1
         if self._fps is None:
             return self.store.selection.frames
         if stride != 1:
@@ -122,40 +135,40 @@ class PerVideoDataset(FrameDataset):
         if self._seed is None and self._views > 1 and picker.random:
             self._views_seed = int(_entropy(1)[0])
 
-    def _seeds(self, count: int) -> int | Ints:
-        loader = context.current.get()
+    def _seeds(self, count: int, turn: Turn) -> int | Ints:
         if self._seed is not None:
             return self._seed
         if self._views > 1:  # A clip's views may be read by three workers, which must agree on it.
-            return self._views_seed if loader.epoch_seed is None else loader.epoch_seed
-        if loader.next_seed is None:
+            return self._views_seed if turn.pass_seed is None else turn.pass_seed
+        if turn.sample_seeds is None:
             return _entropy(count)
-        return np.array([loader.next_seed() for _ in range(count)])
+        return np.fromiter(turn.sample_seeds, np.int64, count)
 
     def __len__(self) -> int:
         return len(self._picker) * self._views
 
     def _options(self) -> object:
-        plain = {k: v for k, v in vars(self._picker).items() if not k.startswith("_")}
-        return plain, self._fps, self._seed
+        names = "clip_len stride sampling per_video hop tail max_len random span"
+        picking = {n: getattr(self._picker, n) for n in names.split() if hasattr(self._picker, n)}
+        return picking, self._fps, self._seed
 
-    def _length_range(self) -> tuple[int, int]:
+    def length_range(self) -> tuple[int, int]:
         return self._picker.length_range()
 
-    def _shapes(self, indices: Ints) -> tuple[Ints, Ints]:
+    def sample_shapes(self, indices: Ints) -> tuple[Ints, Ints]:
         """The length (B,) and the frame size (B, 2) of these samples, in any epoch."""
         clips = indices // self._views
-        return self._picker.lengths(clips), self._reader.sizes(self._picker.videos(clips))
+        return self._picker.lengths(clips), self._sizes(self._picker.videos(clips))
 
-    def _plan(self, indices: Ints, epoch: int) -> tuple[Plan, Hashes]:
-        clips, crop = indices // self._views, self._reader.crop
+    def plan_batch(self, indices: Ints, turn: Turn) -> Request:
+        clips = indices // self._views
         hashes: Hashes = np.zeros(len(clips), np.uint64)
-        if self._picker.random or (crop and crop.random):
-            hashes = draws.mix(self._seeds(len(clips)), epoch, clips)
+        if self._picker.random or self._random_crop:
+            hashes = draws.mix(self._seeds(len(clips), turn), turn.epoch, clips)
         plan = self._picker.plan(clips, hashes)
         if self._fps is not None:
             plan = replace(plan, frame=self._on_screen(plan, self._fps))
-        return plan, hashes[:, None].repeat(plan.frame.shape[1], 1)
+        return Request(indices, plan, hashes[:, None].repeat(plan.frame.shape[1], 1))
 
     def _on_screen(self, plan: Plan, fps: float) -> Ints:
         shown = [
@@ -171,7 +184,42 @@ def _entropy(count: int) -> Ints:
 
 
 class ClipDataset(PerVideoDataset):
-    """Clips of uint8 (clip_len, H, W, 3), video by video. A clip never crosses videos."""
+    """Clips of a fixed length, numbered video by video. A clip never crosses videos.
+
+    A sample's `frames` are uint8 (clip_len, H, W, 3). `__getitem__` lists the other fields.
+
+    Args:
+        store: A FrameStore or a selection.
+        clip_len: The frames of a clip.
+        stride: Take every stride-th frame.
+        fps: Instead, take the frame on screen every 1 / fps seconds. `hop` then counts those ticks.
+        sampling: Where the clips lie. An argument that has no meaning with it is refused.
+
+            - "random": `clips_per_video` random starts.
+            - "uniform": that many evenly spaced starts, from the first possible to the last. One
+              alone is the centre.
+            - "sliding": one every `hop` frames, until the video is covered.
+            - "segments": a random frame from each of `clip_len` equal parts. No `stride` or `fps`.
+            - "spread": the middle frame of each part. Nor `clips_per_video`.
+        clips_per_video: How many samples each video gives.
+        hop: For "sliding". By default `clip_len * stride`.
+        tail: For a clip that runs past its video. Four frames at stride 2 from a video of five are
+            0 2 4 4 ("repeat"), 0 2 4 0 ("wrap"), 0 2 4 and padding ("pad"), 0 2 4 ("shrink"), or
+            no clip ("drop"). `mask` is False on the filler. With "segments" and "spread", "repeat"
+            repeats a short video's frames evenly, unmasked.
+        seed: With one, a sample is a pure function of (seed, epoch, index). With none it draws
+            from torch's generator, and is new each time. The exception is random clips under
+            `ThreeCrop`, whose views must agree: outside a `Loader` only `set_epoch` changes them.
+        crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
+        layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
+        transform: Takes a sample and returns a sample.
+
+    Example:
+        >>> store = fs.FrameStore("videos.store")
+        >>> clip = fs.ClipDataset(store, 4, stride=2, sampling="sliding", crop=224)[1]
+        >>> clip["frames"].shape, clip["frame"].tolist()
+        (torch.Size([4, 224, 224, 3]), [8, 10, 12, 14])
+    """
 
     def __init__(
         self,
@@ -200,7 +248,28 @@ class ClipDataset(PerVideoDataset):
 
 
 class VideoDataset(PerVideoDataset):
-    """Whole videos, as uint8 (T, H, W, 3). `max_len` takes a random window of a longer one."""
+    """Each video whole, as one sample.
+
+    A sample's `frames` are uint8 (T, H, W, 3), where T is the video's own. `__getitem__` lists the
+    other fields. `BucketSampler` batches videos of similar length.
+
+    Args:
+        store: A FrameStore or a selection.
+        stride: Take every stride-th frame.
+        fps: Instead, take the frame on screen every 1 / fps seconds.
+        max_len: Of a longer video, take a random window of this many frames, counted after
+            `stride` or `fps`.
+        seed: With one, a sample is a pure function of (seed, epoch, index). With none it draws
+            from torch's generator, and is new each time.
+        crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
+        layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
+        transform: Takes a sample and returns a sample.
+
+    Example:
+        >>> videos = fs.VideoDataset(fs.FrameStore("videos.store"), stride=2, crop=224)
+        >>> videos[0]["frames"].shape
+        torch.Size([21, 224, 224, 3])
+    """
 
     def __init__(
         self,

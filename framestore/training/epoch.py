@@ -1,63 +1,33 @@
-"""A Dataset's epoch, which its DataLoader's workers see and no other process can change."""
+"""The epoch: who owns it, and how it reaches the code that plans a batch.
+
+Each Dataset has an `Epoch`, and samplers and Loaders only set it. Whoever starts a batch puts the
+number in a `Turn`, which is an argument from there on. No argument can be passed in two places:
+
+- to a DataLoader's workers. They read the `Epoch` in shared memory, or get it on a `Stamped` index.
+- through users' code, such as a wrapper or a transform. A Turn is `carried` round that.
+"""
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from multiprocessing import RawValue
+from multiprocessing.context import get_spawning_popen
+from typing import Any, NamedTuple, Self
 
-import torch
-from torch import Tensor
 from torch.utils.data import get_worker_info
 
-_slots: dict[int, Iterator[Tensor]] = {}  # By process.
+from framestore import checks
 
 
-def _slot(value: int) -> Tensor:
-    """Shared memory takes a file descriptor, so many Datasets divide one block of it."""
-    slot = next(_slots.get(os.getpid(), iter(())), None)
-    if slot is None:
-        block = torch.zeros(64, dtype=torch.int64, device="cpu").share_memory_()
-        _slots[os.getpid()] = iter(block.unbind())
-        return _slot(value)
-    return slot.fill_(value)
+class Turn(NamedTuple):
+    """All that decides a batch, besides its indices."""
 
-
-class SharedEpoch:
-    """Persistent workers see a new epoch only through shared memory."""
-
-    def __init__(self, value: int = 0) -> None:
-        self._slot, self._owner = _slot(value), os.getpid()
-        _all.add(self)
-
-    def __int__(self) -> int:
-        return int(self._slot)
-
-    def set(self, value: int) -> None:
-        self.claim()
-        self._slot.fill_(value)
-
-    def claim(self) -> None:
-        """A rank that was handed the Dataset takes a slot of its own, before it starts workers."""
-        if self._owner != os.getpid() and get_worker_info() is None:
-            self._slot, self._owner = _slot(int(self)), os.getpid()
-
-    def __getstate__(self) -> tuple[Tensor, int]:
-        self.claim()
-        return self._slot, self._owner
-
-    def __setstate__(self, state: tuple[Tensor, int]) -> None:
-        self._slot, self._owner = state
-        if not self._slot.is_shared():  # After a plain pickle or a deep copy.
-            self._slot, self._owner = _slot(int(self)), os.getpid()
-        _all.add(self)
-
-
-def _claim_all() -> None:
-    for epoch in list(_all):
-        epoch.claim()
-
-
-_all: weakref.WeakSet[SharedEpoch] = weakref.WeakSet()
-os.register_at_fork(before=_claim_all)
+    epoch: int
+    # From a Loader, for Datasets with no seed: one for the pass, and one for each sample in turn.
+    pass_seed: int | None = None
+    sample_seeds: Iterator[int] | None = None
 
 
 class Stamped(int):
@@ -69,7 +39,94 @@ class Stamped(int):
     epoch: int
 
     @classmethod
-    def of(cls, index: int, epoch: int) -> "Stamped":
+    def of(cls, index: int, epoch: int) -> Self:
         stamped = cls(index)
         stamped.epoch = epoch
         return stamped
+
+
+_carried: ContextVar[Turn | None] = ContextVar("framestore.turn", default=None)
+
+
+@contextmanager
+def carried(turn: Turn) -> Iterator[None]:
+    """Give `turn` to any Dataset that is indexed in this block, by whatever code."""
+    token = _carried.set(turn)
+    try:
+        yield
+    finally:
+        _carried.reset(token)
+
+
+class Epoch:
+    """A Dataset's epoch, which its DataLoader's workers see and no other process can change."""
+
+    def __init__(self, number: int = 0, shared: Any = None) -> None:
+        self._number, self._owner = number, os.getpid() if shared is None else None
+        self._shared = RawValue("q", number) if shared is None else shared
+        # How often the user has set it, and to what. A Loader then takes that epoch next.
+        self.asked = 0, 0
+        _every_epoch.add(self)
+
+    def __int__(self) -> int:
+        return int(self._shared.value) if get_worker_info() else self._number
+
+    def set(self, number: int) -> None:
+        self.claim()
+        self._number = self._shared.value = checks.whole("epoch", number, 0)
+        self.asked = self.asked[0] + 1, self._number
+
+    def turn(self, first_index: object = None) -> Turn:
+        """The Turn of a batch that is asked for by indexing."""
+        turn = _carried.get() or Turn(int(self))
+        return turn._replace(epoch=first_index.epoch) if type(first_index) is Stamped else turn
+
+    def claim(self) -> None:
+        """A rank that was handed the Dataset takes memory of its own, before it starts workers."""
+        if self._owner != os.getpid() and not get_worker_info():
+            self._shared, self._owner = RawValue("q", self._number), os.getpid()
+
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[int, Any], dict[str, Any]]:
+        """A process that is being spawned shares the memory, and any other copy does not."""
+        self.claim()
+        shared = self._shared if get_spawning_popen() else None
+        return type(self), (int(self), shared), {"asked": self.asked}
+
+
+def _claim_all() -> None:
+    for epoch in list(_every_epoch):
+        epoch.claim()
+
+
+_every_epoch: weakref.WeakSet[Epoch] = weakref.WeakSet()
+os.register_at_fork(before=_claim_all)
+
+
+class _Told(int):
+    """An epoch that a Loader gave to a sampler, and not its user."""
+
+
+class Announcer:
+    """Tells the parts of a Loader their epoch, and notices when the user tells one of them.
+
+    Even the number that it already has counts: `sampler.set_epoch(0)` after a peek starts again.
+    """
+
+    def __init__(self, epochs: list[Epoch], samplers: list[Any], datasets: list[Any]) -> None:
+        self._epochs, self._samplers, self._datasets = epochs, samplers, datasets
+
+    def announce(self, number: int) -> None:
+        self._seen = [epoch.asked for epoch in self._epochs]
+        for part in self._samplers + self._datasets:
+            part.set_epoch(number)
+        for sampler in self._samplers:
+            if "epoch" in getattr(sampler, "__dict__", ()):
+                sampler.epoch = _Told(number)
+        for epoch, asked in zip(self._epochs, self._seen):
+            epoch.asked = asked  # Another Loader of this Dataset must not take it for the user's.
+
+    def asked(self) -> int | None:
+        """The epoch that the user has set since the last announcement, if any."""
+        numbers = [e.asked[1] for e, seen in zip(self._epochs, self._seen) if e.asked != seen]
+        numbers += (s.epoch for s in self._samplers if "epoch" in getattr(s, "__dict__", ()))
+        return next((n for n in numbers if not isinstance(n, _Told | None)), None)

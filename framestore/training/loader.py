@@ -1,37 +1,57 @@
 """The fast path: threads that write straight into the batch."""
 
 import copy
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import count, islice
-from typing import Any, cast
+from itertools import islice
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 import torch
 from torch.utils.data import BatchSampler
 
 from framestore import checks, machine
+from framestore.checks import Ints
 from framestore.errors import OptionError
-from framestore.sampling import draws
 from framestore.store.framestore import FrameStore
-from framestore.training import context, wrappers
-from framestore.training.base import FrameDataset, blaming
-from framestore.training.collate import collate
-from framestore.training.context import Context
-from framestore.training.memory import Pool
-from framestore.training.samplers import EpochSampler, refuse_shuffled, stripes_in
-from framestore.training.schedule import DefaultSampler, Position, Schedule
+from framestore.training import memory, nesting, progress, ranks
+from framestore.training.collate import Samples, collate
+from framestore.training.epoch import Turn, carried
+from framestore.training.frame_dataset import FrameDataset, Request, blaming
+from framestore.training.samplers import DefaultSampler, EpochSampler
 
 _MOST_DEFAULT_THREADS = 8
+_THREAD_NAME = "framestore-loader"
 
 
 class Loader:
     """Yields what DataLoader would, in the same order, with no worker processes and no pickling.
 
-    It has `threads + prefetch` batches under way. Each pass is the next epoch. A batch stays
-    valid for as long as the caller holds it.
+    Each pass is the next epoch, even after one that was left early, unless `set_epoch` says
+    otherwise. A batch stays valid for as long as you hold it. An error in a thread reaches you with
+    the video's key.
+
+    Args:
+        dataset: One of our Datasets, or any map-style dataset that wraps some.
+        batch_size: By default the stripes' own, or else 1.
+        shuffle: Draw each pass's order from torch's generator. For several ranks, give
+            `sampler=EpochSampler(dataset, shuffle=True)` instead.
+        sampler: Yields indices. Stripes get an `EpochSampler` by default.
+        batch_sampler: Yields lists of indices, as `BucketSampler` does. It excludes the three
+            above and `drop_last`.
+        drop_last: Leave out a short last batch.
+        collate_fn: Makes a batch of a list of samples. `list` gives them unpadded.
+        threads: How many read. By default one a core, and at most 8.
+        prefetch: `threads + prefetch` batches are under way.
+        pin_memory: Read into pinned memory. It does nothing without a GPU.
+
+    Example:
+        >>> clips = fs.ClipDataset(fs.FrameStore("videos.store"), 8, crop=224)
+        >>> next(iter(fs.Loader(clips, 4, shuffle=True)))["frames"].shape
+        torch.Size([4, 8, 224, 224, 3])
     """
 
     def __init__(
@@ -54,7 +74,7 @@ class Loader:
             )
         if not len(dataset):
             raise OptionError("The dataset is empty. A Loader needs at least one sample.")
-        self.dataset, self._stripes = dataset, stripes_in(dataset)
+        self.dataset, self._stripes = dataset, nesting.stripes(dataset)
         if batch_sampler is None:
             batch_sampler = self._batches(batch_size, shuffle, sampler, drop_last)
         elif batch_size is not None or shuffle or sampler is not None or drop_last:
@@ -63,16 +83,16 @@ class Loader:
             )
         self.batch_sampler = batch_sampler
         self.sampler = getattr(batch_sampler, "sampler", None)
-        self.batch_size: int | None = getattr(batch_sampler, "batch_size", None)
+        self.batch_size = progress.batch_size(batch_sampler)
         default = min(machine.cores(), _MOST_DEFAULT_THREADS)
         self._threads = default if threads is None else checks.whole("threads", threads)
         self._ahead = self._threads + checks.whole("prefetch", prefetch, 0)
         self._pinned = pin_memory and torch.cuda.is_available()
-        self._pool = Pool(self._ahead + 2, self._pinned)
+        self._pool = memory.Pool(self._ahead + 2, self._pinned)
         collate_fn = collate if collate_fn is None else collate_fn  # As DataLoader allows.
         self._plain = collate_fn is collate
         self._collate = _with_layout(collate_fn, dataset)
-        self._schedule = Schedule(dataset, batch_sampler)
+        self._progress = progress.Progress(dataset, batch_sampler)
 
     def _batches(
         self, batch_size: int | None, shuffle: bool, sampler: Iterable[int] | None, drop_last: bool
@@ -83,11 +103,16 @@ class Loader:
             )
         if stripes := self._stripes:
             if shuffle:
-                refuse_shuffled(stripes)
+                stripes.continuity.refuse_shuffle()
             if batch_size not in (None, stripes.batch_size):
-                stripes._continuity.refuse(f"batch_size={batch_size} is not the dataset's")
+                stripes.continuity.refuse(f"batch_size={batch_size} is not the dataset's")
             batch_size = stripes.batch_size
             sampler = EpochSampler(self.dataset) if sampler is None else sampler
+        if shuffle:
+            ranks.warn_of_several(
+                "With shuffle=True every rank reads the whole dataset, and with one seed the same "
+                "batches. Pass sampler=fs.EpochSampler(dataset, shuffle=True) instead."
+            )
         return BatchSampler(
             DefaultSampler(self.dataset, shuffle) if sampler is None else sampler,
             1 if batch_size is None else checks.whole("batch_size", batch_size),
@@ -98,95 +123,129 @@ class Loader:
         return len(cast(Sized, self.batch_sampler))
 
     def set_epoch(self, n: int) -> None:
-        """Make the next pass epoch `n`."""
-        self._schedule.set_epoch(n)
+        """Choose the epoch of the next pass, for the sampler and the dataset.
+
+        Calling either's own `set_epoch` does the same. A loaded state of that epoch is kept.
+
+        Args:
+            n: The epoch, from 0.
+
+        Example:
+            >>> loader = fs.Loader(fs.ClipDataset(fs.FrameStore("videos.store"), 4, seed=0))
+            >>> loader.set_epoch(3)
+            >>> loader.dataset.epoch
+            3
+        """
+        self._progress.set_epoch(n)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch that was yielded, as plain numbers and strings."""
-        return self._schedule.state_dict()
+        """Say how far you have come, for a checkpoint.
+
+        Returns:
+            The position after the last batch that was yielded, as plain numbers and strings.
+
+        Example:
+            >>> loader = fs.Loader(fs.ClipDataset(fs.FrameStore("videos.store"), 4))
+            >>> batch = next(iter(loader))
+            >>> loader.state_dict()["batches"]
+            1
+        """
+        return self._progress.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass yield just the batches that remained."""
-        self._schedule.load_state_dict(state)
+        """Make the next pass yield just the batches that remained.
+
+        Args:
+            state: From `state_dict`, on any rank. One from another selection, dataset, sampler or
+                batch size is refused.
+
+        Example:
+            >>> clips = fs.ClipDataset(fs.FrameStore("videos.store")[:5], 4)
+            >>> loader, resumed = fs.Loader(clips, shuffle=True), fs.Loader(clips, shuffle=True)
+            >>> batch = next(iter(loader))
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> len(list(resumed))
+            4
+        """
+        self._progress.load_state_dict(state)
 
     def __iter__(self) -> Iterator[Any]:
-        schedule = self._schedule
-        batches = schedule.begin()
-        position = schedule.position
+        batches = self._progress.begin()
+        position = self._progress.position
         numbered = enumerate(batches, position.batches)
-        continuity = copy.copy(self._stripes._continuity) if self._stripes else None
+        continuity = copy.copy(self._stripes.continuity) if self._stripes else None
         pending: deque[tuple[list[int], Future[Any]]] = deque()
         # A new thread would otherwise pin through GPU 0, and leave a context there.
         start = (
             partial(torch.cuda.set_device, torch.cuda.current_device()) if self._pinned else None
         )
-        threads = ThreadPoolExecutor(self._threads, "framestore-loader", start)
+        threads = ThreadPoolExecutor(self._threads, _THREAD_NAME, start)
         try:
             while True:
                 for number, indices in islice(numbered, self._ahead - len(pending)):
-                    pending.append(
-                        (indices, threads.submit(self._fetch, indices, number, position))
-                    )
+                    future = threads.submit(self._batch, indices, position.turn(number))
+                    pending.append((indices, future))
                 if not pending:
                     break
                 indices, future = pending.popleft()
                 batch = future.result()
                 if continuity:
                     continuity.check_order(indices)
-                if schedule.position is position:  # Unless another pass has begun since.
-                    position = schedule.position = position.after(indices)
+                if self._progress.position is position:  # Unless another pass has begun since.
+                    position = self._progress.position = position.after(indices)
                 yield batch
-            if schedule.position is position:
-                schedule.finish()
+            if self._progress.position is position:
+                self._progress.finish()
         finally:
-            threads.shutdown(cancel_futures=True)
+            # The garbage collector may close an abandoned pass in one of these very threads.
+            inside = threading.current_thread().name.startswith(_THREAD_NAME)
+            threads.shutdown(wait=not inside, cancel_futures=True)
 
-    def _fetch(self, indices: list[int], number: int, position: Position) -> Any:
-        # Each batch counts from a seed of its own, so that no draw depends on the threads' timing.
-        seeds = count(draws.mix(position.entropy, number).item() >> 2)
-        context.current.set(Context(self._pool, position.epoch, position.entropy, seeds.__next__))
-        batch = self._read(indices)
-        return _pin(batch) if self._pinned else batch
+    def _batch(self, indices: list[int], turn: Turn) -> Any:
+        with carried(turn):  # For wrappers, transforms and collate_fn.
+            batch = self._read(np.array(indices, np.int64), turn)
+        # Frames are pinned from the start. This pins the small fields, and what a transform made.
+        return memory.map_tensors(torch.Tensor.pin_memory, batch) if self._pinned else batch
 
-    def _read(self, indices: list[int]) -> Any:
-        parts = list(wrappers.resolve(self.dataset, np.array(indices, np.int64)))
-        if self._plain and len(parts) == 1:
-            leaf, inner, _ = parts[0]
-            if isinstance(leaf, FrameDataset) and leaf._is_plain:
-                leaf._check_batch(inner.tolist())
-                return leaf._batch(inner)
-        fetched = [_samples(leaf, inner.tolist()) for leaf, inner, _ in parts]
-        samples = fetched[0]
-        if len(parts) > 1:
-            flat = [sample for part in fetched for sample in part]
-            samples = [flat[i] for i in np.argsort(np.concatenate([part[2] for part in parts]))]
+    def _read(self, indices: Ints, turn: Turn) -> Any:
+        parts = list(nesting.resolve(self.dataset, indices))
+        if self._plain and len(parts) == 1 and _is_ours(leaf := parts[0][0]):
+            return leaf.read_batch(_planned(leaf, parts[0][1], turn), self._pool)
+        read = [self._samples(leaf, inner, turn) for leaf, inner, _ in parts]
+        samples = read[0]
+        if len(parts) > 1 or not isinstance(samples, Samples):
+            flat = [sample for part in read for sample in part]
+            order = np.argsort(np.concatenate([part[2] for part in parts]))
+            samples = Samples(flat if len(parts) == 1 else (flat[i] for i in order), self._pool)
 
         def keys() -> Iterator[str]:
             for leaf, inner, _ in parts:
                 if isinstance(leaf, FrameDataset):
-                    yield from leaf._keys(inner)
+                    yield from leaf.video_keys(leaf.plan_batch(inner, turn).plan.video)
 
         with blaming(keys):
             return self._collate(samples)
 
+    def _samples(self, dataset: Any, indices: Ints, turn: Turn) -> list[Any]:
+        if _is_ours(dataset):
+            return dataset.read_samples(_planned(dataset, indices, turn), self._pool)
+        batched, listed = getattr(dataset, "__getitems__", None), indices.tolist()
+        return batched(listed) if batched else [dataset[i] for i in listed]
 
-def _samples(dataset: Any, indices: list[int]) -> list[Any]:
-    batched = getattr(dataset, "__getitems__", None)
-    samples: list[Any] = batched(indices) if batched else [dataset[i] for i in indices]
-    return samples
+
+def _is_ours(dataset: object) -> TypeGuard[FrameDataset]:
+    """False for a subclass with indexing of its own, which must not be bypassed."""
+    names = "__getitem__", "__getitems__"
+    return all(getattr(type(dataset), n, None) is getattr(FrameDataset, n) for n in names)
+
+
+def _planned(dataset: FrameDataset, indices: Ints, turn: Turn) -> Request:
+    dataset.check_batch(indices, turn)
+    return dataset.plan_batch(indices, turn)
 
 
 def _with_layout(function: Callable[[list[Any]], Any], dataset: Any) -> Callable[[list[Any]], Any]:
     ours = function is collate or (isinstance(function, partial) and function.func is collate)
     if ours and "layout" not in getattr(function, "keywords", ()):
-        return partial(function, layout=wrappers.layout(dataset))  # type: ignore[call-arg]
+        return partial(function, layout=nesting.layout(dataset))  # type: ignore[call-arg]
     return function
-
-
-def _pin(value: Any) -> Any:
-    """Pin the small fields, and what a transform made. Frames are pinned from the start."""
-    if isinstance(value, torch.Tensor):
-        return value.pin_memory() if value.is_cpu else value
-    if type(value) is dict:
-        return {name: _pin(field) for name, field in value.items()}
-    return type(value)(map(_pin, value)) if type(value) in (list, tuple) else value

@@ -9,8 +9,10 @@ import mmap
 import os
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +24,8 @@ from framestore.checks import Pixels
 _LARGE = 1 << 18
 _CACHE_LINE = 64
 _MOST_SHARED = 8
+_MOST_DESCRIPTORS = 4096
+_MAP_DESCRIPTOR = "_new_shared_fd_cpu"  # Private to torch, so it may go.
 
 
 class Pool:
@@ -44,8 +48,10 @@ class Pool:
             # torch recycles pinned memory itself, and waits for copies to the GPU before it does.
             tensor = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=self._pinned)
             return tensor, tensor.numpy()
-        if get_worker_info() is not None and hasattr(os, "memfd_create"):
-            return self._lend_shared(size, shape)
+        if get_worker_info() is not None:
+            # Needs Linux and _MAP_DESCRIPTOR. Without them, torch copies the batch.
+            with suppress(AttributeError, TypeError, OSError):
+                return self._lend_shared(size, shape)
         buffer = self._take(size)
         # The tensor holds this very object, for all its views.
         lease = buffer[:size].reshape(shape)
@@ -72,6 +78,9 @@ class Pool:
         return lent
 
 
+COMMON = Pool(spare=3)  # For all that is not read by a Loader, which has its own.
+
+
 class _Shared:
     """Memory in which a DataLoader's worker passes a batch to the main process, with no copy.
 
@@ -90,9 +99,39 @@ class _Shared:
         size = math.prod(shape)
         with open(f"/proc/self/fd/{self._fd}", "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            storage = torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)  # type: ignore[attr-defined]
+            storage = getattr(torch.UntypedStorage, _MAP_DESCRIPTOR)(file.fileno(), size)
         tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).view(tuple(shape))
         return tensor, self.pixels[:size].reshape(shape)
+
+
+class _Sent(dict[str, Any]):
+    """A worker's sample or batch, which arrives in the main process as a plain dict."""
+
+
+def sendable(value: Any) -> Any:
+    """Each tensor from a worker holds a file descriptor, so copy these when few are left."""
+    return _Sent(value) if type(value) is dict and get_worker_info() else value
+
+
+def _receive(fields: dict[str, Any]) -> Any:
+    os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
+    if lowest_free < min(os.sysconf("SC_OPEN_MAX") // 2, _MOST_DESCRIPTORS):
+        return fields
+    return map_tensors(Tensor.clone, fields)
+
+
+ForkingPickler.register(_Sent, lambda sent: (_receive, (dict(sent),)))
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """`value` with `function` applied to the CPU tensors in its dicts, lists and tuples."""
+    if isinstance(value, Tensor):
+        return function(value) if value.is_cpu else value
+    if type(value) is dict:
+        return {name: map_tensors(function, field) for name, field in value.items()}
+    if isinstance(value, list) or type(value) is tuple:
+        return (list if isinstance(value, list) else tuple)(map_tensors(function, v) for v in value)
+    return value
 
 
 def aligned(size: int) -> Pixels:

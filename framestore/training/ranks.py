@@ -1,11 +1,13 @@
 """This process's place among those that train together."""
 
 import os
+import traceback
+import warnings
 
 import torch.distributed as dist
 
 from framestore import checks
-from framestore.errors import OptionError
+from framestore.errors import FrameStoreWarning, OptionError
 
 
 def current() -> tuple[int | None, int]:
@@ -23,12 +25,25 @@ def _variable(name: str, least: int) -> int | None:
     return checks.whole(f"${name}", int(value) if value.isdecimal() else value, least)
 
 
-def require_unchanged(world_size: int) -> None:
-    """For a sampler that took the process's world size: ranks may have been started since."""
+def warn_of_several(message: str) -> None:
+    """Warn of what is harmless in a process that trains alone."""
+    if current()[1] > 1:
+        warnings.warn(message, FrameStoreWarning, stacklevel=4)
+
+
+def check_dealing(world_size: int) -> None:
+    """For a sampler that took the process's world size, as its pass begins."""
     if (now := current()[1]) > world_size:
         raise OptionError(
             f"This sampler was made for {world_size} process, but {now} are training, and all "
             "would read the same. Make it after they start."
+        )
+    # Accelerate wraps a sampler without telling it, so only the stack shows who is iterating.
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    if "accelerate.data_loader" in callers:
+        warn_of_several(
+            "This sampler deals to the ranks, and Accelerate deals its share again, so each epoch "
+            "skips samples. Give the sampler world_size=1."
         )
 
 

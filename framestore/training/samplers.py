@@ -1,33 +1,75 @@
 """Samplers that deal a Dataset out to ranks, and pass `set_epoch` on to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
-from torch.utils.data import DistributedSampler, Sampler
+from torch.utils.data import DistributedSampler, RandomSampler, Sampler
 
 from framestore import checks
 from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import buckets, draws
-from framestore.training import ranks, wrappers
-from framestore.training.datasets import PerVideoDataset, StripeDataset
+from framestore.training import nesting, ranks
+from framestore.training.datasets import PerVideoDataset
 from framestore.training.epoch import Stamped
 
 
-def stripes_in(dataset: Any) -> StripeDataset | None:
-    return next((d for d in wrappers.leaves(dataset) if isinstance(d, StripeDataset)), None)
+class _PassesEpochOn:
+    dataset: Any
+    epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the next pass, and set the dataset's epoch too.
+
+        It reaches through `Subset`, `ConcatDataset`, and wrappers that call theirs `dataset`.
+
+        Args:
+            epoch: From 0.
+
+        Example:
+            >>> clips = fs.ClipDataset(fs.FrameStore("videos.store"), 4, seed=0)
+            >>> fs.EpochSampler(clips, shuffle=True).set_epoch(2)
+            >>> clips.epoch
+            2
+        """
+        self.epoch = checks.whole("epoch", epoch, 0)
+        for dataset in nesting.with_epochs(self.dataset):
+            dataset.set_epoch(epoch)
 
 
-def refuse_shuffled(stripes: StripeDataset) -> None:
-    stripes._continuity.refuse("shuffle=True mixes the steps (StripeDataset's own mixes videos)")
+class DefaultSampler(_PassesEpochOn, Sampler[int]):
+    """DataLoader's own order, with the `set_epoch` through which Lightning tells the epoch."""
+
+    def __init__(self, dataset: Sized, shuffle: bool) -> None:
+        self.dataset = dataset
+        self.order_options = self._shuffle = bool(shuffle)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(RandomSampler(self.dataset) if self._shuffle else range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.dataset)
 
 
-class EpochSampler(DistributedSampler[int]):
-    """A DistributedSampler that also works with no process group.
+class EpochSampler(_PassesEpochOn, DistributedSampler[int]):
+    """A DistributedSampler that also works with no process group, and sets the dataset's epoch.
 
     Like it, it repeats the first few indices where the ranks would get unequal shares.
+
+    Args:
+        dataset: Any map-style dataset.
+        shuffle: Give each epoch its own order. Refused for stripes, which shuffle themselves.
+        seed: Decides that order, with the epoch. Give every rank the same.
+        rank: This process. By default torch.distributed's, else $RANK.
+        world_size: How many train. By default the stripes' own, else torch.distributed's, else
+            $WORLD_SIZE, else 1. Under Accelerate, which deals for itself, pass 1.
+
+    Example:
+        >>> videos = fs.VideoDataset(fs.FrameStore("videos.store")[:5])
+        >>> list(fs.EpochSampler(videos, rank=1, world_size=2))
+        [1, 3, 0]
     """
 
     def __init__(
@@ -39,11 +81,11 @@ class EpochSampler(DistributedSampler[int]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        self._stripes = stripes = stripes_in(dataset)
+        self._stripes = stripes = nesting.stripes(dataset)
         self._follows_ranks = world_size is None and not stripes  # Stripes check for themselves.
         if stripes:
             if shuffle:
-                refuse_shuffled(stripes)
+                stripes.continuity.refuse_shuffle()
             if world_size not in (None, stripes.world_size):
                 raise OptionError(
                     f"The sampler has world_size={world_size} and its stripes "
@@ -55,14 +97,11 @@ class EpochSampler(DistributedSampler[int]):
         if not self._count:
             raise OptionError("The dataset is empty. A sampler needs at least one sample.")
         super().__init__(dataset, world_size, rank, bool(shuffle), checks.seed(seed))
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = checks.whole("epoch", epoch, 0)
-        wrappers.set_epoch(self.dataset, epoch)
+        self.order_options = self.shuffle, self.seed, world_size  # For a Loader's saved state.
 
     def __iter__(self) -> Iterator[int]:
         if self._follows_ranks:
-            ranks.require_unchanged(self.num_replicas)
+            ranks.check_dealing(self.num_replicas)
         share = (i % self._count for i in range(self.rank, self.total_size, self.num_replicas))
         if self._stripes:
             return map(Stamped.of, share, repeat(self._stripes.epoch))
@@ -70,15 +109,32 @@ class EpochSampler(DistributedSampler[int]):
             return share
         return map(draws.permutation(self._count, self.seed, self.epoch, draws.ORDER).item, share)
 
-    def _options(self) -> object:
-        return self.shuffle, self.seed, self.num_replicas
 
-
-class BucketSampler(Sampler[list[int]]):
+class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
     """A batch sampler that groups samples of one frame size and similar length.
 
-    Give it a `batch_size`, or `max_frames` as a bound on batch size × longest sample.
+    Every rank gets as many batches, in every epoch: the largest are halved to that end.
+
+    Args:
+        dataset: A VideoDataset or a ClipDataset, or a Subset or ConcatDataset of them.
+        batch_size: The most samples in a batch. The last of each frame size may have fewer.
+        max_frames: Instead, a bound on batch size × longest sample.
+        shuffle: Give each epoch its own batches and order.
+        seed: Decides them, with the epoch. Give every rank the same.
+        drop_last: Leave out short batches, and those that the ranks cannot share equally.
+        rank: This process. By default torch.distributed's, else $RANK.
+        world_size: How many train. By default torch.distributed's, else $WORLD_SIZE, else 1.
+            Under Accelerate, which deals for itself, pass 1.
+
+    Example:
+        >>> videos = fs.VideoDataset(fs.FrameStore("videos.store")[:5], crop=224)
+        >>> loader = fs.Loader(videos, batch_sampler=fs.BucketSampler(videos, max_frames=90))
+        >>> sorted(batch["length"].tolist() for batch in loader)
+        [[8, 20, 22], [41, 45]]
     """
+
+    # Accelerate takes a number here as a promise of full batches, and drops the others.
+    batch_size = None
 
     def __init__(
         self,
@@ -97,12 +153,14 @@ class BucketSampler(Sampler[list[int]]):
                 "BucketSampler needs one of batch_size and max_frames; "
                 f"got batch_size={batch_size} and max_frames={max_frames}."
             )
-        self.dataset, self.epoch, self.drop_last = dataset, 0, bool(drop_last)
-        self.batch_size = None if batch_size is None else checks.whole("batch_size", batch_size)
+        self.dataset, self.drop_last = dataset, bool(drop_last)
+        self.largest_batch = None if batch_size is None else checks.whole("batch_size", batch_size)
         self._max_frames = None if max_frames is None else checks.whole("max_frames", max_frames)
         self._shuffle, self._seed = bool(shuffle), checks.seed(seed)
         self._follows_ranks = world_size is None
         self._rank, self._world_size = ranks.resolve(rank, world_size)
+        order = self._shuffle, self._seed, self._world_size
+        self.order_options = self.largest_batch, self._max_frames, self.drop_last, order
         self._lengths, self._sizes = _shapes(dataset)
         longest = self._lengths.max(initial=0)
         if max_frames is not None and longest > max_frames:
@@ -122,15 +180,11 @@ class BucketSampler(Sampler[list[int]]):
         """Lightning calls set_epoch on `batch_sampler.sampler`, never on the batch sampler."""
         return self
 
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = checks.whole("epoch", epoch, 0)
-        wrappers.set_epoch(self.dataset, epoch)
-
     def _batches(self) -> list[Ints]:
         return buckets.batches(
             self._lengths,
             self._sizes,
-            batch_size=self.batch_size,
+            batch_size=self.largest_batch,
             max_frames=self._max_frames,
             coordinates=(self._seed, self.epoch) if self._shuffle else None,
             drop_last=self.drop_last,
@@ -139,26 +193,22 @@ class BucketSampler(Sampler[list[int]]):
 
     def __iter__(self) -> Iterator[list[int]]:
         if self._follows_ranks:
-            ranks.require_unchanged(self._world_size)
+            ranks.check_dealing(self._world_size)
         return (batch.tolist() for batch in self._batches())
 
     def __len__(self) -> int:
         return self._count
 
-    def _options(self) -> object:
-        order = self._shuffle, self._seed, self._world_size
-        return self.batch_size, self._max_frames, self.drop_last, order
-
 
 def _shapes(dataset: Any) -> tuple[Ints, Ints]:
     """Each sample's length, and a number that stands for its frame size."""
     lengths, sizes = np.zeros((2, len(dataset)), np.int64)
-    for leaf, indices, places in wrappers.resolve(dataset, np.arange(len(dataset))):
+    for leaf, indices, places in nesting.resolve(dataset, np.arange(len(dataset))):
         if not isinstance(leaf, PerVideoDataset):
             raise OptionError(
                 f"BucketSampler cannot group a {type(leaf).__name__}. Give it a VideoDataset or a "
                 "ClipDataset, or a Subset or ConcatDataset of them."
             )
-        lengths[places], size = leaf._shapes(indices)
+        lengths[places], size = leaf.sample_shapes(indices)
         sizes[places] = size[:, 0] << 32 | size[:, 1]
     return lengths, sizes

@@ -1,7 +1,9 @@
-"""One of two processes that read two epochs: `rank.py FRAMEWORK STORE OUT`."""
+"""One of two processes that read a few epochs: `rank.py FRAMEWORK STORE OUT`."""
 
 import os
 import sys
+import warnings
+from pathlib import Path
 
 import torch
 from torch.utils.data import DataLoader
@@ -32,6 +34,41 @@ elif framework == "accelerate":
     for seen in epochs:
         seen += loader
 
+elif framework == "accelerate with buckets":
+    from accelerate import Accelerator
+
+    accelerator = Accelerator(cpu=True)
+    clips = fs.ClipDataset(store, 4, sampling="sliding", tail="shrink")
+
+    def prepared(**options):
+        sampler = fs.BucketSampler(clips, batch_size=5, **options)
+        return accelerator.prepare(DataLoader(clips, batch_sampler=sampler, collate_fn=fs.collate))
+
+    with warnings.catch_warnings(record=True) as caught:
+        list(prepared())
+        loader = prepared(world_size=1)
+        epochs = [list(loader) for _ in range(6)]
+    [warning] = [w for w in caught if w.category is fs.FrameStoreWarning]
+    assert "world_size=1" in str(warning.message)
+
+elif framework == "trainer":
+
+    class Model(torch.nn.Linear):
+        def forward(self, pixel_values, labels):
+            logits = super().forward(pixel_values.mean((1, 3, 4)))
+            return {"loss": torch.nn.functional.cross_entropy(logits, labels)}
+
+    def note(sample):
+        epochs[int(names["trainer"].state.epoch)].append(sample)
+        return sample
+
+    # The recipe is run as the docs have it.
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    recipe = page.split("### Hugging Face")[1].split("```python")[1].split("```")[0]
+    clips = fs.ClipDataset(store, 2, clips_per_video=8, layout="TCHW", seed=0, transform=note)
+    names = {"fs": fs, "clips": clips, "model": Model(3, 3)}
+    exec(recipe.replace("num_train_epochs=3", "num_train_epochs=2, use_cpu=True"), names)
+
 else:
     import lightning
 
@@ -57,11 +94,19 @@ else:
             epochs[self.current_epoch].append(batch)
             return self.weight.square().sum()
 
+        def val_dataloader(self):
+            return fs.Loader(fs.ClipDataset(store, 2))
+
+        def validation_step(self, batch):
+            pass
+
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     options = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "barebones": True}
-    lightning.Trainer(max_epochs=2, use_distributed_sampler=not buckets, **options).fit(Model())
+    trainer = lightning.Trainer(max_epochs=2, use_distributed_sampler=not buckets, **options)
+    trainer.validate(Model(), verbose=False)  # Makes a Dataset in inference mode.
+    trainer.fit(Model())
 
 torch.save(epochs, f"{out}/{os.environ['RANK']}.pt")
 torch.distributed.barrier()

@@ -41,7 +41,7 @@ def test_a_segments_samples_keep_their_videos_numbers(store):
 
 
 def test_fps_takes_the_frame_on_screen_as_the_build_does(out):
-    path = cards.ROOT / "tests/ingest/cases/variable_rate.mp4"
+    path = cards.ROOT / "tests/sources/cases/variable_rate.mp4"
     sample = fs.VideoDataset(cards.build(path, out), fps=2)[0]
     resampled = cards.build(path, out, fps=2, overwrite=True)[0]
     assert sample["frame"].tolist() == resampled.source_frames.tolist() == [0, 8, 9, 9, 14, 19]

@@ -1,6 +1,8 @@
 import copy
+import gc
 import json
 import os
+import sys
 import threading
 from functools import partial
 from itertools import islice
@@ -11,6 +13,7 @@ from torch.utils.data import (
     ConcatDataset,
     DataLoader,
     DistributedSampler,
+    RandomSampler,
     Subset,
     WeightedRandomSampler,
 )
@@ -122,11 +125,130 @@ def test_an_error_in_a_thread_reaches_the_caller_with_the_key(store, copied):
         list(fs.Loader(clips(fs.FrameStore(copied)), 3))
 
 
-def test_pin_memory_pins_where_there_is_a_gpu_and_is_harmless_elsewhere(store):
+def test_an_abandoned_pass_may_be_collected_in_one_of_its_own_threads(store, monkeypatch):
+    abandoned, errors = threading.Event(), []
+    monkeypatch.setattr(sys, "unraisablehook", errors.append)
+
+    def collect(sample):
+        if sample["index"] == 1:
+            abandoned.wait(60)
+            gc.collect()
+        return sample
+
+    before = set(threading.enumerate())
+    cycle = [iter(fs.Loader(clips(store, transform=collect), threads=1))]
+    cycle.append(cycle)
+    next(cycle[0])
+    [thread] = set(threading.enumerate()) - before
+    del cycle
+    abandoned.set()
+    thread.join(60)
+    assert not thread.is_alive() and not errors
+
+
+@pytest.mark.parametrize("codec", ["raw"], scope="session")
+def test_more_samples_from_workers_can_be_held_than_there_are_descriptors(built, codec):
+    program = """if True:
+        import resource, sys, framestore as fs
+        from torch.utils.data import DataLoader
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        dataset = fs.ClipDataset(fs.FrameStore(sys.argv[1]), 16, clips_per_video=30, seed=0)
+        for options in ({"batch_size": None}, {}, {"collate_fn": fs.collate}):
+            held = list(DataLoader(dataset, num_workers=1, **options))
+            assert {type(sample) for sample in held} == {dict}
+            print(sum(a["frames"].squeeze().equal(b["frames"]) for a, b in zip(held, dataset)))
+            del held"""
+    assert cards.python(program, built).split() == ["150"] * 3
+
+
+def test_workers_do_without_torchs_private_way_to_share_memory(store):
+    def remove(worker):
+        torch.UntypedStorage._new_shared_fd_cpu = None
+
     dataset = clips(store, seed=0)
-    batches = list(fs.Loader(dataset, 4, pin_memory=True))
+    loader = DataLoader(
+        dataset,
+        4,
+        num_workers=1,
+        collate_fn=fs.collate,
+        worker_init_fn=remove,
+        multiprocessing_context="fork",
+    )
+    cards.assert_same(list(loader), list(fs.Loader(dataset, 4)))
+
+
+def test_pin_memory_changes_no_batch(store):
+    batches = list(fs.Loader(clips(store, seed=0), 4, pin_memory=True))
     cards.assert_same(batches, list(fs.Loader(clips(store, seed=0), 4)))
-    assert {field.is_pinned() for field in batches[0].values()} == {torch.cuda.is_available()}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="pinning needs a GPU")
+def test_pin_memory_pins_every_field(store):
+    batch = next(iter(fs.Loader(clips(store), 4, pin_memory=True)))
+    assert all(field.is_pinned() for field in batch.values())
+
+
+@pytest.fixture
+def two_ranks(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+
+
+def test_shuffling_on_several_ranks_with_no_sampler_names_the_right_one(store, two_ranks):
+    with pytest.warns(fs.FrameStoreWarning, match="EpochSampler") as caught:
+        fs.Loader(clips(store), 2, shuffle=True)
+    assert caught[0].filename == __file__
+
+
+def test_a_peek_on_one_of_several_ranks_names_set_epoch(store, two_ranks):
+    dataset = clips(store)
+    loader = fs.Loader(dataset, 2, sampler=fs.EpochSampler(dataset, shuffle=True))
+    next(iter(loader))
+    with pytest.warns(fs.FrameStoreWarning, match="set_epoch") as caught:
+        list(loader)
+    assert caught[0].filename == __file__
+    # Neither a pass that took every batch nor an epoch that was set leaves any doubt.
+    list(islice(loader, len(loader)))
+    next(iter(loader))
+    loader.set_epoch(0)
+    list(loader)
+    assert dataset.epoch == 0
+
+
+def orders(batches):
+    return [batch["index"].tolist() for batch in batches]
+
+
+@pytest.mark.parametrize("saved", ["after the loop", "in its last step"])
+def test_a_sampler_with_its_own_generator_resumes_into_a_new_order(saved, store):
+    def make():
+        dataset, generator = clips(store), torch.Generator().manual_seed(0)
+        return fs.Loader(dataset, 4, sampler=RandomSampler(dataset, generator=generator))
+
+    loader, resumed = make(), make()
+    states = [loader.state_dict() for _ in loader]
+    resumed.load_state_dict(loader.state_dict() if saved == "after the loop" else states[-1])
+    resumed.set_epoch(1)
+    assert [orders(resumed), orders(resumed)] == [orders(loader), orders(loader)]
+
+
+def test_one_ranks_state_resumes_every_rank_of_a_distributed_sampler(store):
+    def make(rank, seed=0):
+        dataset = clips(store)
+        return fs.Loader(dataset, 2, sampler=DistributedSampler(dataset, 2, rank, seed=seed))
+
+    def state_after_a_batch(loader):
+        next(iter(loader))
+        return loader.state_dict()
+
+    state = state_after_a_batch(make(0))
+    other, again, reseeded = make(1), make(1), make(1, seed=1)
+    other.load_state_dict(state)
+    again.load_state_dict(state_after_a_batch(other))
+    assert orders(again) == orders(make(1))[2:]
+    reseeded.load_state_dict(state)
+    with pytest.raises(ValueError, match="gave another order"):
+        list(reseeded)
 
 
 def bucketed(store):

@@ -1,6 +1,8 @@
+import warnings
+
 import pytest
 import torch
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import BatchSampler, ConcatDataset, DataLoader, DistributedSampler
 
 import cards
 import framestore as fs
@@ -105,6 +107,29 @@ def test_shuffling_one_row_is_noticed_too(store):
     assert len(list(stock(dataset)) + list(stock(dataset))) == 136
     with pytest.raises(ValueError, match="out of order"):
         list(stock(dataset, shuffle=True, generator=torch.Generator().manual_seed(0)))
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda d, order: (d, {"batch_size": None, "sampler": order}),
+        lambda d, order: (d, {"batch_size": None, "sampler": BatchSampler(order, 2, False)}),
+        lambda d, order: (ConcatDataset([d]), {"batch_size": 2, "sampler": order}),
+    ],
+)
+def test_workers_that_index_one_by_one_warn_of_shuffled_stripes(make, shuffled, store, tmp_path):
+    def log_warnings(worker):
+        warnings.simplefilter("always", fs.FrameStoreWarning)
+        warnings.showwarning = lambda message, *_: (tmp_path / "log").write_text(str(message))
+
+    stripes = fs.StripeDataset(store, 2, 8, crop=8)
+    dataset, options = make(stripes, DistributedSampler(stripes, 1, 0, shuffled))
+    options |= {"multiprocessing_context": "fork", "persistent_workers": True}
+    loader = DataLoader(dataset, num_workers=2, worker_init_fn=log_warnings, **options)
+    assert [len(list(loader)) for _ in range(3)] == [len(loader)] * 3
+    assert (tmp_path / "log").exists() == shuffled
+    assert not shuffled or "out of order" in (tmp_path / "log").read_text()
 
 
 def test_a_new_epoch_in_the_middle_of_a_pass_never_breaks_the_rows(store):

@@ -1,4 +1,4 @@
-"""Seeing through torch's Subset and ConcatDataset."""
+"""Finding our Datasets inside torch's Subset and ConcatDataset, and inside users' wrappers."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,8 @@ from torch.utils.data import ConcatDataset, Subset
 from framestore import checks
 from framestore.checks import Ints
 from framestore.errors import OptionError
-from framestore.training.base import FrameDataset
+from framestore.training.datasets import StripeDataset
+from framestore.training.frame_dataset import FrameDataset
 
 
 def leaves(dataset: Any) -> Iterator[FrameDataset]:
@@ -33,10 +34,13 @@ def subsets(dataset: Any) -> Iterator[list[int]]:
             yield from subsets(inner)
 
 
-def set_epoch(dataset: Any, epoch: int) -> None:
-    for target in {id(d): d for d in (dataset, *leaves(dataset))}.values():
-        if hasattr(target, "set_epoch"):
-            target.set_epoch(epoch)
+def stripes(dataset: Any) -> StripeDataset | None:
+    return next((leaf for leaf in leaves(dataset) if isinstance(leaf, StripeDataset)), None)
+
+
+def with_epochs(dataset: Any) -> list[Any]:
+    """`dataset` and ours inside it, once each, if they have a `set_epoch`."""
+    return list({id(d): d for d in (dataset, *leaves(dataset)) if hasattr(d, "set_epoch")}.values())
 
 
 def layout(dataset: Any) -> str:

@@ -1,0 +1,248 @@
+"""What the three Datasets share. Indices become a Request, and that becomes samples or a batch."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self, SupportsIndex
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from framestore import checks, text
+from framestore.checks import Ints
+from framestore.digest import digest
+from framestore.errors import OptionError
+from framestore.sampling import crops
+from framestore.sampling.crops import Crop
+from framestore.sampling.draws import Hashes
+from framestore.sampling.plan import Plan
+from framestore.store.framestore import FrameStore
+from framestore.training import memory
+from framestore.training.collate import Samples, collate
+from framestore.training.epoch import Epoch, Turn, carried
+from framestore.training.memory import Pool
+from framestore.training.read import LAYOUTS, Block, Reader, Sample
+
+CropOption = Crop | int | tuple[int, int] | None
+Transform = Callable[[Sample], Any]
+
+
+class Request(NamedTuple):
+    """A batch that is planned and not yet read. Nothing in it is left to chance."""
+
+    indices: Ints  # (B,)
+    plan: Plan
+    draws: Hashes  # (B, T): what decides each slot's random crop.
+
+
+@contextmanager
+def blaming(keys: Callable[[], Iterable[str]]) -> Iterator[None]:
+    """Let an error from users' code through with its own type, and with the videos' keys."""
+    try:
+        yield
+    except Exception as error:
+        note = f"(while reading {text.some(map(repr, keys()))})"
+        if len(error.args) == 1 and error.args[0] == str(error):
+            error.args = (f"{error} {note}",)
+        else:
+            error.add_note(note)
+        raise
+
+
+class FrameDataset(Dataset[Any]):
+    """A subclass says which frames each index stands for. This class reads them."""
+
+    def __init__(
+        self,
+        store: FrameStore,
+        crop: CropOption,
+        layout: str,
+        transform: Transform | None,
+        time_axis: bool = True,
+    ) -> None:
+        if not isinstance(store, FrameStore):
+            raise OptionError(
+                f"store must be a FrameStore; got {store!r}. Use fs.FrameStore(path)."
+            )
+        if not len(store):
+            raise OptionError("The selection is empty. A Dataset needs at least one video.")
+        if transform is not None and not callable(transform):
+            raise OptionError(f"transform must be a function of a sample; got {transform!r}.")
+        self.store, self.transform = store, transform
+        self.layout = checks.one_of("layout", layout, LAYOUTS)
+        self._crop, self.shared_epoch = crops.parse(crop), Epoch()
+        self._random_crop = bool(self._crop and self._crop.random)
+        self._reader = Reader(store, self._crop, layout, time_axis)
+        if self._crop:
+            for size in store.selection.sizes():
+                self._crop.check(*size)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), shared_epoch=Epoch(self.epoch))
+        return other
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that shuffling and seeded draws are in. It starts at 0."""
+        return int(self.shared_epoch)
+
+    def set_epoch(self, n: int) -> None:
+        """Move shuffling and seeded draws to another epoch, in persistent workers too.
+
+        A `Loader` does this for you. With a DataLoader, call it before each pass.
+
+        Args:
+            n: The epoch, from 0.
+
+        Example:
+            >>> clips = fs.ClipDataset(fs.FrameStore("videos.store"), 4, seed=0)
+            >>> clips.set_epoch(3)
+            >>> clips.epoch
+            3
+        """
+        self.shared_epoch.set(n)
+
+    def __getitem__(self, index: SupportsIndex | Sequence[int] | Ints | Tensor) -> Any:
+        """Read a sample, or a collated batch.
+
+        Args:
+            index: A number for a sample; a list or a 1-d array or tensor of them for a batch.
+
+        Returns:
+            What `transform` makes of a dict of tensors, which you own and may change. In a batch
+            each has a first axis of B, and `collate` adds `length`.
+
+            - `frames`: uint8 (T, H, W, 3), permuted by `layout`.
+            - `mask`: bool (T,), False on filler.
+            - `frame`, `time`: int64 and float32 (T,), the number and the seconds in the whole
+              video, for segments too.
+            - `video_id`, `label`: int64 scalars; (T,) for stripes.
+            - `index`: int64, in this Dataset, beneath any `Subset` or `ConcatDataset`.
+            - `size`: int64 (2,), height and width after the crop, before a transform or padding.
+            - `reset`: bool (T,), for stripes only: clear recurrent state before this frame.
+
+            Padding is zeros, with `frame` and `video_id` -1. `label` is -100 on padding and
+            where there is none.
+
+        Example:
+            >>> clips = fs.ClipDataset(fs.FrameStore("videos.store"), 4, crop=224)
+            >>> clips[0]["frames"].shape, clips[[0, 1]]["mask"].shape
+            (torch.Size([4, 224, 224, 3]), torch.Size([2, 4]))
+        """
+        indices = checks.indices("Sample", index, len(self), "this dataset")
+        if not indices.size:
+            raise OptionError("A batch needs at least one index; got none.")
+        self._watch(indices.reshape(-1))
+        request = self.plan_batch(indices.reshape(-1), self.shared_epoch.turn())
+        if indices.ndim:
+            return self.read_batch(request, memory.COMMON)
+        return self.read_samples(request, memory.COMMON)[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """DataLoader's batched read: the samples are views of one batch, filled in place."""
+        checked = checks.indices("Sample", indices, len(self), "this dataset")
+        if not checked.size:
+            return []
+        turn = self.shared_epoch.turn(indices[0])
+        self.check_batch(checked, turn)
+        with carried(turn):
+            if type(self).__getitem__ is not FrameDataset.__getitem__:
+                return [self[index] for index in indices]
+            return self.read_samples(self.plan_batch(checked, turn), memory.COMMON)
+
+    # What a subclass says.
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def plan_batch(self, indices: Ints, turn: Turn) -> Request:
+        """Choose these samples' frames and crops, with no pixel read."""
+        raise NotImplementedError
+
+    def length_range(self) -> tuple[int, int]:
+        """Bounds on the slots that a sample has in time."""
+        raise NotImplementedError
+
+    def _options(self) -> object:
+        """All that decides the samples, besides the store and the crop. Saved states hold it."""
+        raise NotImplementedError
+
+    def check_batch(self, indices: Ints, turn: Turn) -> None:
+        """Refuse indices that a loader must not ask for together."""
+
+    def _watch(self, indices: Ints) -> None:
+        """Warn of an order of plain indexing that is likely to be a mistake."""
+
+    # What Loaders and samplers call.
+
+    def read_batch(self, request: Request, pool: Pool) -> Any:
+        """What `collate` makes of `read_samples`."""
+        blocks = self._blocks(request, pool)
+        if self.transform is None and len(blocks) == 1 and blocks[0].is_tight:
+            # Making small tensors for each sample would be slower.
+            return memory.sendable(blocks[0].batch())
+        return collate(self._samples_of(blocks, request, pool), layout=self.layout)
+
+    def read_samples(self, request: Request, pool: Pool) -> Samples:
+        """The transformed samples, in memory from `pool`."""
+        return self._samples_of(self._blocks(request, pool), request, pool)
+
+    def _blocks(self, request: Request, pool: Pool) -> list[Block]:
+        """One block or, where frame sizes differ, one for each sample."""
+        indices, plan, draws = request
+        sizes = self._sizes(plan.video[:, 0])
+        if (sizes == sizes[0]).all():
+            return [self._reader.read(plan, indices, draws, sizes, pool)]
+        rows = (slice(row, row + 1) for row in range(len(indices)))
+        return [self._reader.read(plan.part(r), indices[r], draws[r], sizes[r], pool) for r in rows]
+
+    def _sizes(self, videos: Ints) -> Ints:
+        return self._reader.sizes(videos)
+
+    def _samples_of(self, blocks: list[Block], request: Request, pool: Pool) -> Samples:
+        samples = [sample for block in blocks for sample in block.samples()]
+        if self.transform is None:
+            return Samples(samples, pool, blocks[0].frames if len(blocks) == 1 else None)
+        for row, sample in enumerate(samples):
+            if sample is not None:
+                with blaming(partial(self.video_keys, request.plan.video[row])):
+                    samples[row] = self.transform(sample)
+                    if samples[row] is None:
+                        raise OptionError("The transform returned None. It must return the sample.")
+        return Samples(samples, pool)
+
+    def video_keys(self, videos: Ints) -> list[str]:
+        """The keys of a plan's videos, for an error."""
+        return [self.store[video].key for video in np.unique(videos).tolist()]
+
+    def require_one_size(self, who_needs: str) -> None:
+        """Refuse samples whose frames would differ in size."""
+        if self._crop is None and len(sizes := self.store.selection.sizes()) > 1:
+            (height, width), side = next(iter(sizes)), min(min(size) for size in sizes)
+            found = text.tally({str(size): n for size, n in sizes.items()})
+            raise OptionError(
+                f"{who_needs} frames of one size, but this store has {found}.\n"
+                f"Pass crop={side}, or build with --size {width}x{height}."
+            )
+
+    @cached_property
+    def samples_digest(self) -> str:
+        """Stands for these samples in a Loader's saved state, so its text must never change."""
+        chosen, crop = self.store.selection, self._crop
+        keys = chosen.snapshot.index.keys.take(chosen.ids).to_pylist()
+        frames = digest(chosen.first.tobytes() + chosen.frames.tobytes())
+        window = crop and _spelled(type(crop).__qualname__, crop, [f.name for f in fields(crop)])
+        settings = chosen.snapshot.manifest.settings
+        stored = _spelled("Settings", settings, ["size", "fit", "fps", "codec", "quality"])
+        options = f"({type(self).__name__!r}, {self._options()!r}, {window}, {stored})"
+        return digest([keys, frames, options])
+
+
+def _spelled(kind: str, value: object, names: list[str]) -> str:
+    """As in "CenterCrop(size=(9, 9), resize=None)", whatever class of tuple holds the size."""
+    parts = {name: getattr(value, name) for name in names}
+    pairs = (f"{k}={tuple(v) if isinstance(v, tuple) else v!r}" for k, v in parts.items())
+    return f"{kind}({', '.join(pairs)})"

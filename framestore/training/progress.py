@@ -1,0 +1,179 @@
+"""Which indices a Loader reads next, epoch after epoch, and how to pick that up again."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import asdict, dataclass, replace
+from itertools import chain, count, islice
+from typing import Any
+
+import torch
+from torch.utils.data import DistributedSampler
+
+from framestore import checks
+from framestore.digest import digest
+from framestore.errors import OptionError
+from framestore.sampling import draws
+from framestore.training import nesting, ranks
+from framestore.training.epoch import Announcer, Turn
+from framestore.training.samplers import BucketSampler, DefaultSampler, EpochSampler
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far the caller has come. The last three fields are set when the pass begins."""
+
+    epoch: int
+    batches: int = 0
+    entropy: int = 0  # Seeds the datasets that have no seed of their own.
+    generator: str = ""  # The state that the sampler drew its order from, in hexadecimal.
+    trail: str = ""  # A digest of the indices so far.
+
+    def after(self, indices: list[int]) -> "Position":
+        return replace(self, batches=self.batches + 1, trail=digest([self.trail, indices]))
+
+    def turn(self, batch: int) -> Turn:
+        # Each batch counts from a seed of its own, so that no draw depends on the threads' timing.
+        return Turn(self.epoch, self.entropy, count(draws.mix(self.entropy, batch).item() >> 2))
+
+
+class Progress:
+    def __init__(self, dataset: Any, batch_sampler: Iterable[Iterable[int]]) -> None:
+        self._dataset, self._batch_sampler = dataset, batch_sampler
+        self._sampler: Any = getattr(batch_sampler, "sampler", batch_sampler)
+        leaves = list(nesting.leaves(dataset))
+        samplers = [s for s in (batch_sampler, self._sampler) if hasattr(s, "set_epoch")]
+        epochs = [leaf.shared_epoch for leaf in leaves]
+        self._announcer = Announcer(epochs, samplers, nesting.with_epochs(dataset))
+        self._move(Position(max((getattr(p, "epoch", 0) for p in leaves + samplers), default=0)))
+
+    def _move(self, position: Position) -> None:
+        """Make the next pass start from here."""
+        self.position, self._begun = position, False
+        self._announcer.announce(position.epoch)
+
+    @property
+    def _own_generator(self) -> torch.Generator | None:
+        return getattr(self._sampler, "generator", None)
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch = checks.whole("epoch", epoch, 0)
+        loaded = not self._begun and epoch == self.position.epoch
+        if not self._begun and not loaded and self.position.batches and self._own_generator:
+            deque(self._batch_sampler, 0)  # Or the new epoch would draw the loaded one's order.
+        self._move(self.position if loaded else Position(epoch))
+
+    def begin(self) -> Iterator[list[int]]:
+        """Start the next pass, or the rest of a loaded one, and return its batches of indices."""
+        epoch, done, batches = self._announcer.asked(), self.position.batches, self._batch_sampler
+        if epoch is None:
+            epoch = self.position.epoch + self._begun
+            if self._begun and not (isinstance(batches, Sized) and done == len(batches)):
+                ranks.warn_of_several(
+                    f"The last pass over this Loader was left early, so this is epoch {epoch}. If "
+                    "only some ranks made that pass, they now read overlapping data. Call "
+                    "loader.set_epoch(epoch) on every rank before each pass."
+                )
+        self.set_epoch(epoch)
+        rest = self._replay() if self.position.batches else self._start()
+        self._begun = True
+        return rest
+
+    def _batches(self) -> Iterator[list[int]]:
+        # Even `iter` may draw random numbers, so it waits for the first `next`.
+        return map(_indices, chain.from_iterable([self._batch_sampler]))
+
+    def _start(self) -> Iterator[list[int]]:
+        # Drawn where DataLoader draws its workers' seed, so that the sampler then draws the same.
+        entropy = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+        state = _state(self._own_generator or torch.default_generator)
+        self.position = Position(self.position.epoch, 0, entropy, state)
+        return self._batches()
+
+    def _replay(self) -> Iterator[list[int]]:
+        rest, trail = self._skip()
+        # Our own samplers always repeat themselves, and so one rank's state serves every rank.
+        ours = isinstance(self._sampler, EpochSampler | BucketSampler)
+        if not ours and self.position.trail not in chain([trail], self._trails_of_ranks()):
+            raise OptionError(
+                f"{type(self._sampler).__name__} gave another order than the saved one. "
+                "Resume with a sampler that draws from torch's generator or from its epoch."
+            )
+        self.position = replace(self.position, trail=trail)
+        return rest
+
+    def _skip(self) -> tuple[Iterator[list[int]], str]:
+        """Draw this pass again: the batches that remain, and the trail of those that are done."""
+        batches, reached = self._batches(), Position(0)
+        with torch.random.fork_rng(devices=[]):
+            _restore(self._own_generator or torch.default_generator, self.position.generator)
+            for indices in islice(batches, self.position.batches):
+                reached = reached.after(indices)
+        return batches, reached.trail
+
+    def _trails_of_ranks(self) -> Iterator[str]:
+        """Usually one rank saves, and all load its state."""
+        if isinstance(sampler := self._sampler, DistributedSampler):
+            for rank in range(sampler.num_replicas):
+                own, sampler.rank = sampler.rank, rank
+                trail = self._skip()[1]
+                sampler.rank = own
+                yield trail
+
+    def finish(self) -> None:
+        self.position, self._begun = Position(self.position.epoch + 1), False
+
+    def _identity(self) -> str:
+        """Saved states hold this, so its text must never change."""
+        dataset, sampler = self._dataset, self._sampler
+        batching = [
+            batch_size(self._batch_sampler),
+            getattr(self._batch_sampler, "drop_last", None),
+        ]
+        ours = isinstance(sampler, DefaultSampler | EpochSampler | BucketSampler)
+        order = sampler.order_options if ours else None
+        leaves = [leaf.samples_digest for leaf in nesting.leaves(dataset)]
+        return digest([leaves, len(dataset), list(nesting.subsets(dataset)), repr(batching), order])
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"loader": self._identity(), **asdict(self.position)}
+        if self._own_generator and not self.position.generator:  # Between two passes.
+            state["generator"] = _state(self._own_generator)
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = self.state_dict()
+        if not isinstance(state, Mapping) or any(
+            type(state.get(name)) is not type(own[name]) for name in own
+        ):
+            raise OptionError("This is not a Loader's state. Pass what its state_dict() returned.")
+        if state["loader"] != own.pop("loader"):
+            raise OptionError(
+                "This state is from another dataset, sampler or batch size. "
+                "Make the Loader as it was when the state was saved."
+            )
+        self._move(Position(**{name: state[name] for name in own}))
+        if self._own_generator and state["generator"]:
+            _restore(self._own_generator, state["generator"])
+
+
+def batch_size(batch_sampler: object) -> int | None:
+    name = "largest_batch" if isinstance(batch_sampler, BucketSampler) else "batch_size"
+    return getattr(batch_sampler, name, None)
+
+
+def _state(generator: torch.Generator) -> str:
+    return generator.get_state().numpy().tobytes().hex()
+
+
+def _restore(generator: torch.Generator, state: str) -> None:
+    generator.set_state(torch.tensor(list(bytes.fromhex(state)), dtype=torch.uint8, device="cpu"))
+
+
+def _indices(batch: Iterable[int]) -> list[int]:
+    try:
+        return [int(i) for i in batch]
+    except TypeError as error:
+        raise OptionError(
+            f"A batch must be a list of indices; got {batch!r:.80}. Pass a sampler of indices as "
+            "sampler=, and one of batches, such as BucketSampler, as batch_sampler=."
+        ) from error
