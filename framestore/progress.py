@@ -1,10 +1,18 @@
-"""The one progress bar."""
+"""What is shown on stderr while work goes on: the one progress bar, and notes."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
+
+from framestore.text import printable
+
+
+def say(quiet: bool, *lines: str) -> None:
+    for line in () if quiet else lines:
+        print(printable(line), file=sys.stderr)
 
 
 @contextmanager

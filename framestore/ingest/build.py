@@ -1,4 +1,4 @@
-"""`framestore.build`: check the options, claim the store, and run the steps."""
+"""`framestore.build`: check the options, claim the store, and run the pipeline."""
 
 import os
 import time
@@ -8,13 +8,11 @@ from pathlib import Path
 
 from framestore import checks, machine
 from framestore.errors import BuildError, OptionError
-from framestore.ingest import options, workspace
+from framestore.ingest import options, pipeline, workspace
 from framestore.ingest.report import BuildReport
-from framestore.ingest.steps import Build, Request
-from framestore.ingest.workers import AGAIN
-from framestore.labels.files import Location, expand
+from framestore.ingest.workers import AGAIN, Crew
+from framestore.labels.files import Location
 from framestore.sources import discover
-from framestore.sources.video import decode
 from framestore.text import quoted
 
 
@@ -47,44 +45,72 @@ def build(
 ) -> BuildReport:
     """Decode the videos below `source` into `store`: all of them, or those that it still lacks.
 
-    The options are those of `framestore build`. One that is left out is taken from the store,
-    or else has its default. `executor` runs the tasks in place of local threads.
+    This is `framestore build`. Call it again to resume or to append. An option that is left out
+    is taken from the store or its unfinished build, and otherwise has the default given here.
+
+    Args:
+        source: A folder of videos, or one video.
+        store: A new or empty folder on a disk, or a store to add to.
+        size: The short side (256), an exact `"WIDTHxHEIGHT"`, or `"native"`.
+        fit: How an exact size is reached: `"crop"` (the default), `"pad"` or `"stretch"`.
+        fps: Resample to this rate. By default every frame is stored once.
+        codec: `"raw"` (the default) is the fastest to read, and `"jpeg"` is smaller.
+        quality: JPEG's, from 1 to 100 (90).
+        include: A glob or several: take just the files whose path below `source` matches.
+        exclude: A glob or several: leave out the files that match.
+        labels: A `"[SPLIT=]FILE"` or several; FILE may be a glob. They replace the store's
+            labels, splits and meta. By default, folders give the classes.
+        add_labels: As `labels`, but videos that are not listed keep what they have.
+        video_column: The label files' column that names the video, if not the guessed one.
+        label_column: The label files' column that holds the label, if not the guessed one.
+        classes: A file that names and orders the classes.
+        only_listed: Skip the videos that no label file lists.
+        workers: How many videos are decoded at once (all usable cores).
+        shard_size: The unit of work and of resume, in bytes or as `"512MiB"` (1 GiB).
+        scheduler: The address of a Dask cluster to build on.
+        executor: Any `concurrent.futures.Executor` to build on, in place of local threads.
+        strict: Fail if a video cannot be read or is damaged. Finished shards are kept.
+        overwrite: Replace the store instead of adding to it.
+        repair: Verify the store, and decode the damaged videos again.
+        dry_run: Estimate the size, and write nothing.
+        quiet: Print no progress, notes or failed videos. The report still lists those.
+
+    Returns:
+        A `BuildReport`. A video that cannot be read is listed there, and stops nothing.
+
+    Example:
+        >>> report = fs.build("videos", "thumbnails.store", size="32x24", quiet=True)
+        >>> list(report.sizes), report.failed
+        (['32x24'], [])
     """
     began = time.monotonic()
     if overwrite and repair:
         raise OptionError("--overwrite and --repair exclude each other. Leave one out.")
     if scheduler is not None and executor is not None:
         raise OptionError("scheduler and executor exclude each other. Leave one out.")
-    if not os.fspath(source) or not os.fspath(store):
-        raise OptionError(
-            "SOURCE and STORE must be paths; got an empty one. Use . for this folder."
-        )
-    decode.stall_seconds()
-    request = Request(
-        source=Path(source).expanduser(),
-        settings=options.given(size, fit, fps, codec, quality),
-        workers=machine.cores() if workers is None else checks.whole("--workers", workers, 1, 4096),
+    command = options.Command(
+        source=options.local("SOURCE", source, "Copy the videos to a disk, or mount them."),
+        **options.settings(size, fit, fps, codec, quality),
         shard_size=None if shard_size is None else options.shard_bytes(shard_size),
         include=options.globs("--include", include),
         exclude=options.globs("--exclude", exclude),
-        label_files=expand(labels),
-        added_files=expand(add_labels),
+        labels=options.label_files(labels),
+        add_labels=options.label_files(add_labels),
         video_column=video_column,
         label_column=label_column,
-        class_file=None if classes is None else Path(classes).expanduser(),
-        only_listed=only_listed,
-        scheduler=scheduler,
-        executor=executor,
-        strict=strict,
-        overwrite=overwrite,
-        repair=repair,
-        quiet=quiet,
+        classes=None if classes is None else os.path.expanduser(classes),
+        only_listed=bool(only_listed),
+        overwrite=bool(overwrite),
+        repair=bool(repair),
     )
+    root = options.local("STORE", store, "Build on a disk, then copy the store there.")
+    threads = machine.cores() if workers is None else checks.whole("--workers", workers, 1, 4096)
     report = BuildReport(os.fspath(store), dry_run)
-    discover.require(request.source)
+    discover.require(Path(command.source))
     try:
-        with workspace.claim(Path(store).expanduser(), overwrite, dry_run) as claimed:
-            Build(request, claimed, report).run()
+        with workspace.claim(Path(root), overwrite, dry_run) as claimed:
+            crew = Crew(threads, scheduler, executor)
+            pipeline.run(command, claimed, crew, report, strict=strict, quiet=quiet)
     except OSError as error:
         raise BuildError(
             f"Cannot build {quoted(store)}: {error.strerror or error}.\nMend that, then {AGAIN}"

@@ -1,18 +1,102 @@
 """A build's options: checked, spelled one way, and reconciled with the store's."""
 
+import os
 import re
-from dataclasses import replace
-from typing import Any
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
 
 from framestore import checks
 from framestore.errors import BuildError, OptionError
 from framestore.format.codecs import CODECS
 from framestore.format.manifest import Settings
+from framestore.labels.files import Location, expand
 from framestore.sources.geometry import MAX_PIXELS, MAX_SIDE
 
 FITS = ("crop", "pad", "stretch")
 SHARD_SIZE = 1 << 30
 QUALITY = 90
+
+
+@dataclass(frozen=True)
+class Command:
+    """All that decides what a build stores, so that its journal can keep it for a resume.
+
+    The names are the flags', and JSON can hold the values. One that was left out is false.
+    """
+
+    source: str
+    size: str | None = None
+    fit: str | None = None
+    fps: float | None = None
+    codec: str | None = None
+    quality: int | None = None
+    shard_size: int | None = None
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    add_labels: Sequence[str] = ()
+    video_column: str | None = None
+    label_column: str | None = None
+    classes: str | None = None
+    only_listed: bool = False
+    repair: bool = False
+    overwrite: bool = False
+
+    def given(self) -> dict[str, Any]:
+        """The options that a resume may leave out. Replacing a store is asked for each time."""
+        left = ("source", "overwrite")
+        return {name: value for name, value in vars(self).items() if value and name not in left}
+
+    def filled_from(self, other: "Command") -> Self:
+        return replace(self, **other.given() | self.given())
+
+    def absolute(self) -> Self:
+        """The same, from any working directory."""
+
+        def anchored(specs: Sequence[str]) -> list[str]:
+            return [_spec(path.absolute(), split) for path, split in expand(specs)]
+
+        return replace(
+            self,
+            source=str(Path(self.source).resolve()),
+            labels=anchored(self.labels),
+            add_labels=anchored(self.add_labels),
+            classes=self.classes and str(Path(self.classes).absolute()),
+        )
+
+    def shares_source(self, earlier: "Command") -> bool:
+        """A SOURCE that is no longer there is taken to have moved here."""
+        return not os.path.exists(earlier.source) or os.path.samefile(self.source, earlier.source)
+
+    def words(self) -> list[str]:
+        words = []
+        for name, value in self.given().items():
+            for one in value if isinstance(value, list) else [value]:
+                words += [f"--{name.replace('_', '-')}", *([] if one is True else [str(one)])]
+        return words + ["--overwrite"] * self.overwrite
+
+    def line(self, store: Path) -> str:
+        return shlex.join(["framestore", "build", self.source, str(store), *self.words()])
+
+
+def local(name: str, location: Location, instead: str) -> str:
+    path = os.fspath(location)
+    if not path:
+        raise OptionError(f"{name} must be a path; got an empty one. Use . for this folder.")
+    if re.match(r"[a-zA-Z][\w+.:-]+:/", path):  # A Path has made one slash of the two.
+        raise OptionError(f"{name} must be a path; got the URL {path!r}. {instead}")
+    return os.path.expanduser(path)
+
+
+def label_files(given: Location | Sequence[Location] | None) -> list[str]:
+    return [_spec(path, split) for path, split in expand(given)]
+
+
+def _spec(path: Path, split: str | None) -> str:
+    return str(path) if split is None else f"{split}={path}"
 
 
 def _size(size: int | str) -> str:
@@ -41,33 +125,34 @@ def shard_bytes(size: int | str) -> int:
     raise OptionError(f"--shard-size must be a size above 0, such as 512MiB or 1GiB; got {size!r}.")
 
 
-def globs(flag: str, given: object) -> list[str]:
+def globs(flag: str, given: Any) -> list[str]:
     patterns = given if isinstance(given, list | tuple) else [] if given is None else [given]
     if not all(isinstance(pattern, str) and pattern for pattern in patterns):
         raise OptionError(f"{flag} must be a glob such as 'train/*', or a list; got {given!r}.")
     return list(patterns)
 
 
-def given(
+def settings(
     size: int | str | None,
     fit: str | None,
     fps: float | None,
     codec: str | None,
     quality: int | None,
 ) -> dict[str, Any]:
-    """The settings that the caller chose."""
-    chosen = {
+    """The options that the store keeps."""
+    return {
         "size": None if size is None else _size(size),
         "fit": None if fit is None else checks.one_of("--fit", fit, FITS),
         "fps": None if fps is None else checks.rate("--fps", fps),
         "codec": None if codec is None else checks.one_of("--codec", codec, CODECS),
         "quality": None if quality is None else checks.whole("--quality", quality, 1, 100),
     }
-    return {name: value for name, value in chosen.items() if value is not None}
 
 
-def settle(chosen: dict[str, Any], stored: Settings | None) -> Settings:
+def settle(command: Command, stored: Settings | None) -> Settings:
     """Fill in what was left out, from the store if there is one, and refuse what conflicts."""
+    kept = {field.name for field in fields(Settings)}
+    chosen = {name: value for name, value in command.given().items() if name in kept}
     if stored is not None:
         for name, value in chosen.items():
             if (old := getattr(stored, name)) != value:
@@ -77,15 +162,13 @@ def settle(chosen: dict[str, Any], stored: Settings | None) -> Settings:
                     "Leave the option out, or pass --overwrite to start or go on replacing it."
                 )
         return stored
-    settings = Settings(**chosen)
-    if settings.fit != "crop" and "x" not in settings.size:
+    new = Settings(**chosen)
+    if new.fit != "crop" and "x" not in new.size:
         raise OptionError(
-            f"--fit {settings.fit} needs an exact size such as --size 340x256; got {settings.size}."
+            f"--fit {new.fit} needs an exact size such as --size 340x256; got {new.size}."
         )
-    if settings.coder.compressed:
-        return replace(settings, quality=settings.quality or QUALITY)
-    if settings.quality is not None:
-        raise OptionError(
-            f"--quality {settings.quality} needs --codec jpeg. Add it, or leave it out."
-        )
-    return settings
+    if new.coder.compressed:
+        return replace(new, quality=new.quality or QUALITY)
+    if new.quality is not None:
+        raise OptionError(f"--quality {new.quality} needs --codec jpeg. Add it, or leave it out.")
+    return new

@@ -3,30 +3,35 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from framestore.checks import Size
 from framestore.digest import digest
 from framestore.format import arrays
 from framestore.format.manifest import Settings
-from framestore.sources.video.properties import Properties
+from framestore.sources.source import Footage, Outline, Source
 
 _TASKS = 32  # A small job is cut into about this many, to spread it and to lose little in a crash.
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """One video to decode, and the size that it is expected to have in the store."""
+    """One video to decode."""
 
     key: str
-    path: str
-    fingerprint: str
-    properties: Properties
-    width: int
-    height: int
-    frames: int
+    source: Source
+    fingerprint: str  # When it was probed.
+    footage: Footage
+
+    @property
+    def outline(self) -> Outline:
+        return self.footage.outline
+
+    @property
+    def size(self) -> Size:
+        return self.outline.geometry.stored
 
     def bytes(self, ratio: float = 1) -> int:
-        return int(
-            self.frames * (self.width * self.height * 3 / ratio + arrays.BYTES_BESIDE_A_FRAME)
-        )
+        frame = self.size.height * self.size.width * 3 / ratio
+        return int(self.outline.frames * (frame + arrays.BYTES_BESIDE_A_FRAME))
 
 
 @dataclass(frozen=True)
@@ -40,29 +45,26 @@ class Task:
 
     @property
     def frames(self) -> int:
-        return sum(job.frames for job in self.jobs)
+        return sum(job.outline.frames for job in self.jobs)
 
     @property
     def work(self) -> int:
         """In pixels to decode and to write."""
-        return sum(
-            j.properties.frames * j.properties.width * j.properties.height + j.bytes(3)
-            for j in self.jobs
-        )
+        return sum(job.outline.work + job.bytes(3) for job in self.jobs)
 
 
-def plan(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str) -> list[Task]:
+def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str) -> list[Task]:
     ratio = settings.coder.typical_ratio
     target = min(shard_size, sum(job.bytes(ratio) for job in jobs) // _TASKS)
     shards: list[list[Job]] = []
-    filling: dict[tuple[int, int], tuple[list[Job], int]] = {}
+    filling: dict[Size, tuple[list[Job], int]] = {}
     for job in sorted(jobs, key=lambda job: job.key):
-        shard, used = filling.get((job.width, job.height), ([], 0))
+        shard, used = filling.get(job.size, ([], 0))
         if not shard or used + job.bytes(ratio) > target:
             shard, used = [], 0
             shards.append(shard)
         shard.append(job)
-        filling[job.width, job.height] = shard, used + job.bytes(ratio)
+        filling[job.size] = shard, used + job.bytes(ratio)
 
     def name(shard: list[Job]) -> str:
         return digest([build_id, asdict(settings), [(j.key, j.fingerprint) for j in shard]])

@@ -2,34 +2,66 @@
 
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from framestore import text
+from framestore.ingest.inventory import Inventory
+from framestore.labels.assign import Labels
 from framestore.problems import Problem
 from framestore.sources.discover import describe_passed_over
+from framestore.store.totals import totals
 
 
 @dataclass
 class BuildReport:
-    """The store after a build. In a dry run, `frames` and `bytes` are estimates."""
+    """What `build` returns: the store after it, and what it did. It prints as the summary.
+
+    Args:
+        store: The store's path, as it was given.
+        dry_run: If true, nothing was written, and the figures are estimates.
+        videos: How many the whole store holds.
+        frames: How many the whole store holds.
+        bytes: The size of those frames on disk.
+        decoded: The videos that this run decoded, or would.
+        replaced: The keys of stored videos that a changed source, or a better copy, replaced.
+        estimated_bytes: What the videos to decode were expected to take.
+        free_bytes: The free space before decoding.
+        seconds: How long this run took.
+        classes: The class names, in the order of their numbers.
+        sizes: How many videos have each `"WIDTHxHEIGHT"`.
+        rates: How many videos have each frame rate.
+        unlabelled: The videos that are stored with no label.
+        unlisted: The videos that no label file lists, whether stored or skipped.
+        rows_without_video: The rows of label files that match no video.
+        passed_over: How many files below SOURCE were not taken, by extension.
+        failed: A `{"key", "reason"}` for each video that could not be read.
+        warnings: The same for each video that is stored, but damaged.
+
+    Example:
+        >>> report = fs.build("videos", "videos.store", quiet=True)
+        >>> report.decoded, report.videos == len(fs.FrameStore("videos.store"))
+        (0, True)
+    """
 
     store: str
     dry_run: bool = False
     videos: int = 0
     frames: int = 0
     bytes: int = 0
-    decoded: int = 0  # Videos that this run decoded, or would.
-    replaced: list[str] = field(default_factory=list)  # Stored videos whose source has changed.
-    estimated_bytes: int = 0  # For those videos, before decoding.
+    decoded: int = 0
+    replaced: list[str] = field(default_factory=list)
+    estimated_bytes: int = 0
     free_bytes: int = 0
     seconds: float = 0.0
     classes: list[str] = field(default_factory=list)
-    sizes: dict[str, int] = field(default_factory=dict)  # Videos by "WIDTHxHEIGHT".
+    sizes: dict[str, int] = field(default_factory=dict)
     rates: dict[str, int] = field(default_factory=dict)
     unlabelled: int = 0
-    unlisted: int = 0  # Videos that no label file lists, whether stored or skipped.
+    unlisted: int = 0
     rows_without_video: int = 0
-    passed_over: dict[str, int] = field(default_factory=dict)
     failed: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    passed_over: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         held = f"{text.count(self.videos, 'video')}, {text.count(self.frames, 'frame')}"
@@ -68,3 +100,17 @@ class BuildReport:
             if number:
                 lines.append(f"{text.count(number, noun)} {what}.")
         return "\n".join(lines)
+
+
+def describe(report: BuildReport, table: pa.Table, videos: Inventory, labels: Labels) -> None:
+    """Fill in what the new index says, and how it came about."""
+    sums = totals(table)
+    report.videos, report.frames, report.bytes = len(table), sums.frames, sums.bytes
+    report.sizes, report.rates = sums.sizes, sums.rates
+    report.decoded, report.replaced = (
+        videos.decoded,
+        sorted(videos.replaced().keys() - videos.damaged),
+    )
+    report.classes, report.unlabelled = labels.classes, table["label"].null_count
+    report.unlisted, report.rows_without_video = len(labels.unlisted), labels.rows_without_video
+    report.failed, report.warnings = videos.failures(), videos.warnings()

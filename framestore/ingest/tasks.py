@@ -1,6 +1,7 @@
 """The functions that workers run, be they threads here or processes on a cluster.
 
-A task may run twice, even at once. A bad video is a value that it returns, never an error.
+Each takes the site first. It may run twice, even at once. A bad video is a value that it returns,
+never an error.
 """
 
 import os
@@ -8,21 +9,20 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import asdict, dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from framestore.errors import BuildError
 from framestore.format import layout, shard
+from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame, ShardWriter
 from framestore.ingest.packing import Job, Task
 from framestore.problems import Problem
-from framestore.sources.source import BadVideoError
-from framestore.sources.timeline import Timeline
-from framestore.sources.video import ffmpeg_binary, files
-from framestore.sources.video.decode import Decoder
+from framestore.sources.source import BadVideoError, Heartbeat, Source
 from framestore.text import quoted
 
 
@@ -34,7 +34,7 @@ class Site:
     root: Path
     running: Path | None  # A file in the build's scratch folder. None in a dry run.
 
-    def heartbeat(self) -> Callable[[], None]:
+    def heartbeat(self) -> Heartbeat:
         """A cheap function that raises once `running` is gone.
 
         Removing that file is how a build stops its tasks, on any executor and any machine.
@@ -62,63 +62,69 @@ class Site:
         self.heartbeat()()
 
 
-def preflight(site: Site) -> None:
+def preflight(site: Site, kinds: Iterable[type[Source]]) -> None:
     site.check()
     if site.running and not os.access(site.running.parent, os.W_OK):
         raise BuildError(
             f"A worker may not write to {quoted(site.root)}. Run workers as its owner."
         )
-    ffmpeg_binary.find()
+    for kind in kinds:
+        kind.require_tools()
 
 
 class Candidate(NamedTuple):
     key: str
-    path: str
+    source: Source
     known: tuple[str, ...]  # The fingerprints with which it is already stored.
 
 
 def examine(
-    batch: Sequence[Candidate], site: Site, settings: Settings
+    site: Site, batch: Sequence[Candidate], settings: Settings
 ) -> dict[str, str | Job | BadVideoError]:
     """By key: the fingerprint if it is a known one, else what to decode, or why not."""
     site.check()
     beat = site.heartbeat()
     found: dict[str, str | Job | BadVideoError] = {}
-    for key, path, known in batch:
+    for key, source, known in batch:
         beat()
         try:
-            fingerprint = files.fingerprint(path)
-            if fingerprint in known:
-                found[key] = fingerprint
-                continue
-            from framestore.sources.video.probe import probe  # PyAV is slow to import.
-
-            properties = probe(path)
-            height, width = properties.geometry(settings).stored
-            frames = properties.stored_frames(settings)
-            found[key] = Job(key, path, fingerprint, properties, width, height, frames)
+            now = source.fingerprint()
+            found[key] = now if now in known else Job(key, source, now, source.probe(settings))
         except BadVideoError as error:
             found[key] = BadVideoError(str(error))  # Its traceback would keep a decoder alive.
     return found
 
 
-def faults(key: str, path: str, settings: Settings) -> int:
-    """0 if the video decodes whole, 1 if with a warning, and 2 if not at all."""
-    from framestore.sources.video.probe import probe
+class Health(IntEnum):
+    """Of a copy of a clip, the best first."""
 
-    try:
-        files.fingerprint(path)
-        decoder = Decoder(key, path, probe(path), settings, 1, lambda: None)
-        for _ in decoder.frames():
-            pass
-    except BadVideoError:
-        return 2
-    return int(bool(decoder.warning))
+    WHOLE, WARNED, UNTRIED, UNREADABLE = range(4)
+
+    @classmethod
+    def of(cls, row: Row) -> "Health":
+        return cls.WARNED if row["warning"] else cls.WHOLE
+
+
+def try_until_whole(
+    site: Site, copies: Sequence[Job], turn: AbstractContextManager[object]
+) -> dict[str, Health]:
+    """Decode one copy after another and keep no frame, up to the first that has no fault."""
+    tried = {}
+    for job in copies:
+        tried[job.key] = Health.UNREADABLE
+        with turn, suppress(BadVideoError), job.footage.read(1, site.heartbeat()) as reading:
+            for _ in reading.frames:
+                pass
+            tried[job.key] = Health.of(reading.columns())
+        site.check()
+        if tried[job.key] is Health.WHOLE:
+            break
+    return tried
 
 
 def write_shard(
-    task: Task,
     site: Site,
+    task: Task,
     threads: int,
     turn: AbstractContextManager[object],
     advance: Callable[[int], None] | None,
@@ -138,11 +144,12 @@ def write_shard(
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with turn:
             site.check()
-            out = ShardWriter(folder, first.height, first.width, task.settings.coder, threads)
+            out = ShardWriter(folder, *first.size, task.settings.coder, threads)
             stack.enter_context(out)
             for job in task.jobs:
                 try:
-                    rows.append(_write_video(job, task, site, threads, out, advance))
+                    row = _write_video(job, site.heartbeat(), threads, out, advance)
+                    rows.append({"shard": task.name, **row})
                 except BadVideoError as error:
                     site.check()  # A file system that went away is not the video's fault.
                     failures.append(Problem(key=job.key, reason=str(error)))
@@ -155,24 +162,21 @@ def write_shard(
 
 def _write_video(
     job: Job,
-    task: Task,
-    site: Site,
+    beat: Heartbeat,
     threads: int,
     out: ShardWriter,
     advance: Callable[[int], None] | None,
-) -> dict[str, Any]:
-    beat = site.heartbeat()
-
+) -> Row:
     def watched(frames: Iterable[Frame]) -> Iterator[Frame]:
         for frame in frames:
             beat()
             yield frame
             if advance:
                 advance(1)
+        if job.source.fingerprint() != job.fingerprint:
+            raise BadVideoError("it changed during the build; build again to store it")
 
-    decoder = Decoder(job.key, job.path, job.properties, task.settings, threads, beat)
-    timeline = Timeline(job.properties.rate, task.settings.fps)
-    with closing(decoder.frames()) as decoded:
-        place = out.add(watched(timeline.frames(decoded)))
-    origin = {"key": job.key, "fingerprint": job.fingerprint, "warning": decoder.warning}
-    return {"shard": task.name, **origin, **place, **timeline.timing()}
+    with job.footage.read(threads, beat) as reading:
+        place = out.add(watched(reading.frames))
+    origin = {"key": job.key, "fingerprint": job.fingerprint}
+    return origin | place | reading.columns() | job.outline.geometry.columns()

@@ -1,6 +1,6 @@
 """Where tasks run: local threads, a caller's executor or a Dask cluster. One loop serves all."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import (
     CancelledError,
     Executor,
@@ -10,12 +10,14 @@ from concurrent.futures import (
     wait,
 )
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from threading import Semaphore
 from typing import Any, TypeVar
 
 from framestore.errors import BuildError, FrameStoreError, MissingExtraError
 from framestore.ingest import tasks
 from framestore.ingest.tasks import Site
+from framestore.sources.source import Source
 
 T = TypeVar("T")
 _CONNECT_SECONDS = 10
@@ -25,20 +27,20 @@ AGAIN = "run the same command again to go on from the finished shards."
 
 
 class Workers:
-    def __init__(self, executor: Executor, site: Site, at_once: int | None = None) -> None:
-        """`at_once` bounds how many tasks decode, where that is not left to the executor."""
-        self._executor, self._site = executor, site
-        self.turn = Semaphore(at_once) if at_once else nullcontext()
+    def __init__(self, executor: Executor, site: Site, count: int, bounded: bool = False) -> None:
+        """If `bounded`, only `count` tasks decode at once; else that is left to the executor."""
+        self._executor, self.site, self.count = executor, site, count
+        self.turn = Semaphore(count) if bounded else nullcontext()
         self._futures: dict[Future[Any], int] = {}
         self.share_memory = isinstance(executor, ThreadPoolExecutor)
 
     def map(
         self, function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
-        """Yield (position in `arguments`, result) as the calls finish."""
+        """Call `function(site, *call)` for each; yield (position, result) as they finish."""
         try:
             for number, call in enumerate(arguments):
-                self._futures[self._executor.submit(function, *call)] = number
+                self._futures[self._executor.submit(function, self.site, *call)] = number
             for future in as_completed(self._futures):
                 yield self._futures.pop(future), future.result()
         except (FrameStoreError, OSError):
@@ -52,32 +54,42 @@ class Workers:
             ) from error
 
     def stop(self) -> None:
-        """Tell the tasks under way to end their ffmpeg, and give them a moment to."""
-        if self._site.running:
-            self._site.running.unlink(missing_ok=True)
+        """Tell the tasks under way to end their decoders, and give them a moment to."""
+        if self.site.running:
+            self.site.running.unlink(missing_ok=True)
         wait([future for future in self._futures if not future.cancel()], _STOP_SECONDS)
 
 
-@contextmanager
-def start(
-    site: Site, threads: int, scheduler: str | None, executor: Executor | None
-) -> Iterator[Workers]:
-    with ExitStack() as stack:
-        if scheduler is not None:
-            workers = Workers(_cluster(scheduler, site, stack), site)
-        elif executor is not None:
-            workers = Workers(executor, site)
-        else:
-            own = ThreadPoolExecutor(2 * threads, "framestore-build")  # Half may wait for the disk.
-            stack.callback(own.shutdown, wait=False, cancel_futures=True)
-            workers = Workers(own, site, threads)
-        stack.callback(workers.stop)
-        if executor is not None:
-            list(workers.map(tasks.preflight, [(site,)]))
-        yield workers
+@dataclass(frozen=True)
+class Crew:
+    """Who is to do the work. With neither a scheduler nor an executor, it is local threads."""
+
+    threads: int
+    scheduler: str | None = None
+    executor: Executor | None = None
+
+    @contextmanager
+    def start(self, site: Site, kinds: Collection[type[Source]]) -> Iterator[Workers]:
+        """Workers that can read these kinds of source."""
+        with ExitStack() as stack:
+            if self.scheduler is not None:
+                workers = Workers(_cluster(self.scheduler, site, kinds, stack), site, self.threads)
+            elif self.executor is not None:
+                workers = Workers(self.executor, site, self.threads)
+            else:
+                # Half of the threads may be waiting for the disk.
+                own = ThreadPoolExecutor(2 * self.threads, "framestore-build")
+                stack.callback(own.shutdown, wait=False, cancel_futures=True)
+                workers = Workers(own, site, self.threads, bounded=True)
+            stack.callback(workers.stop)
+            if self.executor is not None:
+                list(workers.map(tasks.preflight, [(kinds,)]))
+            yield workers
 
 
-def _cluster(address: str, site: Site, stack: ExitStack) -> Executor:
+def _cluster(
+    address: str, site: Site, kinds: Collection[type[Source]], stack: ExitStack
+) -> Executor:
     try:
         from distributed import Client
     except ModuleNotFoundError as error:
@@ -91,13 +103,20 @@ def _cluster(address: str, site: Site, stack: ExitStack) -> Executor:
         ) from error
     stack.callback(client.close)
     try:
+        client.run_on_scheduler(len, [site, *kinds])  # It unpickles every task that it hands on.
+    except (ImportError, AttributeError) as error:
+        raise BuildError(
+            f"The scheduler at {address!r} cannot load the tasks: {error}. It needs the same "
+            "framestore as the workers. Install it there, and start the scheduler again."
+        ) from error
+    try:
         client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
     except TimeoutError as error:
         raise BuildError(
             f"The scheduler at {address!r} has had no worker for {_FIRST_WORKER_SECONDS} s. "
             "Start one, then build again."
         ) from error
-    for worker, result in client.run(tasks.preflight, site, on_error="return").items():
+    for worker, result in client.run(tasks.preflight, site, kinds, on_error="return").items():
         if isinstance(result, BaseException):
             advice = (
                 "" if isinstance(result, FrameStoreError) else " Install this framestore on it."

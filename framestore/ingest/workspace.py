@@ -5,8 +5,9 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from framestore.errors import BuildError, StoreError
@@ -14,22 +15,42 @@ from framestore.format import disk, layout, manifest, shard
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.snapshot import Snapshot
+from framestore.ingest.options import Command
+from framestore.ingest.tasks import Site
 from framestore.text import quoted
+
+
+@dataclass(frozen=True)
+class Journal:
+    """Which build is unfinished. Its shards carry its id, and so does the manifest it commits."""
+
+    build_id: str = field(default_factory=lambda: secrets.token_hex(12))
+    command: Command | None = None
+    label_flags: Sequence[str] = ()  # All that version 0.1 noted of its command.
+
+    @classmethod
+    def read(cls, root: Path) -> "Journal | None":
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            said = json.loads((root / layout.JOURNAL).read_bytes())
+            command = Command(**said["command"]) if said.get("command") else None
+            return cls(said["build_id"], command, said["label_flags"])
+        return None
 
 
 class Workspace:
     """What a build finds in the store's folder, and the scratch folder that it works in."""
 
-    def __init__(self, root: Path, overwrite: bool) -> None:
-        self.root = root
+    def __init__(self, root: Path, overwrite: bool, dry_run: bool) -> None:
+        self.root, self._dry_run = root, dry_run
         self.scratch = root / f"scratch-{secrets.token_hex(12)}"
-        self.committed = _committed(root, overwrite)
-        self.build_id = secrets.token_hex(12)
-        self.label_flags: list[str] = []  # Of the unfinished build.
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            journal = json.loads((root / layout.JOURNAL).read_bytes())
-            if not self.committed or journal["build_id"] != self.committed.manifest.build_id:
-                self.build_id, self.label_flags = journal["build_id"], journal["label_flags"]
+        found = Journal.read(root)
+        self.committed = _committed(root, found, overwrite)
+        if found and self.committed and found.build_id == self.committed.manifest.build_id:
+            found = None
+        self._found, self.journal = found, found or Journal()
+        self.build_id = self.journal.build_id
+        self._shards = _shards(root)
+        self.finished = self._finished()
 
     def committed_names(self) -> set[str]:
         """The indexes and shards that the store's readers may need, now or from earlier."""
@@ -38,11 +59,11 @@ class Workspace:
         current = self.committed.manifest
         return {current.index, *current.retired, *self.committed.index.shard_names}
 
-    def finished(self) -> dict[Settings, list[Row]]:
+    def _finished(self) -> dict[Settings, list[Row]]:
         """The rows of the shards that earlier runs of this build finished, by their settings."""
         found: dict[Settings, list[Row]] = {}
         committed = self.committed_names()
-        for name in layout.names(self.root / layout.SHARDS, layout.SHARD_NAME):
+        for name in self._shards:
             if name not in committed:
                 with suppress(StoreError, KeyError, TypeError):  # A damaged one is done again.
                     said = shard.attributes(layout.shard_path(self.root, name))
@@ -52,29 +73,50 @@ class Workspace:
                         found.setdefault(settings, []).extend(said["rows"])
         return found
 
-    def begin(self, keep: Collection[str], label_flags: list[str]) -> None:
-        """Record the build's id, and delete the unfinished shards that it cannot use."""
+    def site(self, source: str) -> Site:
+        running = None if self._dry_run else self.scratch.resolve() / "running"
+        if running:
+            running.touch()
+        return Site(Path(source).resolve(), self.root.resolve(), running)
+
+    def record(self, command: Command) -> None:
+        """Note the command before any work, so that a resume knows it however early the kill."""
+        self._write(Journal(self.build_id, command.absolute()))
+
+    @contextmanager
+    def forgotten_if_refused(self) -> Iterator[None]:
+        """An error in the block takes back the record, unless this run has finished a shard."""
+        try:
+            yield
+        except Exception:
+            if set(_shards(self.root)) <= set(self._shards):
+                self._write(self._found)
+            raise
+
+    def _write(self, journal: Journal | None) -> None:
+        if self._dry_run:
+            return
+        if journal:
+            data = json.dumps(asdict(journal)).encode()
+            disk.publish(self.root / layout.JOURNAL, data, self.scratch)
+        else:
+            (self.root / layout.JOURNAL).unlink(missing_ok=True)
+            _remove_if_empty(self.root / layout.SHARDS)
+
+    def begin(self, keep: Collection[str]) -> None:
+        """Delete the unfinished shards but these."""
         (self.root / layout.SHARDS).mkdir(exist_ok=True)
-        journal = json.dumps({"build_id": self.build_id, "label_flags": label_flags}).encode()
-        disk.publish(self.root / layout.JOURNAL, journal, self.scratch)
-        self.sweep({*keep, *self.committed_names()})
+        self._sweep({*keep, *self.committed_names()})
 
     def end(self, keep: Collection[str]) -> None:
-        self.sweep(keep)
-        (self.root / layout.JOURNAL).unlink(missing_ok=True)
+        self._sweep(keep)
+        self._write(None)
 
-    def abandon(self) -> None:
-        """After a refusal: forget the build, unless it has finished shards to go on from."""
-        if not self.finished():
-            (self.root / layout.JOURNAL).unlink(missing_ok=True)
-            with suppress(OSError):
-                (self.root / layout.SHARDS).rmdir()
-
-    def sweep(self, keep: Collection[str]) -> None:
+    def _sweep(self, keep: Collection[str]) -> None:
         for name in layout.names(self.root, layout.INDEX_NAME):
             if name not in keep:
                 (self.root / name).unlink()
-        for name in layout.names(self.root / layout.SHARDS, layout.SHARD_NAME):
+        for name in _shards(self.root):
             if name not in keep:
                 _delete_shard(layout.shard_path(self.root, name))
 
@@ -89,30 +131,31 @@ def _delete_shard(folder: Path) -> None:
             (folder / chunk).unlink(missing_ok=True)
             (folder / array / layout.METADATA).unlink(missing_ok=True)
     for emptied in (*(folder / array for array in layout.CHUNKS), folder):
-        with suppress(OSError):
-            emptied.rmdir()
+        _remove_if_empty(emptied)
 
 
-def _committed(root: Path, overwrite: bool) -> Snapshot | None:
+def _committed(root: Path, journal: Journal | None, overwrite: bool) -> Snapshot | None:
     """The store in `root`, if there is one that opens. Refuses a folder that is not ours."""
     names = set(os.listdir(root)) if root.exists() else set()
     indexed = layout.SHARDS in names and any(map(layout.INDEX_NAME.fullmatch, names))
-    if layout.MANIFEST in names or (indexed and layout.JOURNAL not in names):
+    if layout.MANIFEST in names:
         try:
             return Snapshot(root)
         except manifest.NewerFormatError:
             raise
-        except StoreError as error:
-            if indexed or _has_shards(root):
+        except StoreError:
+            if indexed or _shards(root):
                 if overwrite:
                     return None
-                if layout.MANIFEST in names:
-                    raise
-                raise StoreError(
-                    f"{quoted(root)} has lost its manifest. {manifest.RESTORE}"
-                ) from error
-    elif layout.JOURNAL in names:
-        return None
+                raise
+    elif indexed or layout.JOURNAL in names:
+        # A first build that was killed as it committed leaves an index too, but only its shards.
+        builders = {_builder(root, name) for name in _shards(root)}
+        if not indexed:
+            builders.discard(None)  # A damaged shard of a first build is done again.
+        if overwrite or (builders <= {journal.build_id} if journal else not (builders or indexed)):
+            return None
+        raise StoreError(f"{quoted(root)} has lost its manifest. {manifest.RESTORE}")
     for name in sorted(names - {layout.LOCK, "lost+found"}):
         empty = name == layout.SHARDS and not os.listdir(root / name)
         if not (empty or name.startswith(".") or layout.SCRATCH_NAME.fullmatch(name)):
@@ -123,8 +166,15 @@ def _committed(root: Path, overwrite: bool) -> Snapshot | None:
     return None
 
 
-def _has_shards(root: Path) -> bool:
-    return bool(layout.names(root / layout.SHARDS, layout.SHARD_NAME))
+def _shards(root: Path) -> list[str]:
+    return layout.names(root / layout.SHARDS, layout.SHARD_NAME)
+
+
+def _builder(root: Path, name: str) -> str | None:
+    """The id of the build that wrote a shard, if that can be read."""
+    with suppress(StoreError, KeyError, TypeError):
+        return str(shard.attributes(layout.shard_path(root, name))["build_id"])
+    return None
 
 
 @contextmanager
@@ -155,7 +205,7 @@ def claim(root: Path, overwrite: bool, dry_run: bool) -> Iterator[Workspace]:
     if root.exists() and not root.is_dir():
         raise BuildError(f"{quoted(root)} is a file, not a store. Give a new or an empty folder.")
     if dry_run:
-        yield Workspace(root, overwrite)
+        yield Workspace(root, overwrite, dry_run)
         return
     with ExitStack() as stack:
         for folder in reversed([p for p in (root, *root.parents) if not p.exists()]):
@@ -163,7 +213,7 @@ def claim(root: Path, overwrite: bool, dry_run: bool) -> Iterator[Workspace]:
             stack.callback(_remove_if_empty, folder)
             disk.sync_folder(folder.parent)
         stack.enter_context(_lock(root))
-        workspace = Workspace(root, overwrite)
+        workspace = Workspace(root, overwrite, dry_run)
         for stale in layout.names(root, layout.SCRATCH_NAME):
             shutil.rmtree(root / stale, ignore_errors=True)
         workspace.scratch.mkdir()

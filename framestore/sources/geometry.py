@@ -1,6 +1,7 @@
 """From the picture that a player displays to the one that is stored."""
 
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from framestore.checks import Size
@@ -50,6 +51,7 @@ def _nearest(height: Fraction, width: Fraction) -> Size:
     return Size(*(max(int(side + Fraction(1, 2)), 1) for side in (height, width)))
 
 
+@lru_cache(256)  # A million videos have few sizes, and may share them.
 def fit(height: Fraction | int, width: Fraction | int, settings: Settings) -> Geometry:
     """How `--size` and `--fit` treat a picture that is displayed at this size."""
     height, width = Fraction(height), Fraction(width)

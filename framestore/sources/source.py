@@ -1,5 +1,62 @@
-"""What a build needs of a video, wherever it comes from."""
+"""What a build needs of a video, wherever it comes from.
+
+A `Source` is a video that has only been found, and probing it gives its `Footage`. Both are small
+and picklable, and hold nothing open, since they travel to a cluster's workers.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from framestore.checks import Pixels
+from framestore.format.index import Row
+from framestore.format.manifest import Settings
+from framestore.format.writer import Frame
+
+if TYPE_CHECKING:
+    from framestore.sources.geometry import Geometry
+
+Heartbeat = Callable[[], None]  # Call it many times a second. It raises if the build has stopped.
 
 
 class BadVideoError(Exception):
     """One video cannot be stored. The message is the cause, and the build goes on."""
+
+
+class Outline(NamedTuple):
+    """A video as it will be stored. All but the geometry may be estimates."""
+
+    geometry: "Geometry"
+    frames: int
+    fps: float
+    work: int  # Pixels to decode.
+
+
+class Reading(NamedTuple):
+    """One pass over a video. `columns` is known once `frames` has ended."""
+
+    frames: Iterator[Frame]  # At least one, all of the stored size.
+    columns: Callable[[], Row]  # The index's `fps`, `duration` and `warning`.
+
+
+class Footage(Protocol):
+    """A video under one build's settings."""
+
+    @property
+    def outline(self) -> Outline: ...
+
+    def read(self, threads: int, heartbeat: Heartbeat) -> AbstractContextManager[Reading]: ...
+
+    def sample(self, fraction: float, count: int) -> list[Pixels]:
+        """Up to `count` frames in a row from about this far in, to estimate the stored size by."""
+
+
+class Source(Protocol):
+    @staticmethod
+    def require_tools() -> None:
+        """Refuse the build if this machine cannot read sources of this kind."""
+
+    def fingerprint(self) -> str:
+        """Quick to take. It changes with the content, and not with a move or a copy."""
+
+    def probe(self, settings: Settings) -> Footage: ...

@@ -122,7 +122,9 @@ def test_the_jpeg_estimate_follows_the_pictures(quality, source, out):
     assert report.estimated_bytes == pytest.approx(report.bytes, rel=0.3)
 
 
-def test_a_build_that_cannot_fit_is_refused_with_the_flags_that_shrink_it(videos, out):
+def test_a_build_that_cannot_fit_is_refused_with_the_flags_that_shrink_it(videos, out, monkeypatch):
+    usage = shutil.disk_usage(videos)._replace(free=1 << 40)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with pytest.raises(fs.FrameStoreError) as caught:
         fs.build(videos, out, size=9000, fps=1000)
     assert caught.match(r"needs about 4\.5 TiB.*\n.*--codec jpeg \(about .*--size.*--fps")

@@ -75,7 +75,7 @@ def test_a_worker_that_cannot_see_the_paths_is_reported(tmp_path):
         with (
             spawned() as executor,
             pytest.raises(BuildError, match=r"cannot see.*only on the client.*share the file"),
-            workers.start(site, 1, None, executor),
+            workers.Crew(1, executor=executor).start(site, []),
         ):
             pass
 

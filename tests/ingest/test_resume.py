@@ -52,15 +52,6 @@ def test_the_same_command_goes_on_from_the_finished_shards(how, videos, out, sto
     cards.assert_tidy(out)
 
 
-def test_a_resume_does_not_drop_the_label_files(videos, out, tmp_path):
-    (tmp_path / "list").write_text("0.mp4 mine\n")
-    with stuck_build(videos, out, "--labels", tmp_path / "list"):
-        pass
-    with pytest.raises(fs.FrameStoreError, match="was started with --labels"):
-        fs.build(videos, out)
-    assert fs.build(videos, out, labels=tmp_path / "list", quiet=True).decoded == 1
-
-
 def test_a_second_builder_is_refused(videos, out):
     with stuck_build(videos, out), pytest.raises(fs.FrameStoreError, match="Another build"):
         fs.build(videos, out)

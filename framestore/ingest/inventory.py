@@ -1,0 +1,119 @@
+"""SOURCE against the store: which videos are done, which are to decode, and which cannot be."""
+
+from collections.abc import Iterable, Sequence
+
+from framestore import progress, text
+from framestore.errors import BuildError
+from framestore.format.index import Row
+from framestore.format.manifest import Settings
+from framestore.format.snapshot import Snapshot
+from framestore.ingest import tasks
+from framestore.ingest.packing import Job
+from framestore.ingest.workers import Workers
+from framestore.problems import Problem
+from framestore.sources.source import Source
+from framestore.store.integrity import find_damage
+
+_MOST_IN_A_BATCH = 128
+
+
+class Inventory:
+    """Once examined, a source is unchanged since it was `stored`, `new`, in `jobs` or `failed`."""
+
+    def __init__(
+        self,
+        sources: dict[str, Source],
+        failed: dict[str, str],
+        before: Snapshot | None,
+        finished: Sequence[Row],
+        settings: Settings,
+        workers: Workers,
+        quiet: bool,
+    ) -> None:
+        """`finished` has the rows that an unfinished build has decoded with these settings."""
+        self._before, self._settings, self._workers, self._quiet = before, settings, workers, quiet
+        self._finished: dict[str, dict[str, Row]] = {}
+        for row in finished:
+            self._finished.setdefault(row["key"], {})[row["fingerprint"]] = row
+        self._examined: set[str] = set()
+        # Dicts keep their order, so a video that changes keeps its id.
+        self.stored = {row["key"]: row for row in before.index.table.to_pylist()} if before else {}
+        self.sources = _under_known_keys(sources, [*self.stored, *self._finished])
+        self.new: dict[str, Row] = {}  # Decoded, and not yet committed.
+        self.jobs: dict[str, Job] = {}
+        self.failed = failed
+        self.damaged: set[str] = set()  # In the store.
+        self.better: dict[str, str] = {}  # For a stored video, a copy that is to take its id.
+        self.decoded = 0
+
+    def find_damage(self) -> None:
+        if self._before is None:
+            raise BuildError("There is no store to --repair here. Build without that flag.")
+        found = find_damage(self._before, self._workers.count, self._quiet)
+        self.damaged = {problem["key"] for problem in found}
+        for key in self.damaged - self.sources.keys():
+            self.failed[key] = "damaged in the store, and its source is gone"
+
+    def _done(self, key: str) -> dict[str, Row]:
+        """The rows that hold this video's frames, by fingerprint."""
+        row = None if key in self.damaged else self.stored.get(key)
+        return ({row["fingerprint"]: row} if row else {}) | self._finished.get(key, {})
+
+    def examine(self, keys: Iterable[str]) -> None:
+        """Fingerprint these videos, and probe those that are not done yet."""
+        todo = [
+            tasks.Candidate(key, self.sources[key], tuple(self._done(key)))
+            for key in dict.fromkeys(keys)
+            if key in self.sources and key not in self._examined
+        ]
+        self._examined.update(candidate.key for candidate in todo)
+        step = min(len(todo) // (4 * self._workers.count) + 1, _MOST_IN_A_BATCH)
+        calls = ((todo[i : i + step], self._settings) for i in range(0, len(todo), step))
+        with progress.bar("Probing", len(todo), self._quiet, "videos", delay=3) as advance:
+            for _, found in self._workers.map(tasks.examine, calls):
+                for key, result in found.items():
+                    if isinstance(result, Job):
+                        self.jobs[key] = result
+                    elif not isinstance(result, str):
+                        self.failed[key] = str(result)
+                    elif (row := self._done(key)[result]) is not self.stored.get(key):
+                        self.new[key] = row
+                advance(len(found))
+
+    def leave_out(self, keys: Iterable[str]) -> None:
+        """Forget these sources. What is stored of them stays."""
+        for key in keys:
+            for found in (self.sources, self.new, self.jobs, self.failed):
+                found.pop(key, None)
+
+    def settle(self, rows: Sequence[Row], failures: Sequence[Problem]) -> None:
+        """Take in what became of the jobs."""
+        self.new |= {row["key"]: row for row in rows}
+        self.failed |= {problem["key"]: problem["reason"] for problem in failures}
+        self.jobs, self.decoded = {}, len(rows)
+
+    def replaced(self) -> dict[str, str]:
+        """For each stored video that a new one replaces, the new one's key."""
+        successors = ((key, self.better.get(key, key)) for key in self.stored)
+        return {key: successor for key, successor in successors if successor in self.new}
+
+    def rows(self) -> list[Row]:
+        """The store's videos as they now stand, in id order."""
+        replaced = self.replaced()
+        places = {replaced.get(key, key): row for key, row in self.stored.items()}
+        return list((places | dict(sorted(self.new.items()))).values())
+
+    def failures(self) -> list[Problem]:
+        return [Problem(key=key, reason=reason) for key, reason in sorted(self.failed.items())]
+
+    def warnings(self) -> list[Problem]:
+        return [Problem(key=r["key"], reason=r["warning"]) for r in self.rows() if r["warning"]]
+
+
+def _under_known_keys(sources: dict[str, Source], known: list[str]) -> dict[str, Source]:
+    """A copy to or from macOS may change the Unicode form of a name."""
+    gone, kept = {text.normal(key): key for key in known if key not in sources}, set(known)
+    return {
+        key if not gone or key in kept else gone.pop(text.normal(key), key): source
+        for key, source in sources.items()
+    }

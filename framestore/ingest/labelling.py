@@ -1,0 +1,86 @@
+"""Labelling a build's videos, which also decides which of them are stored."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from framestore import progress
+from framestore.format.snapshot import Snapshot
+from framestore.ingest import tasks
+from framestore.ingest.inventory import Inventory
+from framestore.ingest.options import Command
+from framestore.ingest.tasks import Health
+from framestore.ingest.workers import Workers
+from framestore.labels.assign import Labelling, LabelOptions, Labels, assign
+from framestore.labels.files import expand
+
+Copies = tuple[str, ...]  # The keys of one clip, sorted.
+
+
+def label(
+    command: Command,
+    videos: Inventory,
+    before: Snapshot | None,
+    empty_folders: Sequence[str],
+    workers: Workers,
+    quiet: bool,
+) -> Labels:
+    """It comes before probing, so that a bad label file is refused at once."""
+    chosen: dict[Copies, str] = {}
+    assigned = partial(
+        assign,
+        list(videos.stored | videos.sources),
+        LabelOptions(
+            files=expand(command.labels),
+            added=expand(command.add_labels),
+            class_file=None if command.classes is None else Path(command.classes),
+            only_listed=command.only_listed,
+            video_column=command.video_column,
+            label_column=command.label_column,
+        ),
+        videos.stored,
+        before.manifest.classes if before else [],
+        Labelling(**before.manifest.labelling if before else {}),
+        best_copy=lambda keys: chosen.setdefault(tuple(sorted(keys)), min(keys)),
+        empty_folders=empty_folders,
+    )
+    # The first pass learns which clips have copies, so that the workers can try all at once.
+    labels = assigned()
+    if (best := _best_copies(list(chosen), videos, workers, quiet)) != chosen:
+        chosen |= best
+        labels = assigned()
+    for copies, key in chosen.items():
+        stored = [copy for copy in copies if copy in videos.stored]
+        if stored and key not in stored:
+            videos.better[stored[0]] = key
+    videos.leave_out(labels.spare)
+    if labels.labelling.only_listed:
+        videos.leave_out(labels.unlisted - videos.stored.keys())
+    progress.say(quiet, *(f"note: {note}" for note in labels.notes))
+    return labels
+
+
+def _best_copies(
+    clips: list[Copies], videos: Inventory, workers: Workers, quiet: bool
+) -> dict[Copies, str]:
+    """The healthiest copy of each clip; of equals, one that is done already, or else the first."""
+    videos.examine(key for copies in clips for key in copies)
+    health: dict[str, Health] = {}
+    trials = []
+    for copies in clips:
+        jobs = [videos.jobs[key] for key in copies if key in videos.jobs]
+        rows = [videos.new.get(k, videos.stored.get(k)) for k in copies if k not in videos.jobs]
+        done = {row["key"]: Health.of(row) for row in rows if row}
+        health |= {job.key: Health.UNTRIED for job in jobs} | done
+        # Most broken copies fail their probe, which leaves nothing to choose by decoding.
+        if jobs and len(jobs) + len(done) > 1 and Health.WHOLE not in done.values():
+            trials.append((jobs, workers.turn))
+    with progress.bar("Comparing copies", len(trials), quiet, "clips", delay=3) as advance:
+        for _, tried in workers.map(tasks.try_until_whole, trials):
+            health |= tried
+            advance(1)
+
+    def rank(key: str) -> tuple[Health, bool]:
+        return health.get(key, Health.UNREADABLE), key not in videos.stored and key in videos.jobs
+
+    return {copies: min(copies, key=rank) for copies in clips}
