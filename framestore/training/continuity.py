@@ -13,8 +13,10 @@ from framestore.training import ranks
 class Continuity:
     """Refuses a batch that is not one step of this rank's rows."""
 
-    def __init__(self, batch_size: int, world_size: int, world_was_given: bool) -> None:
-        self._batch_size, self._world_size, self._given = batch_size, world_size, world_was_given
+    def __init__(self, batch_size: int, world_size: int, *, given: bool, varies: bool) -> None:
+        """`given`: the user chose the world size. `varies`: the epoch changes the stripes."""
+        self._batch_size, self._world_size = batch_size, world_size
+        self._given, self._varies = given, varies
         self._parent = ranks.current()
         self._last: int | None = None
         self._jumps = self._epoch = self._step = self._backwards = 0
@@ -60,7 +62,7 @@ class Continuity:
             self.refuse("This process is reading the rows of every rank")
         worker = get_worker_info()
         workers = worker.num_workers if worker else 1
-        if epoch != last_epoch and moved == workers:
+        if self._varies and epoch != last_epoch and moved == workers:
             self.refuse("set_epoch was called in the middle of a pass")
         # Whole steps may be shuffled too, which shows only as jumps. One jump is a resume.
         self._jumps = 0 if step < workers or moved in (0, workers) else self._jumps + 1

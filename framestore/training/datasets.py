@@ -48,6 +48,8 @@ class StripeDataset(FrameDataset):
         [[0, 1, 2], [3, 4, 5]]
     """
 
+    continuity: Continuity
+
     def __init__(
         self,
         store: FrameStore,
@@ -77,7 +79,8 @@ class StripeDataset(FrameDataset):
             tail,
             self._seed if shuffle else None,
         )
-        self.continuity = Continuity(self.batch_size, self.world_size, given)
+        varies = bool(shuffle) or self._random_crop
+        self.continuity = Continuity(self.batch_size, self.world_size, given=given, varies=varies)
         if tail == "shrink" and self.world_size > 1:
             raise OptionError(
                 f'tail="shrink" with world_size={self.world_size} could leave a rank with no rows. '
@@ -103,15 +106,6 @@ class StripeDataset(FrameDataset):
     def length_range(self) -> tuple[int, int]:
         longest = self._stripes.clip_len
         return 1 if self._stripes.tail == "shrink" else longest, longest
-
-    def check_batch(self, indices: Ints, turn: Turn) -> None:
-        self.continuity.check_rows(indices.tolist())
-        if turn.pass_seed is None:  # A Loader's threads run in any order, so it checks for itself.
-            varies = self._stripes.seed is not None or self._random_crop
-            self.continuity.check_order(indices.tolist(), turn.epoch if varies else 0)
-
-    def _watch(self, indices: Ints) -> None:
-        self.continuity.watch(indices.tolist())
 
 
 class PerVideoDataset(FrameDataset):

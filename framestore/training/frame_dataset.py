@@ -21,6 +21,7 @@ from framestore.sampling.plan import Plan
 from framestore.store.framestore import FrameStore
 from framestore.training import memory
 from framestore.training.collate import Samples, collate
+from framestore.training.continuity import Continuity
 from framestore.training.epoch import Epoch, Turn, carried
 from framestore.training.memory import Pool
 from framestore.training.read import LAYOUTS, Block, Reader, Sample
@@ -53,6 +54,8 @@ def blaming(keys: Callable[[], Iterable[str]]) -> Iterator[None]:
 
 class FrameDataset(Dataset[Any]):
     """A subclass says which frames each index stands for. This class reads them."""
+
+    continuity: Continuity | None = None  # Checks the order of reading, where that matters.
 
     def __init__(
         self,
@@ -135,25 +138,26 @@ class FrameDataset(Dataset[Any]):
         indices = checks.indices("Sample", index, len(self), "this dataset")
         if not indices.size:
             raise OptionError("A batch needs at least one index; got none.")
-        self._watch(indices.reshape(-1))
-        request = self.plan_batch(indices.reshape(-1), self.shared_epoch.turn())
-        if indices.ndim:
-            return self.read_batch(request, memory.COMMON)
-        return self.read_samples(request, memory.COMMON)[0]
+        if self.continuity:
+            self.continuity.watch(indices.ravel().tolist())
+        request = self.plan_batch(indices.ravel(), self.shared_epoch.turn())
+        read = self.read_batch(request, memory.COMMON, collated=indices.ndim > 0)
+        return read if indices.ndim else read[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+    def __getitems__(self, indices: Sequence[int]) -> Any:
         """DataLoader's batched read: the samples are views of one batch, filled in place."""
         checked = checks.indices("Sample", indices, len(self), "this dataset")
         if not checked.size:
             return []
         turn = self.shared_epoch.turn(indices[0])
-        self.check_batch(checked, turn)
+        if self.continuity:
+            self.continuity.check_rows(checked.tolist())
+            if turn.pass_seed is None:  # A Loader checks the order itself, outside its threads.
+                self.continuity.check_order(checked.tolist(), turn.epoch)
         with carried(turn):
             if type(self).__getitem__ is not FrameDataset.__getitem__:
                 return [self[index] for index in indices]
-            return self.read_samples(self.plan_batch(checked, turn), memory.COMMON)
-
-    # What a subclass says.
+            return self.read_batch(self.plan_batch(checked, turn), memory.COMMON, collated=False)
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -170,25 +174,16 @@ class FrameDataset(Dataset[Any]):
         """All that decides the samples, besides the store and the crop. Saved states hold it."""
         raise NotImplementedError
 
-    def check_batch(self, indices: Ints, turn: Turn) -> None:
-        """Refuse indices that a loader must not ask for together."""
-
-    def _watch(self, indices: Ints) -> None:
-        """Warn of an order of plain indexing that is likely to be a mistake."""
-
-    # What Loaders and samplers call.
-
-    def read_batch(self, request: Request, pool: Pool) -> Any:
-        """What `collate` makes of `read_samples`."""
+    def read_batch(self, request: Request, pool: Pool, *, collated: bool) -> Any:
+        """The transformed samples, in memory from `pool`: a list, or what `collate` makes of it."""
         blocks = self._blocks(request, pool)
-        if self.transform is None and len(blocks) == 1 and blocks[0].is_tight:
-            # Making small tensors for each sample would be slower.
-            return memory.sendable(blocks[0].batch())
-        return collate(self._samples_of(blocks, request, pool), layout=self.layout)
-
-    def read_samples(self, request: Request, pool: Pool) -> Samples:
-        """The transformed samples, in memory from `pool`."""
-        return self._samples_of(self._blocks(request, pool), request, pool)
+        whole = blocks[0] if self.transform is None and len(blocks) == 1 else None
+        if collated and whole and whole.is_tight:
+            return memory.sendable(whole.batch())  # Small tensors for each sample would be slower.
+        frames = whole.frames if whole else None
+        read = (sample for block in blocks for sample in block.samples())
+        samples = Samples(map(self._transformed, read, request.plan.video), pool, frames)
+        return collate(samples, layout=self.layout) if collated else samples
 
     def _blocks(self, request: Request, pool: Pool) -> list[Block]:
         """One block or, where frame sizes differ, one for each sample."""
@@ -202,17 +197,13 @@ class FrameDataset(Dataset[Any]):
     def _sizes(self, videos: Ints) -> Ints:
         return self._reader.sizes(videos)
 
-    def _samples_of(self, blocks: list[Block], request: Request, pool: Pool) -> Samples:
-        samples = [sample for block in blocks for sample in block.samples()]
-        if self.transform is None:
-            return Samples(samples, pool, blocks[0].frames if len(blocks) == 1 else None)
-        for row, sample in enumerate(samples):
-            if sample is not None:
-                with blaming(partial(self.video_keys, request.plan.video[row])):
-                    samples[row] = self.transform(sample)
-                    if samples[row] is None:
-                        raise OptionError("The transform returned None. It must return the sample.")
-        return Samples(samples, pool)
+    def _transformed(self, sample: Sample | None, videos: Ints) -> Any:
+        if sample is None or self.transform is None:
+            return sample
+        with blaming(partial(self.video_keys, videos)):
+            if (result := self.transform(sample)) is None:
+                raise OptionError("The transform returned None. It must return the sample.")
+        return result
 
     def video_keys(self, videos: Ints) -> list[str]:
         """The keys of a plan's videos, for an error."""

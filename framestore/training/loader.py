@@ -20,7 +20,7 @@ from framestore.store.framestore import FrameStore
 from framestore.training import memory, nesting, progress, ranks
 from framestore.training.collate import Samples, collate
 from framestore.training.epoch import Turn, carried
-from framestore.training.frame_dataset import FrameDataset, Request, blaming
+from framestore.training.frame_dataset import FrameDataset, blaming
 from framestore.training.samplers import DefaultSampler, EpochSampler
 
 _MOST_DEFAULT_THREADS = 8
@@ -209,14 +209,14 @@ class Loader:
 
     def _read(self, indices: Ints, turn: Turn) -> Any:
         parts = list(nesting.resolve(self.dataset, indices))
-        if self._plain and len(parts) == 1 and _is_ours(leaf := parts[0][0]):
-            return leaf.read_batch(_planned(leaf, parts[0][1], turn), self._pool)
-        read = [self._samples(leaf, inner, turn) for leaf, inner, _ in parts]
+        collated = self._plain and len(parts) == 1 and _is_ours(parts[0][0])
+        read = [self._read_part(leaf, inner, turn, collated) for leaf, inner, _ in parts]
         samples = read[0]
-        if len(parts) > 1 or not isinstance(samples, Samples):
+        if collated:
+            return samples
+        if len(parts) > 1:
             flat = [sample for part in read for sample in part]
-            order = np.argsort(np.concatenate([part[2] for part in parts]))
-            samples = Samples(flat if len(parts) == 1 else (flat[i] for i in order), self._pool)
+            samples = [flat[i] for i in np.argsort(np.concatenate([part[2] for part in parts]))]
 
         def keys() -> Iterator[str]:
             for leaf, inner, _ in parts:
@@ -224,11 +224,14 @@ class Loader:
                     yield from leaf.video_keys(leaf.plan_batch(inner, turn).plan.video)
 
         with blaming(keys):
-            return self._collate(samples)
+            return self._collate(Samples(samples, self._pool) if type(samples) is list else samples)
 
-    def _samples(self, dataset: Any, indices: Ints, turn: Turn) -> list[Any]:
+    def _read_part(self, dataset: Any, indices: Ints, turn: Turn, collated: bool) -> Any:
         if _is_ours(dataset):
-            return dataset.read_samples(_planned(dataset, indices, turn), self._pool)
+            if dataset.continuity:
+                dataset.continuity.check_rows(indices.tolist())
+            request = dataset.plan_batch(indices, turn)
+            return dataset.read_batch(request, self._pool, collated=collated)
         batched, listed = getattr(dataset, "__getitems__", None), indices.tolist()
         return batched(listed) if batched else [dataset[i] for i in listed]
 
@@ -237,11 +240,6 @@ def _is_ours(dataset: object) -> TypeGuard[FrameDataset]:
     """False for a subclass with indexing of its own, which must not be bypassed."""
     names = "__getitem__", "__getitems__"
     return all(getattr(type(dataset), n, None) is getattr(FrameDataset, n) for n in names)
-
-
-def _planned(dataset: FrameDataset, indices: Ints, turn: Turn) -> Request:
-    dataset.check_batch(indices, turn)
-    return dataset.plan_batch(indices, turn)
 
 
 def _with_layout(function: Callable[[list[Any]], Any], dataset: Any) -> Callable[[list[Any]], Any]:

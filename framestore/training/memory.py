@@ -129,9 +129,9 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
         return function(value) if value.is_cpu else value
     if type(value) is dict:
         return {name: map_tensors(function, field) for name, field in value.items()}
-    if isinstance(value, list) or type(value) is tuple:
-        return (list if isinstance(value, list) else tuple)(map_tensors(function, v) for v in value)
-    return value
+    if isinstance(value, list):
+        return [map_tensors(function, item) for item in value]
+    return tuple(map_tensors(function, list(value))) if type(value) is tuple else value
 
 
 def aligned(size: int) -> Pixels:
