@@ -51,6 +51,8 @@ class Workspace:
         self.build_id = self.journal.build_id
         self._shards = _shards(root)
         self.finished = self._finished()
+        if not overwrite:
+            self._refuse_an_outdated_manifest()
 
     def committed_names(self) -> set[str]:
         """The indexes and shards that the store's readers may need, now or from earlier."""
@@ -72,6 +74,20 @@ class Workspace:
                         shard.load(layout.shard_path(self.root, name), settings.coder)
                         found.setdefault(settings, []).extend(said["rows"])
         return found
+
+    def _refuse_an_outdated_manifest(self) -> None:
+        """One that was restored from an older copy does not know the shards committed since."""
+        if self.committed is None:
+            return
+        newest = max(layout.names(self.root, layout.INDEX_NAME), key=index_number)
+        unknown = set(self._shards) - self.committed_names()
+        if newest != self.committed.manifest.index and any(
+            _builder(self.root, name) != self.build_id for name in unknown
+        ):
+            raise StoreError(
+                f"The manifest of {quoted(self.root)} is older than {newest}. Restore the newest "
+                "manifest, or delete the later indexes to give up the videos that they added."
+            )
 
     def site(self, source: str) -> Site:
         running = None if self._dry_run else self.scratch.resolve() / "running"
@@ -164,6 +180,10 @@ def _committed(root: Path, journal: Journal | None, overwrite: bool) -> Snapshot
                 "Build into a new or an empty folder."
             )
     return None
+
+
+def index_number(name: str) -> int:
+    return int(layout.INDEX_NAME.sub(r"\1", name))
 
 
 def _shards(root: Path) -> list[str]:

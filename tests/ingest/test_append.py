@@ -78,6 +78,27 @@ def test_a_reader_and_its_later_workers_keep_their_snapshot(source, copied):
     cards.assert_true_to_its_fields(batch)
 
 
+def test_only_three_earlier_indexes_are_kept(source, copied, tmp_path):
+    for n in range(11):
+        (tmp_path / "list").write_text(f"0.mp4 class{n}\n1.mp4 x\n2.mp4 x\n3.mp4 x\n4.mp4 x\n")
+        fs.build(source, copied, labels=f"split{n}={tmp_path / 'list'}", quiet=True)
+    assert {path.stem for path in copied.glob("index-*")} == {f"index-{n}" for n in range(9, 13)}
+
+
+def test_a_manifest_from_an_older_copy_costs_no_later_video(source, copied):
+    old = (copied / "manifest.json").read_bytes()
+    late = cards.video(source / "late.mp4", 2)
+    cards.build(source, copied)
+    late.unlink()
+    (copied / "manifest.json").write_bytes(old)
+    before = cards.files(copied)
+    with pytest.raises(fs.StoreError, match=r"older than index-2\.parquet"):
+        fs.build(source, copied)
+    assert cards.files(copied) == before
+    (copied / "index-2.parquet").unlink()
+    assert len(cards.build(source, copied)) == 5
+
+
 def test_repair_decodes_just_what_is_damaged(source, copied, store):
     cards.flip(cards.frames_file(copied, 1), 700)
     shutil.rmtree(cards.frames_file(copied, 4).parents[1])

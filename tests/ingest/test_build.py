@@ -91,6 +91,8 @@ def test_a_missing_empty_or_unreadable_source_leaves_nothing_behind(tmp_path, ou
         {"quality": 90},
         {"quality": 101, "codec": "jpeg"},
         {"workers": 0},
+        {"include": ""},
+        {"exclude": [3]},
         {"shard_size": "1 parsec"},
         {"only_listed": True},
         {"overwrite": True, "repair": True},
@@ -101,6 +103,24 @@ def test_a_bad_option_is_named_and_nothing_is_written(options, videos, out):
     with pytest.raises(ValueError, match="--" + next(iter(options)).replace("_", "-")):
         fs.build(videos, out, **options)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/x", Path("gs://bucket/x"), "simplecache::s3://b/x"])
+def test_a_url_is_refused_and_makes_no_folder(url, videos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(fs.OptionError, match=r"STORE .*URL.*Build on a disk, then copy"):
+        fs.build(videos, url)
+    with pytest.raises(fs.OptionError, match=r"SOURCE .*URL"):
+        fs.build(url, "out")
+    assert not os.listdir()
+
+
+def test_files_that_are_not_taken_are_counted(source, out):
+    (source / "a/notes.txt").touch()
+    report = fs.build(source, out, size=16, include=["a/*", "c/*"], exclude="*1.mp4", quiet=True)
+    assert [video.key for video in fs.FrameStore(out)] == ["a/0.mp4", "c/4.mp4"]
+    assert report.passed_over == {".mp4": 3, ".txt": 1}
+    assert "Passed over: 3 .mp4, 1 .txt." in str(report)
 
 
 def test_a_dry_run_foresees_the_store_and_writes_nothing(videos, out):

@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -66,6 +68,26 @@ def test_a_worker_without_ffmpeg_is_reported_before_decoding(videos, out, monkey
         monkeypatch.delenv("FRAMESTORE_FFMPEG")
         with pytest.raises(fs.FrameStoreError, match=r"Worker tcp://.* cannot take part.*ffmpeg"):
             fs.build(videos, out, scheduler=address)
+    assert not out.exists()
+
+
+def test_a_scheduler_without_framestore_is_reported(videos, out):
+    program = """if True:
+        import sys
+        sys.modules["framestore"] = None
+        from distributed import LocalCluster
+        with LocalCluster(
+            host="127.0.0.1", protocol="tcp://", processes=True, dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}, n_workers=0,
+        ) as cluster:
+            print(cluster.scheduler_address, flush=True)
+            sys.stdin.read()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with (
+        subprocess.Popen([sys.executable, "-c", program], text=True, **pipes) as scheduler,
+        pytest.raises(BuildError, match=r"scheduler .* needs the same framestore"),
+    ):
+        fs.build(videos, out, scheduler=scheduler.stdout.readline().strip())
     assert not out.exists()
 
 

@@ -2,8 +2,11 @@
 
 import errno
 import itertools
+import json
 import os
+import re
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -14,22 +17,42 @@ import pytest
 import cards
 import framestore as fs
 
+KEPT = ("shards", "index", "manifest", "unfinished")
+
+
+@pytest.fixture(autouse=True)
+def quick_ffmpeg(monkeypatch):
+    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)  # It starts ten times as fast.
+
 
 @contextmanager
-def stuck_build(videos, out, *options):
-    """A real build whose ffmpeg hangs on the last video, once the other four are done."""
-    before, pid = len(list(out.glob("shards/*"))), out.with_name("pid")
+def stuck_build(videos, out, *options, early=False, cwd=None):
+    """A real build whose ffmpeg hangs: `early`, or on c/4.mp4 once the other four are done."""
+    pid, goal = out.with_name("pid"), len(list(out.glob("shards/*"))) + (0 if early else 4)
+    pid.unlink(missing_ok=True)
     action = f'echo $$ > "{pid}.new"; mv "{pid}.new" "{pid}"; exec sleep 100'
-    env = os.environ | {"FRAMESTORE_FFMPEG": cards.wrapped_ffmpeg(out.parent, "c/4.mp4", action)}
-    command = [*cards.CLI, "build", videos, out, "--size=native", "--workers=2", *options]
-    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
+    ffmpeg = cards.wrapped_ffmpeg(out.parent, ".mp4" if early else "c/4.mp4", action)
+    env = os.environ | {"FRAMESTORE_FFMPEG": ffmpeg}
+    workers = f"--workers={1 if early else 2}"
+    command = [*cards.CLI, "build", videos, out, "--size=native", workers, *options]
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True, cwd=cwd) as process:
         try:
-            cards.wait_for(lambda: pid.exists() and len(list(out.glob("shards/*"))) == before + 4)
+            cards.wait_for(lambda: pid.exists() and len(list(out.glob("shards/*"))) == goal)
             yield process, int(pid.read_text())
         finally:
             process.kill()
             with suppress(OSError):
                 os.kill(int(pid.read_text()), signal.SIGKILL)
+
+
+def kill_build(*arguments, **options):
+    with stuck_build(*arguments, **options):
+        pass
+
+
+def work(out):
+    """The files that a refusal must leave as they are."""
+    return {name: md5 for name, md5 in cards.files(out).items() if name.startswith(KEPT)}
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "kill -9", "dead ffmpeg"])
@@ -50,6 +73,133 @@ def test_the_same_command_goes_on_from_the_finished_shards(how, videos, out, sto
     assert fs.build(videos, out, quiet=True).decoded == 1
     assert cards.contents(fs.FrameStore(out)) == cards.contents(store)
     cards.assert_tidy(out)
+
+
+@pytest.mark.parametrize("early", [True, False])
+def test_a_resume_with_no_options_makes_the_killed_commands_store(early, source, out, tmp_path):
+    cards.video(source / "a/unwanted.mp4", 2)
+    cards.video(source / "other/5.mp4", 2)
+    (tmp_path / "my list.csv").write_text("clip,kind,label\n0.mp4,mine,x\n4.mp4,yours,y\n")
+    (tmp_path / "classes").write_text("yours\nmine\n")
+    options = ["--codec=jpeg", "--quality=50", "--fps=5", "--shard-size=1kB", "--classes=classes"]
+    options += ["--include=?/*", "--exclude=*unwanted*", "--labels=val=my list.csv"]
+    options += ["--video-column=clip", "--label-column=kind"]
+    kill_build("source", out, *options, early=early, cwd=tmp_path)
+    resumed = cards.run("build", source, out, cwd=source)
+    assert "Going on as: framestore build" in resumed.stderr, resumed.stderr
+    assert f"Decoded {5 if early else 1} video" in resumed.stdout
+    cards.run("build", "source", "whole", "--size=native", *options, cwd=tmp_path)
+    store, whole = fs.FrameStore(out), fs.FrameStore(tmp_path / "whole")
+    assert store.table.drop_columns("shard") == whole.table.drop_columns("shard")
+    assert (store.classes, store[0].label, store[0].split) == (["yours", "mine"], 1, "val")
+    assert json.loads((out / "manifest.json").read_text())["shard_size"] == 1000
+    cards.assert_tidy(out)
+    assert not any(bytes(tmp_path) in p.read_bytes() for p in out.rglob("*") if p.is_file())
+
+
+def test_a_command_that_was_stopped_at_once_and_corrected_stands_alone(videos, out):
+    kill_build(videos, out, "--fps=5", early=True)
+    report = fs.build(videos, out, size=16, quiet=True)
+    assert (report.sizes, report.frames) == ({"24x16": 5}, 136)
+
+
+def test_a_refused_command_leaves_the_killed_one_to_resume(videos, out):
+    kill_build(videos, out, "--fps=5", early=True)
+    with pytest.raises(fs.InputError, match="no videos"):
+        fs.build(videos, out, size=16, include="nothing/*")
+    assert fs.build(videos, out, quiet=True).frames == 69
+
+
+def test_a_moved_source_resumes(source, out):
+    kill_build(source, out)
+    assert fs.build(source.rename(source.with_name("moved")), out, quiet=True).decoded == 1
+
+
+@pytest.mark.parametrize("away", ["a b", "b", "a/0.mp4 b/2.mp4", "link"])
+def test_sources_that_are_briefly_away_cost_no_finished_video(away, source, out, tmp_path):
+    (source / "a/1.mp4").rename(tmp_path / "link")
+    (source / "a/1.mp4").symlink_to(tmp_path / "link")
+    kill_build(source, out)
+    before = work(out)
+    paths = [tmp_path / name if name == "link" else source / name for name in away.split()]
+    hidden = [path.rename(path.with_name(f".{path.name}")) for path in paths]
+    with pytest.raises(fs.BuildError, match=r"cannot find.*Put them back, or --exclude"):
+        fs.build(source, out)
+    assert work(out) == before
+    for path, back in zip(hidden, paths):
+        path.rename(back)
+    report = fs.build(source, out, quiet=True)
+    assert (report.videos, report.decoded) == (5, 1)
+
+
+@pytest.mark.parametrize("how", ["deleted", "excluded"])
+def test_a_finished_video_that_is_no_longer_wanted_is_dropped_with_a_word(how, source, out, capsys):
+    kill_build(source, out)
+    if how == "deleted":
+        (source / "b/2.mp4").unlink()
+    report = fs.build(source, out, exclude="b/*" if how == "excluded" else None)
+    assert (report.videos, report.decoded) == (4 if how == "deleted" else 3, 1)
+    assert re.search("Dropping . video.*b/2.mp4", capsys.readouterr().err)
+    cards.assert_tidy(out)
+
+
+@pytest.mark.parametrize("key", ["d/other.mp4", "a/0.mp4"])
+def test_another_append_is_refused_with_both_ways_on(key, videos, tmp_path, out):
+    cards.build(cards.video(tmp_path / "first.mp4", 2), out)
+    kill_build(videos, out)
+    other = cards.video(tmp_path / "other" / key, 3).parents[1]
+    before = work(out)
+    with pytest.raises(fs.BuildError, match="unfinished build") as caught:
+        fs.build(other, out)
+    assert work(out) == before
+    journal, command = re.search("delete '(.*)'.*run: framestore (.*)", str(caught.value)).groups()
+    given_up = shutil.copytree(out, tmp_path / "given up")
+    (given_up / os.path.relpath(journal, out)).unlink()
+    assert [video.key for video in cards.build(other, given_up)] == ["first.mp4", key]
+    cards.assert_tidy(given_up, indexes=2)
+    assert "Decoded 1 video" in cards.run(*shlex.split(command)).stdout
+
+
+def test_a_killed_overwrite_goes_on_only_under_overwrite(videos, out):
+    old = cards.contents(cards.build(videos, out, size=16))
+    kill_build(videos, out, "--overwrite", "--fps=5")
+    before = work(out)
+    with pytest.raises(fs.BuildError, match="needs --overwrite again"):
+        fs.build(videos, out)
+    assert work(out) == before and cards.contents(fs.FrameStore(out)) == old
+    report = fs.build(videos, out, overwrite=True, quiet=True)
+    assert (report.decoded, report.frames, report.sizes) == (1, 69, {"96x64": 5})
+
+
+def test_overwrite_with_other_options_starts_again_and_says_so(videos, out, capsys):
+    kill_build(videos, out, "--overwrite", "--fps=5")
+    assert fs.build(videos, out, size=16, overwrite=True).frames == 136
+    assert "Dropping 4 videos" in capsys.readouterr().err
+    cards.assert_tidy(out)
+
+
+def test_a_lost_manifest_costs_no_committed_frames_during_an_append(videos, tmp_path, out):
+    cards.build(cards.video(tmp_path / "first.mp4", 2), out)
+    kill_build(videos, out)
+    for name in ("manifest.json", "index-1.parquet"):
+        (out / name).unlink()
+        before = work(out)
+        with pytest.raises(fs.FrameStoreError, match=r"lost its manifest.*--overwrite"):
+            fs.build(videos, out)
+        assert work(out) == before
+    assert len(cards.build(videos, out, overwrite=True)) == 5
+    cards.assert_tidy(out)
+
+
+def test_a_source_that_is_replaced_after_its_probe_is_not_stored_as_the_old_one(
+    source, tmp_path, out, monkeypatch
+):
+    swap = f'mv "{cards.video(tmp_path / "new.mp4", 3, first=50)}" "{source / "b/3.mp4"}"'
+    with monkeypatch.context() as patch:
+        patch.setenv("FRAMESTORE_FFMPEG", cards.wrapped_ffmpeg(tmp_path, "b/3.mp4", swap))
+        [failure] = fs.build(source, out, size="native", quiet=True).failed
+    assert failure["key"] == "b/3.mp4" and "changed during the build" in failure["reason"]
+    assert cards.numbers(cards.build(source, out)["b/3.mp4"][:]) == [50, 51, 52]
 
 
 def test_a_second_builder_is_refused(videos, out):
@@ -86,7 +236,6 @@ def test_a_write_that_the_system_refuses_is_a_plain_error_and_resumes(videos, ou
 
 @pytest.mark.parametrize("kind", ["first", "append", "overwrite"])
 def test_a_failure_at_any_write_sync_or_rename_loses_nothing(kind, tmp_path, out, monkeypatch):
-    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)  # It starts ten times as fast.
     source, start = tmp_path / "source", tmp_path / "start"
     options = {"size": "native", "workers": 1, "overwrite": kind == "overwrite"}
     cards.video(source / "x/0.mp4", 2)
