@@ -43,7 +43,6 @@ class Inventory:
         self.jobs: dict[str, Job] = {}
         self.failed = failed
         self.damaged: set[str] = set()  # In the store.
-        self.better: dict[str, str] = {}  # For a stored video, a copy that is to take its id.
         self.decoded = 0
 
     def find_damage(self) -> None:
@@ -92,16 +91,9 @@ class Inventory:
         self.failed |= {problem["key"]: problem["reason"] for problem in failures}
         self.jobs, self.decoded = {}, len(rows)
 
-    def replaced(self) -> dict[str, str]:
-        """For each stored video that a new one replaces, the new one's key."""
-        successors = ((key, self.better.get(key, key)) for key in self.stored)
-        return {key: successor for key, successor in successors if successor in self.new}
-
     def rows(self) -> list[Row]:
         """The store's videos as they now stand, in id order."""
-        replaced = self.replaced()
-        places = {replaced.get(key, key): row for key, row in self.stored.items()}
-        return list((places | dict(sorted(self.new.items()))).values())
+        return list((self.stored | dict(sorted(self.new.items()))).values())
 
     def failures(self) -> list[Problem]:
         return [Problem(key=key, reason=reason) for key, reason in sorted(self.failed.items())]

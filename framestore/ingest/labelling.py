@@ -49,10 +49,6 @@ def label(
     if (best := _best_copies(list(chosen), videos, workers, quiet)) != chosen:
         chosen |= best
         labels = assigned()
-    for copies, key in chosen.items():
-        stored = [copy for copy in copies if copy in videos.stored]
-        if stored and key not in stored:
-            videos.better[stored[0]] = key
     videos.leave_out(labels.spare)
     if labels.labelling.only_listed:
         videos.leave_out(labels.unlisted - videos.stored.keys())
@@ -63,14 +59,13 @@ def label(
 def _best_copies(
     clips: list[Copies], videos: Inventory, workers: Workers, quiet: bool
 ) -> dict[Copies, str]:
-    """The healthiest copy of each clip; of equals, one that is done already, or else the first."""
+    """The healthiest copy of each clip; of equals, one that is finished, or else the first."""
     videos.examine(key for copies in clips for key in copies)
     health: dict[str, Health] = {}
     trials = []
     for copies in clips:
         jobs = [videos.jobs[key] for key in copies if key in videos.jobs]
-        rows = [videos.new.get(k, videos.stored.get(k)) for k in copies if k not in videos.jobs]
-        done = {row["key"]: Health.of(row) for row in rows if row}
+        done = {key: Health.of(videos.new[key]) for key in copies if key in videos.new}
         health |= {job.key: Health.UNTRIED for job in jobs} | done
         # Most broken copies fail their probe, which leaves nothing to choose by decoding.
         if jobs and len(jobs) + len(done) > 1 and Health.WHOLE not in done.values():
@@ -81,6 +76,6 @@ def _best_copies(
             advance(1)
 
     def rank(key: str) -> tuple[Health, bool]:
-        return health.get(key, Health.UNREADABLE), key not in videos.stored and key in videos.jobs
+        return health.get(key, Health.UNREADABLE), key not in videos.new
 
     return {copies: min(copies, key=rank) for copies in clips}

@@ -89,7 +89,7 @@ def run(
         table = commit(workspace, rows, draft, command.overwrite)
     describe(report, table, videos, labels)
     progress.say(quiet, *problem_lines(report.failed, report.warnings))
-    if not report.dry_run and (unmended := sorted(videos.damaged - videos.replaced().keys())):
+    if not report.dry_run and (unmended := sorted(videos.damaged - videos.new.keys())):
         raise BuildError(
             f"{text.count(len(unmended), 'damaged video')} could not be repaired: "
             f"{text.some(map(repr, unmended))}.\nPut the sources back, and --repair again."

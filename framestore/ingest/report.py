@@ -23,7 +23,7 @@ class BuildReport:
         frames: How many the whole store holds.
         bytes: The size of those frames on disk.
         decoded: The videos that this run decoded, or would.
-        replaced: The keys of stored videos that a changed source, or a better copy, replaced.
+        replaced: The keys of stored videos whose source has changed.
         estimated_bytes: What the videos to decode were expected to take.
         free_bytes: The free space before decoding.
         seconds: How long this run took.
@@ -107,10 +107,8 @@ def describe(report: BuildReport, table: pa.Table, videos: Inventory, labels: La
     sums = totals(table)
     report.videos, report.frames, report.bytes = len(table), sums.frames, sums.bytes
     report.sizes, report.rates = sums.sizes, sums.rates
-    report.decoded, report.replaced = (
-        videos.decoded,
-        sorted(videos.replaced().keys() - videos.damaged),
-    )
+    report.decoded = videos.decoded
+    report.replaced = sorted((videos.stored.keys() & videos.new) - videos.damaged)
     report.classes, report.unlabelled = labels.classes, table["label"].null_count
     report.unlisted, report.rows_without_video = len(labels.unlisted), labels.rows_without_video
     report.failed, report.warnings = videos.failures(), videos.warnings()

@@ -45,6 +45,13 @@ def test_results_go_to_stdout_and_the_estimate_and_problems_to_stderr(source, ou
         assert facts["failed"] == [{"key": "empty.mp4", "reason": "empty file"}]
 
 
+def test_a_loss_of_labels_is_said_once_and_plainly_even_when_quiet(source, copied, tmp_path):
+    (tmp_path / "list").write_text("0.mp4 mine\n")
+    done = run("build", source, copied, "--labels", tmp_path / "list", "--quiet")
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 0 and line.startswith("warning: ") and "4 " in line
+
+
 def test_a_terminal_gets_a_bar_in_frames(videos, out):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
