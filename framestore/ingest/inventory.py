@@ -1,6 +1,6 @@
 """SOURCE against the store: which videos are done, which are to decode, and which cannot be."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from framestore import progress, text
 from framestore.errors import BuildError
@@ -78,6 +78,7 @@ class Inventory:
                     elif (row := self._done(key)[result]) is not self.stored.get(key):
                         self.new[key] = row
                 advance(len(found))
+        self.jobs = dict(sorted(self.jobs.items()))  # They came in as the workers finished.
 
     def leave_out(self, keys: Iterable[str]) -> None:
         """Forget these sources. What is stored of them stays."""
@@ -91,15 +92,19 @@ class Inventory:
         self.failed |= {problem["key"]: problem["reason"] for problem in failures}
         self.jobs, self.decoded = {}, len(rows)
 
-    def rows(self) -> list[Row]:
+    def _current(self) -> dict[str, Row]:
+        return self.stored | dict(sorted(self.new.items()))
+
+    def rows(self, labels: Mapping[str, Row]) -> list[Row]:
         """The store's videos as they now stand, in id order."""
-        return list((self.stored | dict(sorted(self.new.items()))).values())
+        return [row | labels[key] for key, row in self._current().items()]
 
     def failures(self) -> list[Problem]:
         return [Problem(key=key, reason=reason) for key, reason in sorted(self.failed.items())]
 
     def warnings(self) -> list[Problem]:
-        return [Problem(key=r["key"], reason=r["warning"]) for r in self.rows() if r["warning"]]
+        rows = self._current().values()
+        return [Problem(key=row["key"], reason=row["warning"]) for row in rows if row["warning"]]
 
 
 def _under_known_keys(sources: dict[str, Source], known: list[str]) -> dict[str, Source]:

@@ -1,10 +1,12 @@
 """Labelling a build's videos, which also decides which of them are stored."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from framestore import progress
+from framestore.errors import FrameStoreWarning
 from framestore.format.snapshot import Snapshot
 from framestore.ingest import tasks
 from framestore.ingest.inventory import Inventory
@@ -53,6 +55,8 @@ def label(
     if labels.labelling.only_listed:
         videos.leave_out(labels.unlisted - videos.stored.keys())
     progress.say(quiet, *(f"note: {note}" for note in labels.notes))
+    for warning in labels.warnings:
+        warnings.warn(warning, FrameStoreWarning, stacklevel=4)  # At the call of `build`.
     return labels
 
 

@@ -1,23 +1,23 @@
 """The stages of one build, in order. A first build, a resume, an append and a repair differ only
 in which videos they find already done."""
 
-import warnings
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
 from framestore import progress, text
-from framestore.errors import BuildError, FrameStoreWarning
+from framestore.errors import BuildError
 from framestore.format import index
 from framestore.format.manifest import Manifest
-from framestore.ingest import estimate, options, resume
+from framestore.ingest import estimate, resume
 from framestore.ingest.commit import commit
 from framestore.ingest.decoding import decode
 from framestore.ingest.inventory import Inventory
 from framestore.ingest.labelling import label
-from framestore.ingest.options import Command
+from framestore.ingest.options import SHARD_SIZE, Command
 from framestore.ingest.packing import pack
 from framestore.ingest.report import BuildReport, describe
+from framestore.ingest.tasks import preflight
 from framestore.ingest.workers import Crew
 from framestore.ingest.workspace import Workspace
 from framestore.problems import problem_lines
@@ -38,9 +38,7 @@ def run(
     """Bring the store up to date, and fill in `report`."""
     command, settings, finished = resume.take_up(typed, workspace, quiet)
     before = None if command.overwrite else workspace.committed
-    shard_size = command.shard_size or (
-        before.manifest.shard_size if before else options.SHARD_SIZE
-    )
+    shard_size = command.shard_size or (before.manifest.shard_size if before else SHARD_SIZE)
     workspace.record(command)
     with ExitStack() as stack:
         with workspace.forgotten_if_refused():
@@ -48,48 +46,45 @@ def run(
             sources: dict[str, Source] = {k: VideoFile(k, path) for k, path in found.paths.items()}
             kinds = {type(source) for source in sources.values()}
             workers = stack.enter_context(crew.start(workspace.site(command.source), kinds))
+
             videos = Inventory(sources, found.failed, before, finished, settings, workers, quiet)
             if command.repair:
                 videos.find_damage()
             resume.protect(finished, videos, command, workspace)
             labels = label(command, videos, before, found.empty_folders, workers, quiet)
-            for warning in labels.warnings:
-                warnings.warn(warning, FrameStoreWarning, stacklevel=3)
             videos.examine(videos.sources)
             _judge(videos, strict, quiet)
-            jobs = [videos.jobs[key] for key in sorted(videos.jobs)]
-            report.passed_over = found.passed_over
+
+            report.passed_over, jobs = found.passed_over, list(videos.jobs.values())
             if jobs:
                 report.estimated_bytes, report.free_bytes = estimate.fit(jobs, settings, workers)
-            if jobs and workers.share_memory and not report.dry_run:
-                for kind in kinds:
-                    kind.require_tools()
-        if report.dry_run:
-            videos.settle(estimate.rows(jobs, report.estimated_bytes), [])
-        else:
-            resume.drop_unused(videos, workspace, quiet)
-            if jobs:
-                progress.say(quiet, estimate.line(jobs, report.estimated_bytes, report.free_bytes))
+            if report.dry_run:
+                videos.settle(estimate.rows(jobs, report.estimated_bytes), [])
+                describe(report, index.to_table(videos.rows(labels.of)), videos, labels, quiet)
+                return
+            if jobs and workers.share_memory:  # Other workers were checked as they started.
+                preflight(workers.site, kinds)
+
+        resume.drop_unused(videos, workspace, quiet)
+        if jobs:
+            progress.say(quiet, estimate.line(jobs, report.estimated_bytes, report.free_bytes))
             tasks = pack(jobs, settings, shard_size, workspace.build_id)
             videos.settle(*decode(tasks, workers, quiet))
-    rows = [row | labels.of[row["key"]] for row in videos.rows()]
-    if report.dry_run:
-        table = index.to_table(rows)
-    else:
-        with workspace.forgotten_if_refused():
-            _judge(videos, strict, quiet)
-        draft = Manifest(
-            build_id=workspace.build_id,
-            settings=settings,
-            shard_size=shard_size,
-            classes=labels.classes,
-            labelling=asdict(labels.labelling),
-            failures=videos.failures(),
-        )
-        table = commit(workspace, rows, draft, command.overwrite)
-    describe(report, table, videos, labels)
-    progress.say(quiet, *problem_lines(report.failed, report.warnings))
-    if not report.dry_run and (unmended := sorted(videos.damaged - videos.new.keys())):
+    with workspace.forgotten_if_refused():
+        _judge(videos, strict, quiet)
+
+    labelling, failures = asdict(labels.labelling), videos.failures()
+    draft = Manifest(
+        workspace.build_id,
+        settings,
+        shard_size,
+        classes=labels.classes,
+        labelling=labelling,
+        failures=failures,
+    )
+    table = commit(workspace, videos.rows(labels.of), draft, command.overwrite)
+    describe(report, table, videos, labels, quiet)
+    if unmended := sorted(videos.damaged - videos.new.keys()):
         raise BuildError(
             f"{text.count(len(unmended), 'damaged video')} could not be repaired: "
             f"{text.some(map(repr, unmended))}.\nPut the sources back, and --repair again."

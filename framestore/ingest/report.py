@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from framestore import text
+from framestore import progress, text
 from framestore.ingest.inventory import Inventory
 from framestore.labels.assign import Labels
-from framestore.problems import Problem
+from framestore.problems import Problem, problem_lines
 from framestore.sources.discover import describe_passed_over
 from framestore.store.totals import totals
 
@@ -102,8 +102,10 @@ class BuildReport:
         return "\n".join(lines)
 
 
-def describe(report: BuildReport, table: pa.Table, videos: Inventory, labels: Labels) -> None:
-    """Fill in what the new index says, and how it came about."""
+def describe(
+    report: BuildReport, table: pa.Table, videos: Inventory, labels: Labels, quiet: bool
+) -> None:
+    """Fill in what the new index says, and how it came about; and name the problems."""
     sums = totals(table)
     report.videos, report.frames, report.bytes = len(table), sums.frames, sums.bytes
     report.sizes, report.rates = sums.sizes, sums.rates
@@ -112,3 +114,4 @@ def describe(report: BuildReport, table: pa.Table, videos: Inventory, labels: La
     report.classes, report.unlabelled = labels.classes, table["label"].null_count
     report.unlisted, report.rows_without_video = len(labels.unlisted), labels.rows_without_video
     report.failed, report.warnings = videos.failures(), videos.warnings()
+    progress.say(quiet, *problem_lines(report.failed, report.warnings))
