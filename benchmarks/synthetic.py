@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from framestore.checks import Size
 from framestore.digest import digest
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest, Settings
@@ -19,14 +20,14 @@ def write(root: Path, shards: int, videos_a_shard: int) -> None:
     settings, tables = Settings(str(SIDE)), []
     for number in range(shards):
         name, rows = digest(number), []
-        with ShardWriter(root / "new", SIDE, SIDE, settings.coder) as out:
+        with ShardWriter(root / "new", Size(SIDE, SIDE), settings.coder) as out:
             for n in range(number * videos_a_shard, (number + 1) * videos_a_shard):
                 pixels = np.full((SIDE, SIDE, 3), n % 256, np.uint8)
                 row = out.add((pixels, frame / 30, frame) for frame in range(FRAMES))
                 row |= {"key": f"class{n % 400}/{digest(n)}.mp4", "label": n % 400}
-                row |= {"fingerprint": f"1000-{digest(-n)}", "shard": name}
+                row |= {"fingerprint": f"1000-{digest(-n)}"}
                 rows.append(row | {"fps": 30.0, "duration": FRAMES / 30})
-            out.finish(layout.shard_path(root, name), {"rows": rows, "failures": []})
+            rows = out.finish(layout.shard_path(root, name), rows, {"failures": []})
         tables.append(index.to_table(rows))
     data, classes = index.encode(pa.concat_tables(tables)), [f"class{n}" for n in range(400)]
     disk.write(root / "index-1.parquet", data)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import measure
 from framestore import machine
-from framestore.format.codecs import Jpeg
+from framestore.format import codecs
 from framestore.format.manifest import Settings
 from framestore.sources import discover
 from framestore.sources.source import BadVideoError
@@ -115,7 +115,7 @@ def jpeg_folder(videos: Path, out: Path) -> float:
         (out / video.stem).mkdir()
         decoder = Decoder("", str(video), probe(str(video)), Settings("native"), 1, lambda: None)
         for n, (frame, _) in enumerate(decoder.frames()):
-            (out / video.stem / f"{n:06}.jpg").write_bytes(Jpeg(90).encode(frame))
+            (out / video.stem / f"{n:06}.jpg").write_bytes(codecs.named("jpeg", {}).encode([frame]))
 
     fresh(out)
     return measure.seconds(lambda: each(extract, videos))

@@ -27,16 +27,16 @@ def inspect(
     from framestore.store.framestore import FrameStore
 
     opened = FrameStore(store)
-    facts = summary.describe(opened)
+    figures = summary.describe(opened)
     if stripes is not None:
-        facts["stripes"] = diagram.describe(opened, stripes, shutil.get_terminal_size().columns)
+        figures["stripes"] = diagram.describe(opened, stripes, shutil.get_terminal_size().columns)
     if videos:
-        facts["video_list"] = summary.video_list(opened)
+        figures["video_list"] = summary.video_list(opened)
     if stats:
-        facts["stats"] = summary.channel_stats(opened)
+        figures["stats"] = summary.channel_stats(opened)
     if as_json:
-        print(json.dumps(facts, indent=2))
-        return
-    print(*summary.lines(facts), sep="\n")
-    if stripes is not None:
-        print("", *diagram.lines(facts["stripes"]), sep="\n")
+        print(json.dumps(figures, indent=2))
+    else:
+        print(*summary.lines(figures), sep="\n")
+        if stripes is not None:
+            print("", *diagram.lines(figures["stripes"]), sep="\n")

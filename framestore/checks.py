@@ -26,6 +26,19 @@ class Size(NamedTuple):
         return f"{self.width}×{self.height}"
 
 
+class Box(NamedTuple):
+    """A rectangle of pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+
 def whole(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:
     value = value.item() if getattr(value, "ndim", None) == 0 else value  # A scalar tensor.
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:

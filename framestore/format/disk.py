@@ -1,6 +1,8 @@
 """Writes that survive a crash: the data is synced before a name points at it."""
 
+import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -10,15 +12,18 @@ def append(fd: int, data: bytes | memoryview) -> None:
         view = view[os.write(fd, view) :]
 
 
-def create(path: Path) -> int:
-    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+def sync(fd: int) -> None:
+    os.fsync(fd)
+    if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync leaves the data in the drive's cache.
+        with suppress(OSError):  # Some file systems can do no more than fsync.
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
 
 
 def write(path: Path, data: bytes | memoryview) -> None:
-    fd = create(path)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
         append(fd, data)
-        os.fsync(fd)
+        sync(fd)
     finally:
         os.close(fd)
 
@@ -26,7 +31,7 @@ def write(path: Path, data: bytes | memoryview) -> None:
 def sync_folder(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        sync(fd)
     finally:
         os.close(fd)
 

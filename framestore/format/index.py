@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,13 @@ from framestore.digest import digest
 from framestore.errors import StoreError, UnknownNameError
 from framestore.format import layout
 from framestore.format.manifest import RESTORE, Manifest
+from framestore.storage.storage import Storage
 from framestore.text import as_key, normal, quoted
 
 Row = dict[str, Any]
 NO_LABEL = -100  # What torch's cross-entropy ignores.
 
-SCHEMA = pa.schema(
+_VERSION_1 = pa.schema(
     [
         pa.field("key", pa.string(), nullable=False),
         pa.field("shard", pa.string(), nullable=False),
@@ -40,6 +40,19 @@ SCHEMA = pa.schema(
 )
 
 
+_OF_THE_SHARD = "shard_frames", "shard_bytes", "shard_samples", "chunk_frames"
+_WHOLE = "source_height", "source_width", "audio_start", "audio_samples", *_OF_THE_SHARD
+# What version 2 adds is null for the videos that version 1 stored.
+SCHEMA = pa.schema(
+    [
+        *_VERSION_1,
+        *(pa.field(name, pa.float64()) for name in ("scale_x", "scale_y", "shift_x", "shift_y")),
+        *(pa.field(name, pa.int64()) for name in _WHOLE),
+        pa.field("arrays", pa.string()),
+    ]
+)
+
+
 def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(rows, SCHEMA)
 
@@ -50,6 +63,24 @@ def encode(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
+def read(storage: Storage, manifest: Manifest, data: bytes | None = None) -> "Index":
+    """The index that `manifest` names. `data` is its file, if that is at hand."""
+    path = quoted(storage.describe(manifest.index))
+    try:
+        data = data or storage.read(manifest.index)
+        if digest(data) != manifest.index_checksum:
+            raise ValueError("wrong checksum")
+        return Index(data, manifest)
+    except FileNotFoundError:
+        raise StoreError(
+            f"{path} is missing. If the store was overwritten, open it again. Otherwise: {RESTORE}"
+        ) from None
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (ValueError, pa.ArrowException) as error:
+        raise StoreError(f"{path} is damaged or was edited. {RESTORE}") from error
+
+
 class Index:
     """One snapshot of a store's index.
 
@@ -57,27 +88,11 @@ class Index:
     several times larger, so they are parsed only when asked for.
     """
 
-    def __init__(self, root: Path, manifest: Manifest) -> None:
-        path = root / manifest.index
-        try:
-            if not path.is_file():
-                raise StoreError(
-                    f"{quoted(path)} is missing. If the store was overwritten, open it again. "
-                    f"Otherwise: {RESTORE}"
-                )
-            self._data = path.read_bytes()
-            if digest(self._data) != manifest.index_checksum:
-                raise ValueError("wrong checksum")
-            self._load(len(manifest.classes))
-        except StoreError:
-            raise
-        except OSError as error:
-            raise StoreError(f"Cannot read {quoted(path)}: {error.strerror or error}.") from error
-        except (ValueError, pa.ArrowException) as error:
-            raise StoreError(f"{quoted(path)} is damaged or was edited. {RESTORE}") from error
-
-    def _load(self, classes: int) -> None:
-        if not self._open().schema_arrow.equals(SCHEMA):
+    def __init__(self, data: bytes, manifest: Manifest) -> None:
+        self.data, classes = data, len(manifest.classes)
+        self._schema = self._open().schema_arrow
+        self._numbers: dict[str, Floats] = {}
+        if not any(map(self._schema.equals, (SCHEMA, _VERSION_1))):
             raise ValueError("wrong columns")
         self.start: Ints = self._read("start").to_numpy()
         self.frames: Ints = self._read("frames").to_numpy()
@@ -87,26 +102,27 @@ class Index:
         shards = self._read("shard", read_dictionary=["shard"]).combine_chunks()
         self.shard: Ints = shards.indices.to_numpy()
         self.shard_names: list[str] = shards.dictionary.to_pylist()
+        self._examples = np.zeros(len(self.shard_names), np.int64)  # A video of each shard.
+        self._examples[self.shard] = np.arange(len(self))
         if not (
             all(map(layout.SHARD_NAME.fullmatch, self.shard_names))
             and self.start.min() >= 0
             and min(self.frames.min(), self.height.min(), self.width.min()) > 0
+            and all((a[self._examples][self.shard] == a).all() for a in (self.height, self.width))
             and np.all((self.label == NO_LABEL) | ((self.label >= 0) & (self.label < classes)))
         ):
             raise ValueError("a value is out of range")
 
     def _open(self, **options: object) -> pq.ParquetFile:
-        return pq.ParquetFile(pa.BufferReader(self._data), **options)
+        return pq.ParquetFile(pa.BufferReader(self.data), **options)
 
     def _read(self, name: str, **options: object) -> pa.ChunkedArray:
+        if name not in self._schema.names:
+            return pa.chunked_array([pa.nulls(len(self), SCHEMA.field(name).type)])
         return self._open(**options).read([name], use_threads=False)[name]
 
     def __len__(self) -> int:
         return len(self.start)
-
-    @cached_property
-    def duration(self) -> Floats:
-        return np.asarray(self._read("duration"))
 
     @cached_property
     def keys(self) -> pa.ChunkedArray:
@@ -114,7 +130,28 @@ class Index:
 
     @cached_property
     def table(self) -> pa.Table:
-        return self._open().read(use_threads=False)
+        return pa.table([self._read(name) for name in SCHEMA.names], SCHEMA)
+
+    def numbers(self, name: str) -> Floats:
+        """Any numeric column, with NaN for null."""
+        if name not in self._numbers:
+            self._numbers[name] = np.asarray(self._read(name).cast(pa.float64()))
+        return self._numbers[name]
+
+    def samples(self, video: int) -> range:
+        """Where a video's sound lies in its shard's."""
+        start, count = (self.numbers(name).item(video) for name in ("audio_start", "audio_samples"))
+        return range(int(start), int(start + count)) if count > 0 else range(0)
+
+    @cached_property
+    def _shard_rows(self) -> list[Row]:
+        names = "height", "width", "arrays", *_OF_THE_SHARD
+        rows = pa.table({name: self._read(name).take(self._examples) for name in names})
+        return list(rows.to_pylist())
+
+    def shard_row(self, number: int) -> Row:
+        """What the rows of a shard's videos have in common."""
+        return self._shard_rows[number] | {"shard": self.shard_names[number]}
 
     @cached_property
     def _ids(self) -> dict[str, int]:

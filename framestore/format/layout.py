@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+FORMAT_VERSION = 2
+
 MANIFEST = "manifest.json"
 SHARDS = "shards"
 INDEX_NAME = re.compile(r"index-([0-9]+)\.parquet")
@@ -10,7 +12,8 @@ SHARD_NAME = re.compile(r"[0-9a-f]{24}")
 
 # Inside a shard.
 METADATA = "zarr.json"
-CHUNKS = {"frames": "frames/c.0.0.0.0", "time": "time/c.0", "source_frame": "source_frame/c.0"}
+FRAMES, TIME, SOURCE_FRAME, ARRAYS, AUDIO = "frames", "time", "source_frame", "arrays", "audio"
+FILE_NAME = re.compile(r"zarr\.json|c(\.0)+")
 
 # Only while a build runs, or is unfinished.
 LOCK = "framestore.lock"
@@ -20,6 +23,11 @@ SCRATCH_NAME = re.compile(r"scratch-[0-9a-f]{24}")
 
 def shard_path(root: Path, name: str) -> Path:
     return root / SHARDS / name
+
+
+def chunk_name(array: str, axes: int) -> str:
+    """The one file of data that an array has."""
+    return f"{array}/c{'.0' * axes}"
 
 
 def names(folder: Path, pattern: re.Pattern[str]) -> list[str]:

@@ -2,16 +2,16 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 from framestore.digest import digest
 from framestore.errors import StoreError
 from framestore.format import codecs, layout
+from framestore.format.codecs.codec import Codec
 from framestore.problems import Problem
+from framestore.storage.storage import Storage, exists
 from framestore.text import quoted
 
-FORMAT_VERSION = 1
 RESTORE = "Restore it from a copy, or build the store again with --overwrite."
 
 
@@ -21,17 +21,20 @@ class NewerFormatError(StoreError):
 
 @dataclass(frozen=True)
 class Settings:
-    """All that decides the stored pixels."""
+    """All that decides what is stored of a video."""
 
     size: str = "256"
     fit: str = "crop"
     fps: float | None = None
     codec: str = "raw"
     quality: int | None = None
+    crf: int | None = None
+    audio: int | None = None  # Samples a second.
+    audio_channels: int | None = None
 
     @property
-    def coder(self) -> codecs.Codec:
-        return codecs.named(self.codec, self.quality)
+    def coder(self) -> Codec:
+        return codecs.named(self.codec, vars(self))
 
 
 @dataclass(frozen=True)
@@ -46,37 +49,42 @@ class Manifest:
     failures: list[Problem] = field(default_factory=list)
     # Earlier indexes, and shards that only they use: an open reader may still need them.
     retired: list[str] = field(default_factory=list)
+    format_version: int = layout.FORMAT_VERSION
 
     def encode(self) -> bytes:
-        fields = {"format_version": FORMAT_VERSION, **asdict(self)}
+        fields = asdict(self)
         return json.dumps({**fields, "checksum": digest(fields)}, indent=1).encode() + b"\n"
 
 
-def read(root: Path) -> Manifest:
-    path = root / layout.MANIFEST
+def read(storage: Storage) -> Manifest:
+    path = quoted(storage.describe(layout.MANIFEST))
     try:
-        if not path.is_file():
-            raise StoreError(_why_absent(root))
-        return _decode(json.loads(path.read_bytes()), root)
+        return _decode(json.loads(storage.read(layout.MANIFEST)), quoted(storage.describe()))
     except StoreError:
         raise
+    except FileNotFoundError:
+        raise StoreError(_why_absent(storage)) from None
     except OSError as error:
-        raise StoreError(f"Cannot read {quoted(path)}: {error.strerror}.") from error
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise StoreError(
-            f"{quoted(path)} is damaged, edited, or not a framestore manifest. {RESTORE}"
+            f"{path} is damaged, edited, or not a framestore manifest. {RESTORE}"
         ) from error
 
 
-def _decode(fields: dict[str, Any], root: Path) -> Manifest:
-    if fields["format_version"] > FORMAT_VERSION:
+def _decode(fields: dict[str, Any], store: str) -> Manifest:
+    if fields["format_version"] > layout.FORMAT_VERSION:
         raise NewerFormatError(
-            f"{quoted(root)} has format version {fields['format_version']}, and this framestore "
-            f"reads up to version {FORMAT_VERSION}. Upgrade framestore."
+            f"{store} has format version {fields['format_version']}, and this framestore "
+            f"reads up to version {layout.FORMAT_VERSION}. Upgrade framestore."
         )
     if fields.pop("checksum") != digest(fields):
         raise ValueError("wrong checksum")
-    del fields["format_version"]
+    if (codec := fields["settings"]["codec"]) not in codecs.CODECS:
+        raise NewerFormatError(
+            f"{store} has the codec {codec!r}, and this framestore knows "
+            f"{', '.join(codecs.CODECS)}. Upgrade framestore."
+        )
     fields["settings"] = Settings(**fields["settings"])
     manifest = Manifest(**fields)
     if not layout.INDEX_NAME.fullmatch(manifest.index):
@@ -84,11 +92,12 @@ def _decode(fields: dict[str, Any], root: Path) -> Manifest:
     return manifest
 
 
-def _why_absent(root: Path) -> str:
-    if (root / layout.JOURNAL).exists() or (root / layout.LOCK).exists():
+def _why_absent(storage: Storage) -> str:
+    store = quoted(storage.describe())
+    if exists(storage, layout.JOURNAL) or exists(storage, layout.LOCK):
         return (
-            f"The build of {quoted(root)} is unfinished. If it is no longer running, run the same "
+            f"The build of {store} is unfinished. If it is no longer running, run the same "
             "`framestore build` command again: it goes on from the finished shards."
         )
-    cause = f"it has no {layout.MANIFEST}" if root.exists() else "it does not exist"
-    return f"{quoted(root)} is not a store: {cause}. Make one with `framestore build SOURCE STORE`."
+    cause = f"it has no {layout.MANIFEST}" if exists(storage, "") else "it does not exist"
+    return f"{store} is not a store: {cause}. Make one with `framestore build SOURCE STORE`."

@@ -1,21 +1,26 @@
-"""Reading a shard. Every length is checked first: to touch a map past its file's end is fatal."""
+"""Reading a shard: where the bytes of some frames or rows lie, and what those bytes mean."""
 
 import json
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from itertools import groupby
 from typing import Any
 
 import numpy as np
-import xxhash
+from numpy.typing import NDArray
 
-from framestore.checks import Floats, Ints, Pixels
+from framestore.checks import Ints, Size
 from framestore.errors import StoreError
-from framestore.format import arrays, layout
-from framestore.format.codecs import Codec, Jpeg
-from framestore.format.mapping import Mapping
+from framestore.format import contents, layout
+from framestore.format.codecs.codec import Codec, Coded
+from framestore.format.contents import Contents
+from framestore.format.index import Row
+from framestore.format.manifest import Settings
+from framestore.storage.storage import Bytes, Pieces, Ranges, Storage, wrong_length
 from framestore.text import quoted
+
+HARMS = OSError, ValueError, KeyError, TypeError, RecursionError  # What reading damage raises.
+_BAD_TABLE = "its frames file has the wrong length or a damaged table of offsets"
 
 
 class DamageError(StoreError):
@@ -24,177 +29,178 @@ class DamageError(StoreError):
     cause = ""
 
 
-@contextmanager
-def _reading(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except DamageError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise _damage(folder, error) from error
-
-
-def _damage(folder: Path, error: Exception) -> DamageError:
-    cause = str(error)
+def damage(storage: Storage, name: str, error: Exception) -> DamageError:
+    if isinstance(error, DamageError):
+        return error
+    cause = getattr(error, "strerror", None) or str(error)
     if isinstance(error, FileNotFoundError):
         cause = "a file is missing, perhaps because the store was overwritten since it was opened"
-    elif isinstance(error, OSError):
-        cause = error.strerror or cause
-    damage = DamageError(
-        f"Cannot read shard {quoted(folder)}: {cause}.\n"
+    harm = DamageError(
+        f"Cannot read shard {quoted(storage.describe(f'{layout.SHARDS}/{name}'))}: {cause}.\n"
         "Run `framestore verify STORE`, then `framestore build SOURCE STORE --repair`."
     )
-    damage.cause = cause
-    return damage
+    harm.cause = cause
+    return harm
 
 
-def _document(path: Path) -> Any:
+@contextmanager
+def reading(storage: Storage, name: str) -> Iterator[None]:
     try:
-        return json.loads(Mapping(str(path)).bytes().tobytes())
+        yield
+    except HARMS as error:
+        raise damage(storage, name, error) from error
+
+
+def document(storage: Storage, name: str, folder: str = "") -> Any:
+    """The zarr.json of the shard `name`, or of a folder in it."""
+    try:
+        path = filter(None, (layout.SHARDS, name, folder, layout.METADATA))
+        return json.loads(storage.read("/".join(path)))
     except ValueError:
         raise ValueError(f"its {layout.METADATA} is not JSON") from None
 
 
-def attributes(folder: Path) -> dict[str, Any]:
+def attributes(storage: Storage, name: str) -> dict[str, Any]:
     """What the shard says of itself: its build, its index rows and its failures."""
-    with _reading(folder):
-        return dict(_document(folder / layout.METADATA)["attributes"])
+    with reading(storage, name):
+        return dict(document(storage, name)["attributes"])
+
+
+def _ask_version_1(storage: Storage, name: str, codec: Codec, size: Size) -> Contents:
+    """Version 1's index does not say what a shard holds, so its files must."""
+    said = document(storage, name, layout.FRAMES)
+    length = storage.size(f"{layout.SHARDS}/{name}/{layout.chunk_name(layout.FRAMES, 4)}")
+    found = Contents(codec, size, int(said["shape"][0]), length, version=1)
+    if said != found.documents()[layout.FRAMES]:
+        raise ValueError(f"its {layout.METADATA} does not agree with the index")
+    return found
 
 
 class Shard:
-    """A mapped shard of raw frames."""
+    """It holds no bytes. It says which to fetch, so that a batch can ask for all at once."""
 
-    gives_views = True  # Whether `frames` is free.
+    def __init__(self, storage: Storage, settings: Settings, row: Row) -> None:
+        """`row` is the index's row of any video in the shard."""
+        self.storage, self.name = storage, row["shard"]
+        self.folder = f"{layout.SHARDS}/{self.name}"
+        codec, size = settings.coder, Size(row["height"], row["width"])
+        with reading(storage, self.name):
+            if row.get("shard_frames") is None:
+                self.contents = held = _ask_version_1(storage, self.name, codec, size)
+            else:
+                self.contents = held = Contents(
+                    codec,
+                    size,
+                    row["shard_frames"],
+                    row["shard_bytes"],
+                    row["chunk_frames"],
+                    contents.decode_arrays(row["arrays"]),
+                    settings.audio_channels,
+                    row["shard_samples"] or 0,
+                )
+            self._chunk_bytes = codec.chunk_bytes(size)
+            if (
+                held.group < 1
+                or held.chunks_bytes < 1
+                or (self._chunk_bytes and held.chunks_bytes != self._chunk_bytes * held.frames)
+            ):
+                raise ValueError(_BAD_TABLE)
+        self.files = {a: (f"{self.folder}/{f.name}", f.size) for a, f in held.files.items()}
+        time, frames = self.files[layout.TIME], self.files[layout.FRAMES]
+        # What says when each frame is shown and, unless arithmetic can, where each chunk lies.
+        self.guides = [Ranges(*time, [0], [time[1]], often=True)]
+        if not self._chunk_bytes:
+            table = [held.chunks_bytes], [held.frames_bytes - held.chunks_bytes - 4]
+            self.guides.append(Ranges(*frames, *table, often=True))
 
-    def __init__(self, folder: Path, codec: Codec) -> None:
-        self._folder, self._codec = folder, codec
-        self._path = str(folder / layout.CHUNKS["frames"])
-        with _reading(folder):
-            self.count, self.height, self.width = self._read_shape()
-            self._map = Mapping(self._path)
-            self._bytes = self._map.bytes()
-            self.size = self._map.size
-            self._check_size()
-            self.times: Floats = self._column("time").view("<f8")
+    def locate(self, frames: Sequence[int], table: Ints) -> tuple[Ranges, Sequence[Sequence[int]]]:
+        """The chunks that hold `frames`, and which frames of each those are.
 
-    def _read_shape(self) -> tuple[int, int, int]:
-        document = _document(self._folder / "frames" / layout.METADATA)
-        count, height, width = (int(n) for n in document["shape"][:3])
-        expected = arrays.metadata(count, height, width, self._codec)["frames"]
-        if document != expected or min(count, height, width) < 1:
-            raise ValueError(f"its {layout.METADATA} was changed")
-        return count, height, width
+        `table` is the second of the `guides`, as int64, if there is one. With four frames in a
+        chunk, frames 2, 3 and 9 are [2, 3] of chunk 0 and [1] of chunk 2.
+        """
+        group, chunks = self.contents.group, frames
+        picks: Sequence[Sequence[int]] = [(0,)] * len(frames)
+        if group > 1:
+            parts = [
+                (n, [f % group for f in part]) for n, part in groupby(frames, lambda f: f // group)
+            ]
+            chunks, picks = zip(*parts)
+        if self._chunk_bytes:
+            return self._even(layout.FRAMES, chunks, self._chunk_bytes), picks
+        offsets, lengths, end = [], [], self.contents.chunks_bytes
+        for chunk in chunks:
+            # The table's own checksum would take too long, so an entry must meet its neighbour.
+            offset, length, *following = table[2 * chunk : 2 * chunk + 3].tolist()
+            if not 0 <= offset < offset + length == (following or [end])[0] <= end:
+                raise ValueError(_BAD_TABLE)
+            offsets.append(offset)
+            lengths.append(length)
+        return Ranges(*self.files[layout.FRAMES], offsets, lengths), picks
 
-    def _check_size(self) -> None:
-        self._step = self.height * self.width * 3
-        expected = self.count * self._step + arrays.table_size(self.count)
-        if self.size != expected:
-            raise ValueError(f"its frames file has a length of {self.size:,}, not {expected:,}")
-        self._frames = self._bytes[: self.count * self._step].reshape(
-            self.count, self.height, self.width, 3
-        )
+    def coded(self, chunks: Pieces, picks: Sequence[Sequence[int]]) -> Coded:
+        """What was fetched for `locate`, as the codec takes it."""
+        if self.contents.codec.checked:
+            chunks = [_without_crc(chunk) for chunk in chunks]
+        return Coded(self.contents.size, chunks, picks)
 
-    def _column(self, name: str) -> Pixels:
-        column = Mapping(str(self._folder / layout.CHUNKS[name]))
-        if column.size != 8 * self.count:
-            raise ValueError(f"its {name} file has the wrong length")
-        return column.bytes()
+    def _even(self, array: str, rows: Sequence[int], length: int) -> Ranges:
+        offsets: Sequence[int]
+        if isinstance(rows, range):
+            offsets = range(rows.start * length, rows.stop * length, rows.step * length)
+        else:
+            offsets = [row * length for row in rows]
+        return Ranges(*self.files[array], offsets, [length] * len(rows))
 
-    def source_frames(self) -> Ints:
-        with _reading(self._folder):
-            return self._column("source_frame").view("<i8")
+    def locate_rows(self, array: str, rows: Sequence[int]) -> Ranges:
+        """Some rows of an array beside the frames. A stretch of them is one piece."""
+        length = self.contents.columns[array].bytes
+        if not 0 <= min(rows[0], rows[-1]) <= max(rows[0], rows[-1]) < self.contents.rows(array):
+            raise ValueError("it does not hold what the index says")
+        if isinstance(rows, range) and rows.step == 1:
+            return Ranges(*self.files[array], [rows.start * length], [len(rows) * length])
+        return self._even(array, rows, length)
 
-    def expect(self, stop: int, height: int, width: int) -> None:
-        """Check that a video of this size can end at frame `stop`, and that the file is whole."""
-        try:
-            if stop > self.count or height != self.height or width != self.width:
-                raise ValueError("it does not hold what the index says")
-            if os.stat(self._path).st_size != self.size:
-                raise ValueError("its frames file changed length while it was open")
-        except (OSError, ValueError) as error:
-            raise _damage(self._folder, error) from error
+    def rows(self, array: str, pieces: Pieces) -> NDArray[Any]:
+        """What was fetched for `locate_rows`, as an array of that type. It may be read-only."""
+        column = self.contents.columns[array]
+        data = pieces[0] if len(pieces) == 1 else np.ascontiguousarray(pieces)
+        return data.view(column.stored).reshape(-1, *column.shape)
 
-    def _extent(self, first: int, last: int) -> tuple[int, int]:
-        """The offset and length of frames `first` to `last`, inclusive."""
-        return first * self._step, (last + 1 - first) * self._step
+    def read_rows(self, array: str, rows: Sequence[int]) -> NDArray[Any]:
+        with reading(self.storage, self.name):
+            return self.rows(array, *self.storage.fetch([self.locate_rows(array, rows)]))
 
-    def will_need(self, frames: range) -> None:
-        # Frames that adjoin are asked for together, but Linux may cut a request at 128 KiB.
-        together = max((128 << 10) * self.count // self.size, 1) if frames.step == 1 else 1
-        for first in frames[::together]:
-            self._map.will_need(*self._extent(first, min(first + together - 1, frames[-1])))
+    def times(self) -> NDArray[np.float64]:
+        """Of all its frames, read-only."""
+        with reading(self.storage, self.name):
+            return self.rows(layout.TIME, *self.storage.fetch(self.guides[:1]))
 
-    def frames(self, frames: range) -> Pixels:
-        """(T, H, W, 3), not to be written to."""
-        return self._frames[frames.start : frames.stop if frames.stop >= 0 else None : frames.step]
+    def check_lengths(self) -> None:
+        with reading(self.storage, self.name):
+            for name, size in self.files.values():
+                if size and (found := self.storage.size(name)) != size:
+                    raise wrong_length(name, found, size)
 
-    def read_into(self, frames: range, out: Pixels) -> None:
-        """Fill `out`, which is (T, H, W, 3) and contiguous."""
-        np.copyto(out, self.frames(frames))
-
-    def check_metadata(self) -> None:
-        """Check the parts that belong to no one video, some of which only zarr's readers need."""
-        with _reading(self._folder):
-            attributes(self._folder)
-            documents = arrays.metadata(self.count, self.height, self.width, self._codec)
-            for name, expected in documents.items():
-                if _document(self._folder / name / layout.METADATA) != expected:
+    def check_metadata(self) -> Ints:
+        """Check the parts that belong to no one video, and return the table as in `locate`."""
+        held = self.contents
+        self.check_lengths()
+        with reading(self.storage, self.name):
+            attributes(self.storage, self.name)
+            for folder, expected in held.documents().items():
+                if document(self.storage, self.name, folder) != expected:
                     raise ValueError(f"its {layout.METADATA} was changed")
-            self._check_table()
-
-    def _check_table(self) -> None:
-        table = self._bytes[-arrays.table_size(self.count) :].tobytes()
-        if table != arrays.table(self._lengths()):
-            raise ValueError("its frames file has the wrong length or a damaged table of offsets")
-
-    def _lengths(self) -> Ints:
-        return np.full(self.count, self._step)
-
-    def checksum(self, start: int, stop: int, advance: Callable[[int], None]) -> str:
-        """Of frames `start` to `stop`, read with no map: a bad sector is then only an error."""
-        hashed, at_once = xxhash.xxh3_64(), max(1, (4 << 20) * self.count // self.size)
-        with _reading(self._folder), open(self._path, "rb") as file:
-            for first in range(start, stop, at_once):
-                last = min(first + at_once, stop) - 1
-                offset, length = self._extent(first, last)
-                hashed.update(os.pread(file.fileno(), length, offset))
-                advance(last + 1 - first)
-        return arrays.checksum(hashed, self.times[start:stop], self.source_frames()[start:stop])
+            length = held.frames_bytes - held.chunks_bytes
+            data = self.storage.read(self.files[layout.FRAMES][0], held.chunks_bytes, length)
+            table = np.frombuffer(data[:-4], "<i8")
+            if data != contents.table(table[1::2]) or table[1::2].sum() != held.chunks_bytes:
+                raise ValueError(_BAD_TABLE)
+        return table
 
 
-class JpegShard(Shard):
-    """The same, where each frame must be looked up in the table and decoded."""
-
-    gives_views = False
-
-    def _check_size(self) -> None:
-        end = self.size - arrays.table_size(self.count)
-        if end <= 0:
-            raise ValueError(f"its frames file has a length of only {self.size:,}")
-        self._map.will_need(end, self.size - end)
-        self._table = self._bytes[end:-4].view("<i8").reshape(self.count, 2)
-        self._check_table()
-        if self._lengths().min() < 1 or self._lengths().sum() != end:
-            raise ValueError("its frames file has the wrong length")
-
-    def _lengths(self) -> Ints:
-        return self._table[:, 1]
-
-    def _extent(self, first: int, last: int) -> tuple[int, int]:
-        offset = self._table.item(first, 0)
-        return offset, self._table.item(last, 0) + self._table.item(last, 1) - offset
-
-    def frames(self, frames: range) -> Pixels:
-        out = np.empty((len(frames), self.height, self.width, 3), np.uint8)
-        self.read_into(frames, out)
-        return out
-
-    def read_into(self, frames: range, out: Pixels) -> None:
-        with _reading(self._folder):
-            for frame, target in zip(frames, out):
-                offset, length = self._extent(frame, frame)
-                Jpeg.decode(self._bytes[offset : offset + length], target)
-
-
-def load(folder: Path, codec: Codec) -> Shard:
-    return (JpegShard if codec.compressed else Shard)(folder, codec)
+def _without_crc(chunk: Bytes) -> Bytes:
+    data = chunk[:-4].tobytes()  # What is decoded is then the very copy that was checked.
+    if not data or contents.crc(data) != chunk[-4:].tobytes():
+        raise ValueError("a chunk of frames does not match its checksum")
+    return np.frombuffer(data, np.uint8)

@@ -1,108 +1,208 @@
-"""Writing a shard: frames are appended as they come, and the folder is renamed when whole."""
+"""Writing a shard: videos are appended as they come, and the folder is renamed when whole."""
 
 import errno
 import json
 import os
 from array import array
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xxhash
+from numpy.typing import ArrayLike
 
-from framestore.checks import Pixels
-from framestore.format import arrays, disk, layout
-from framestore.format.codecs import Codec
+from framestore.checks import Pixels, Size
+from framestore.format import contents, disk, layout
+from framestore.format.codecs.codec import Codec
+from framestore.format.contents import Column, Contents
 from framestore.format.index import Row
 
 Frame = tuple[Pixels, float, int]  # Pixels, time, and number in the source.
-_Encoded = tuple[bytes | memoryview, float, int]
+Blocks = Iterable[ArrayLike]  # Rows of an array, some at a time.
 _WRITE_BACK = 8 << 20
 
 
-class ShardWriter:
-    """Whole videos of one frame size, back to back, in the new folder `folder`."""
+class Chunk(NamedTuple):
+    """Bytes as they are stored, and the time and source frame of each frame in them."""
 
-    def __init__(self, folder: Path, height: int, width: int, codec: Codec, threads: int = 1):
-        self._folder, self._height, self._width = folder, height, width
-        self._codec, self._threads = codec, threads
-        self._lengths, self._times, self._sources = array("q"), array("d"), array("q")
-        self._end = self._written_back = 0
+    data: bytes | memoryview
+    times: Sequence[float]
+    source_frames: Sequence[int]
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = open(path, "xb", buffering=0)  # noqa: SIM115
+        self.close = self._file.close
+        self.end = self._written_back = 0
+
+    def append(self, data: bytes | memoryview) -> int:
+        fd, length = self._file.fileno(), memoryview(data).nbytes
+        disk.append(fd, data)
+        self.end += length
+        waiting = self.end - self._written_back
+        if waiting >= _WRITE_BACK and hasattr(os, "posix_fadvise"):
+            # On dirty pages this only starts the write to disk, so that the last sync is short.
+            os.posix_fadvise(fd, self._written_back, waiting, os.POSIX_FADV_DONTNEED)
+            self._written_back = self.end
+        return length
+
+    def cut(self, end: int) -> None:
+        self.end = self._written_back = self._file.truncate(self._file.seek(end))
+
+    def finish(self) -> None:
+        disk.sync(self._file.fileno())
+        self.close()
+
+
+class ShardWriter:
+    """Whole videos, back to back, in the new folder `folder`.
+
+    All have one frame size, the same `arrays`, and sound of `channels` if that is given.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        size: Size,
+        codec: Codec,
+        threads: int = 1,
+        arrays: Mapping[str, Column] | None = None,
+        channels: int | None = None,
+    ) -> None:
+        self._folder, self._codec, self._threads = folder, codec, threads
+        self._empty = Contents(codec, size, 0, 0, codec.group, arrays or {}, channels)
+        self._lengths = array("q")
         folder.mkdir()
-        for name in layout.CHUNKS:
-            (folder / name).mkdir()
-        self._fd = disk.create(folder / layout.CHUNKS["frames"])
+        self._files = {name: _File(folder / f.name) for name, f in self._empty.files.items()}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        os.close(self._fd)
+        for file in self._files.values():
+            file.close()
 
-    def add(self, frames: Iterable[Frame]) -> Row:
-        """Append one video and return its place. If `frames` raises, nothing of it is kept."""
-        start, offset, hashed = len(self._lengths), self._end, xxhash.xxh3_64()
+    def add(
+        self,
+        frames: Iterable[Frame],
+        arrays: Mapping[str, Blocks] | None = None,
+        audio: Blocks = (),
+    ) -> Row:
+        """Append one video and return its place. If anything raises, nothing of it is kept.
+
+        `arrays` and then `audio` are read when the frames have ended, so they may be generators
+        that depend on which frames there were.
+        """
+        return self.add_chunks(self._encoded(iter(frames)), arrays, audio)
+
+    def add_chunks(
+        self,
+        chunks: Iterable[Chunk],
+        arrays: Mapping[str, Blocks] | None = None,
+        audio: Blocks = (),
+    ) -> Row:
+        """The same, for frames that are encoded already."""
+        first, ends = len(self._lengths), {name: file.end for name, file in self._files.items()}
         try:
-            for data, time, source in self._encoded(frames):
-                self._lengths.append(self._append(data))
-                self._times.append(time)
-                self._sources.append(source)
-                hashed.update(data)
-        except Exception:
-            del self._lengths[start:], self._times[start:], self._sources[start:]
-            self._end = self._written_back = os.lseek(self._fd, offset, os.SEEK_SET)
-            os.ftruncate(self._fd, offset)
+            place = self._append(chunks, arrays or {}, audio)
+        except BaseException:
+            del self._lengths[first:]
+            for name, end in ends.items():
+                self._files[name].cut(end)
             raise
-        count = len(self._lengths) - start
-        times, sources = np.asarray(self._times[start:]), np.asarray(self._sources[start:])
-        return {
-            "start": start,
-            "frames": count,
-            "height": self._height,
-            "width": self._width,
-            "bytes": self._end - offset + count * arrays.BYTES_BESIDE_A_FRAME,
-            "checksum": arrays.checksum(hashed, times, sources),
+        written = sum(self._files[name].end - end for name, end in ends.items())
+        return place | {
+            "start": first * self._codec.group,
+            "height": self._empty.size.height,
+            "width": self._empty.size.width,
+            "bytes": written + 16 * (len(self._lengths) - first),
+            "arrays": contents.encode_arrays(self._empty.arrays),
         }
 
-    def _encoded(self, frames: Iterable[Frame]) -> Iterator[_Encoded]:
-        def encode(frame: Frame) -> _Encoded:
-            return self._codec.encode(frame[0]), frame[1], frame[2]
+    def _append(self, chunks: Iterable[Chunk], arrays: Mapping[str, Blocks], audio: Blocks) -> Row:
+        hashed, times, sources = xxhash.xxh3_64(), array("d"), array("q")
+        for chunk in chunks:
+            self._lengths.append(self._files[layout.FRAMES].append(chunk.data))
+            hashed.update(chunk.data)
+            times.extend(chunk.times)
+            sources.extend(chunk.source_frames)
+        place: Row = {"frames": len(times)}
+        blocks: dict[str, Blocks] = {layout.TIME: [times], layout.SOURCE_FRAME: [sources]}
+        blocks[layout.AUDIO] = audio
+        blocks |= {f"{layout.ARRAYS}/{name}": rows for name, rows in arrays.items()}
+        for name, column in self._empty.columns.items():
+            file = self._files[name]
+            start = file.end // column.bytes
+            for block in blocks[name]:
+                data = np.ascontiguousarray(block, column.stored).reshape(-1).view(np.uint8).data
+                hashed.update(data)
+                file.append(data)
+            rows = file.end // column.bytes - start
+            if name == layout.AUDIO:
+                place |= {"audio_start": start, "audio_samples": rows}
+            elif rows == len(times):
+                file.append(bytes(-rows % self._codec.group * column.bytes))
+            else:
+                raise ValueError(f"{name} has {rows:,} rows for {len(times):,} frames")
+        return place | {"checksum": hashed.hexdigest()}
 
+    def _encoded(self, frames: Iterator[Frame]) -> Iterator[Chunk]:
+        def encode(group: list[Frame]) -> Chunk:
+            pixels, times, sources = zip(*group)
+            data = self._codec.encode(pixels)
+            if self._codec.checked:
+                data = bytes(data) + contents.crc(bytes(data))
+            return Chunk(data, times, sources)
+
+        groups = iter(lambda: list(islice(frames, self._codec.group)), [])
         # With one thread's share of the machine, encoding still overlaps ffmpeg's decoding.
-        if self._threads == 1 or not self._codec.compressed:
-            yield from map(encode, frames)
+        if self._threads == 1 or self._codec.typical_ratio == 1:
+            yield from map(encode, groups)
             return
         with ThreadPoolExecutor(self._threads) as pool:
-            pending: deque[Future[_Encoded]] = deque()
-            for frame in frames:
-                pending.append(pool.submit(encode, frame))
-                if len(pending) > 2 * self._threads:
+            pending: deque[Future[Chunk]] = deque()
+            for group in groups:
+                pending.append(pool.submit(encode, group))
+                if len(pending) > self._threads + max(self._threads // self._codec.group, 1):
                     yield pending.popleft().result()
             yield from (future.result() for future in pending)
 
-    def _append(self, data: bytes | memoryview) -> int:
-        disk.append(self._fd, data)
-        length = memoryview(data).nbytes
-        self._end += length
-        waiting = self._end - self._written_back
-        if waiting >= _WRITE_BACK and hasattr(os, "posix_fadvise"):
-            # On dirty pages this only starts the write to disk, so that the last sync is short.
-            os.posix_fadvise(self._fd, self._written_back, waiting, os.POSIX_FADV_DONTNEED)
-            self._written_back = self._end
-        return length
+    def finish(self, final: Path, rows: Iterable[Row], attributes: dict[str, Any]) -> list[Row]:
+        """Sync the shard and rename it to `final`. If another task got there first, that wins.
 
-    def finish(self, final: Path, attributes: dict[str, Any]) -> None:
-        """Sync the shard and rename it to `final`. If another task got there first, that wins."""
-        folder = self._folder
-        disk.append(self._fd, arrays.table(np.asarray(self._lengths)))
-        os.fsync(self._fd)
-        disk.write(folder / layout.CHUNKS["time"], np.asarray(self._times, "<f8").data)
-        disk.write(folder / layout.CHUNKS["source_frame"], np.asarray(self._sources, "<i8").data)
-        documents = arrays.metadata(len(self._lengths), self._height, self._width, self._codec)
-        for name, document in {**documents, ".": arrays.group(attributes)}.items():
+        `rows` gain what the index says of their shard, and are kept among its `attributes`.
+        """
+        folder, frames, sound = (
+            self._folder,
+            self._files[layout.FRAMES],
+            self._files.get(layout.AUDIO),
+        )
+        frames.append(contents.table(np.asarray(self._lengths)))
+        held = replace(
+            self._empty,
+            frames=len(self._lengths) * self._codec.group,
+            frames_bytes=frames.end,
+            samples=sound.end // self._empty.columns[layout.AUDIO].bytes if sound else 0,
+        )
+        place = {
+            "shard": final.name,
+            "shard_frames": held.frames,
+            "shard_bytes": held.frames_bytes,
+            "shard_samples": held.samples if sound else None,
+            "chunk_frames": held.group,
+        }
+        rows = [row | place for row in rows]
+        for file in self._files.values():
+            file.finish()  # Windows drives under WSL refuse to rename a folder with a file open.
+        documents = {**held.documents(), ".": contents.group(attributes | {"rows": rows})}
+        for name, document in documents.items():
             disk.write(folder / name / layout.METADATA, json.dumps(document).encode())
             disk.sync_folder(folder / name)
         try:
@@ -110,3 +210,4 @@ class ShardWriter:
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
+        return rows

@@ -1,4 +1,4 @@
-"""Lets stock zarr read JPEG shards. zarr finds this class through an entry point."""
+"""Lets stock zarr read our compressed chunks. zarr finds this class through entry points."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,31 +8,39 @@ from zarr.abc.codec import ArrayBytesCodec
 from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer import Buffer, NDBuffer
 
-from framestore.format.codecs import Jpeg
+from framestore.checks import Box, Size
+from framestore.format import codecs
+from framestore.format.codecs.codec import Codec, Coded
 
 
 @dataclass(frozen=True)
-class JpegCodec(ArrayBytesCodec):
-    """Chunks of shape (1, H, W, 3) as one JPEG each."""
+class ZarrCodec(ArrayBytesCodec):
+    """Chunks of shape (G, H, W, 3). Frames that a chunk does not code are zeros."""
 
     is_fixed_size = False
-    quality: int
+    name: str
+    settings: tuple[tuple[str, int], ...]
+
+    @property
+    def _codec(self) -> Codec:
+        return codecs.named(self.name, dict(self.settings))
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        return cls(data["configuration"]["quality"])
+        return cls(data["name"].removeprefix("framestore."), tuple(data["configuration"].items()))
 
     def to_dict(self) -> dict[str, Any]:
-        return Jpeg(self.quality).metadata()
+        return self._codec.zarr_entry()
 
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
-        pixels = np.empty(chunk_spec.shape, np.uint8)
-        Jpeg.decode(chunk_data.as_numpy_array(), pixels[0])
+        chunk, size = chunk_data.as_numpy_array(), Size(*chunk_spec.shape[1:3])
+        pixels, count = np.zeros(chunk_spec.shape, np.uint8), self._codec.count(chunk)
+        self._codec.decode(Coded(size, [chunk], [range(count)]), Box(0, 0, *size), pixels[:count])
         return chunk_spec.prototype.nd_buffer.from_numpy_array(pixels)
 
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
-        frame = np.ascontiguousarray(chunk_data.as_numpy_array()[0])
-        return chunk_spec.prototype.buffer.from_bytes(Jpeg(self.quality).encode(frame))
+        frames = list(np.ascontiguousarray(chunk_data.as_numpy_array()))
+        return chunk_spec.prototype.buffer.from_bytes(self._codec.encode(frames))
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
-        raise NotImplementedError("The size of a JPEG depends on its picture.")
+        raise NotImplementedError("The size of a chunk depends on its pictures.")

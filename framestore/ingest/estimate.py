@@ -1,4 +1,4 @@
-"""How much disk a build will take. For JPEG, real frames are encoded to find out."""
+"""How much disk a build will take. Unless they are raw, real frames are encoded to find out."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 from framestore import text
 from framestore.errors import BuildError
 from framestore.format import codecs
+from framestore.format.codecs.codec import Codec
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.ingest.options import QUALITY
 from framestore.ingest.packing import Job
 from framestore.ingest.tasks import Site
 from framestore.ingest.workers import Workers
@@ -21,13 +21,14 @@ _SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
 def fit(jobs: Sequence[Job], settings: Settings, workers: Workers) -> tuple[int, int]:
     """The bytes that the jobs need, and those that are free. Refuses what cannot fit."""
     coder, root = settings.coder, workers.site.root
-    need = _sampled(jobs, coder, workers) if coder.compressed else sum(j.bytes() for j in jobs)
+    need = _bytes(jobs, coder, workers)
     free = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
     if need > free:
-        smaller = "a lower --quality"
-        if not coder.compressed:
-            as_jpeg = _sampled(jobs, codecs.Jpeg(QUALITY), workers)
-            smaller = f"--codec jpeg (about {text.size(as_jpeg)})"
+        smallest = max(codecs.CODECS.values(), key=lambda codec: codec.typical_ratio).name
+        smaller = " or ".join(f"another --{option}" for option in coder.options)
+        if smallest != coder.name:
+            size = text.size(_bytes(jobs, codecs.named(smallest, {}), workers))
+            smaller = f"--codec {smallest} (about {size})"
         raise BuildError(
             f"This build needs about {text.size(need)}, and only {text.size(free)} of space is "
             f"free.\nShrink it with {smaller}, a smaller --size or a lower --fps."
@@ -59,18 +60,20 @@ def rows(jobs: Sequence[Job], need: int) -> list[Row]:
     ]
 
 
-def _sampled(jobs: Sequence[Job], codec: codecs.Codec, workers: Workers) -> int:
-    calls = ((job, fraction, codec) for job, fraction in _places(jobs))
+def _bytes(jobs: Sequence[Job], codec: Codec, workers: Workers) -> int:
+    if codec.chunk_bytes(jobs[0].size):
+        return sum(job.bytes() for job in jobs)
+    calls = ((job, fraction, codec) for job, fraction in _places(jobs, codec.group))
     shares = [share for _, share in sorted(workers.map(_share, calls)) if share is not None]
     ratio = len(shares) / sum(shares) if shares else codec.typical_ratio
     return sum(job.bytes(ratio) for job in jobs)
 
 
-def _places(jobs: Sequence[Job]) -> Iterator[tuple[Job, float]]:
+def _places(jobs: Sequence[Job], frames: int) -> Iterator[tuple[Job, float]]:
     """Evenly spaced places in all the raw bytes, each as a video and a fraction of it."""
     sizes = np.array([job.bytes() for job in jobs], np.float64)
     ends = np.cumsum(sizes)
-    largest = max(job.size.height * job.size.width for job in jobs)
+    largest = frames * max(job.size.height * job.size.width for job in jobs)
     count = int(np.clip(_MOST_PIXELS // largest, 1, _SAMPLES))
     # Steps of the golden ratio, so that videos of equal length are not all met at one place.
     offsets = (0.5 + 0.618034 * np.arange(count)) % 1
@@ -79,8 +82,8 @@ def _places(jobs: Sequence[Job]) -> Iterator[tuple[Job, float]]:
         yield jobs[at], 1 - (ends[at] - place) / sizes[at]
 
 
-def _share(site: Site, job: Job, fraction: float, codec: codecs.Codec) -> float | None:
+def _share(site: Site, job: Job, fraction: float, codec: Codec) -> float | None:
     """The size of a sample when encoded over its size raw; None if it cannot be decoded."""
     site.check()
-    frames = job.footage.sample(fraction, 1)
-    return len(codec.encode(frames[0])) / frames[0].size if frames else None
+    frames = job.footage.sample(fraction, codec.group)
+    return len(codec.encode(frames)) / (len(frames) * frames[0].size) if frames else None

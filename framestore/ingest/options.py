@@ -10,14 +10,13 @@ from typing import Any, Self
 
 from framestore import checks
 from framestore.errors import BuildError, OptionError
-from framestore.format.codecs import CODECS
+from framestore.format import codecs
 from framestore.format.manifest import Settings
 from framestore.labels.files import Location, expand
 from framestore.sources.geometry import MAX_PIXELS, MAX_SIDE
 
 FITS = ("crop", "pad", "stretch")
 SHARD_SIZE = 1 << 30
-QUALITY = 90
 
 
 @dataclass(frozen=True)
@@ -144,8 +143,8 @@ def settings(
         "size": None if size is None else _size(size),
         "fit": None if fit is None else checks.one_of("--fit", fit, FITS),
         "fps": None if fps is None else checks.rate("--fps", fps),
-        "codec": None if codec is None else checks.one_of("--codec", codec, CODECS),
-        "quality": None if quality is None else checks.whole("--quality", quality, 1, 100),
+        "codec": None if codec is None else checks.one_of("--codec", codec, list(codecs.CODECS)),
+        "quality": None if quality is None else codecs.checked("quality", quality),
     }
 
 
@@ -167,8 +166,5 @@ def settle(command: Command, stored: Settings | None) -> Settings:
         raise OptionError(
             f"--fit {new.fit} needs an exact size such as --size 340x256; got {new.size}."
         )
-    if new.coder.compressed:
-        return replace(new, quality=new.quality or QUALITY)
-    if new.quality is not None:
-        raise OptionError(f"--quality {new.quality} needs --codec jpeg. Add it, or leave it out.")
-    return new
+    codecs.refuse_strange_options(new.codec, chosen)
+    return Settings(**chosen | new.coder.settings)

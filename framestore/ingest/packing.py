@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from framestore.checks import Size
 from framestore.digest import digest
-from framestore.format import arrays
+from framestore.format import contents
 from framestore.format.manifest import Settings
 from framestore.sources.source import Footage, Outline, Source
 
@@ -31,7 +31,7 @@ class Job:
 
     def bytes(self, ratio: float = 1) -> int:
         frame = self.size.height * self.size.width * 3 / ratio
-        return int(self.outline.frames * (frame + arrays.BYTES_BESIDE_A_FRAME))
+        return int(self.outline.frames * (frame + contents.BYTES_BESIDE_A_FRAME))
 
 
 @dataclass(frozen=True)

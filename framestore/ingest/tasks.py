@@ -23,6 +23,7 @@ from framestore.format.writer import Frame, ShardWriter
 from framestore.ingest.packing import Job, Task
 from framestore.problems import Problem
 from framestore.sources.source import BadVideoError, Heartbeat, Source
+from framestore.storage.local import LocalStorage
 from framestore.text import quoted
 
 
@@ -137,27 +138,26 @@ def write_shard(
     site.check()
     final = layout.shard_path(site.root, task.name)
     if final.exists():
-        return shard.attributes(final)
+        return shard.attributes(LocalStorage(site.root), task.name)
     folder, first = site.running.with_name(secrets.token_hex(12)), task.jobs[0]
     rows, failures = [], []
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with turn:
             site.check()
-            out = ShardWriter(folder, *first.size, task.settings.coder, threads)
+            out = ShardWriter(folder, first.size, task.settings.coder, threads)
             stack.enter_context(out)
             for job in task.jobs:
                 try:
-                    row = _write_video(job, site.heartbeat(), threads, out, advance)
-                    rows.append({"shard": task.name, **row})
+                    rows.append(_write_video(job, site.heartbeat(), threads, out, advance))
                 except BadVideoError as error:
                     site.check()  # A file system that went away is not the video's fault.
                     failures.append(Problem(key=job.key, reason=str(error)))
-        contents = {"rows": rows, "failures": failures}
         if not rows:
-            return contents
-        out.finish(final, {"build_id": task.build_id, "settings": asdict(task.settings)} | contents)
-    return shard.attributes(final)
+            return {"rows": rows, "failures": failures}
+        about = {"build_id": task.build_id, "settings": asdict(task.settings), "failures": failures}
+        out.finish(final, rows, about)
+    return shard.attributes(LocalStorage(site.root), task.name)
 
 
 def _write_video(

@@ -17,6 +17,7 @@ from framestore.format.manifest import Settings
 from framestore.format.snapshot import Snapshot
 from framestore.ingest.options import Command
 from framestore.ingest.tasks import Site
+from framestore.storage.local import LocalStorage
 from framestore.text import quoted
 
 
@@ -64,14 +65,14 @@ class Workspace:
     def _finished(self) -> dict[Settings, list[Row]]:
         """The rows of the shards that earlier runs of this build finished, by their settings."""
         found: dict[Settings, list[Row]] = {}
-        committed = self.committed_names()
+        committed, storage = self.committed_names(), LocalStorage(self.root)
         for name in self._shards:
             if name not in committed:
                 with suppress(StoreError, KeyError, TypeError):  # A damaged one is done again.
-                    said = shard.attributes(layout.shard_path(self.root, name))
+                    said = shard.attributes(storage, name)
                     if said["build_id"] == self.build_id:
                         settings = Settings(**said["settings"])
-                        shard.load(layout.shard_path(self.root, name), settings.coder)
+                        shard.Shard(storage, settings, said["rows"][0]).check_metadata()
                         found.setdefault(settings, []).extend(said["rows"])
         return found
 
@@ -139,15 +140,10 @@ class Workspace:
 
 def _delete_shard(folder: Path) -> None:
     """By the names that a shard has, so that a file which someone put beside them survives."""
-    if folder.is_symlink() or not folder.is_dir():
-        return
-    (folder / layout.METADATA).unlink(missing_ok=True)
-    for array, chunk in layout.CHUNKS.items():
-        if not (folder / array).is_symlink():
-            (folder / chunk).unlink(missing_ok=True)
-            (folder / array / layout.METADATA).unlink(missing_ok=True)
-    for emptied in (*(folder / array for array in layout.CHUNKS), folder):
-        _remove_if_empty(emptied)
+    for inner, _, files in () if folder.is_symlink() else os.walk(folder, topdown=False):
+        for name in filter(layout.FILE_NAME.fullmatch, files):
+            Path(inner, name).unlink()
+        _remove_if_empty(Path(inner))
 
 
 def _committed(root: Path, journal: Journal | None, overwrite: bool) -> Snapshot | None:
@@ -156,7 +152,7 @@ def _committed(root: Path, journal: Journal | None, overwrite: bool) -> Snapshot
     indexed = layout.SHARDS in names and any(map(layout.INDEX_NAME.fullmatch, names))
     if layout.MANIFEST in names:
         try:
-            return Snapshot(root)
+            return Snapshot(LocalStorage(root))
         except manifest.NewerFormatError:
             raise
         except StoreError:
@@ -193,7 +189,7 @@ def _shards(root: Path) -> list[str]:
 def _builder(root: Path, name: str) -> str | None:
     """The id of the build that wrote a shard, if that can be read."""
     with suppress(StoreError, KeyError, TypeError):
-        return str(shard.attributes(layout.shard_path(root, name))["build_id"])
+        return str(shard.attributes(LocalStorage(root), name)["build_id"])
     return None
 
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from framestore import text
-from framestore.format import arrays, layout
-from framestore.format.manifest import FORMAT_VERSION
+from framestore.errors import StoreError
+from framestore.format import layout
+from framestore.format.shard import Shard, attributes
 from framestore.format.snapshot import Snapshot
 from framestore.problems import Problem, problem_lines
 from framestore.sampling import draws
 from framestore.store.framestore import FrameStore
+from framestore.store.integrity import find_missing
 from framestore.store.totals import totals
 
 _SAMPLED_FRAMES = 1000
@@ -22,13 +24,13 @@ _SAMPLED_FRAMES = 1000
 
 def _unused(snapshot: Snapshot, used: int) -> int:
     """Bytes of videos that were changed or repaired since."""
-    on_disk = 0
-    retired = filter(layout.SHARD_NAME.fullmatch, snapshot.manifest.retired)
-    for name in (*snapshot.index.shard_names, *retired):
-        folder = layout.shard_path(snapshot.root, name)
-        with suppress(OSError):  # A missing file is for verify to report.
-            sizes = [(folder / chunk).stat().st_size for chunk in layout.CHUNKS.values()]
-            on_disk += sum(sizes) - arrays.table_size(0)
+    on_disk, storage, settings = 0, snapshot.storage, snapshot.manifest.settings
+    for number in range(len(snapshot.index.shard_names)):
+        with suppress(StoreError):  # It is reported as missing.
+            on_disk += snapshot.shard(number).contents.bytes
+    for name in filter(layout.SHARD_NAME.fullmatch, snapshot.manifest.retired):
+        with suppress(StoreError, LookupError):
+            on_disk += Shard(storage, settings, attributes(storage, name)["rows"][0]).contents.bytes
     return max(on_disk - used, 0)
 
 
@@ -38,7 +40,7 @@ def describe(store: FrameStore) -> dict[str, Any]:
     labels = np.bincount(table["label"].drop_null().to_numpy(), minlength=len(manifest.classes))
     warned = table.select(["key", "warning"]).drop_null().to_pylist()
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         "videos": len(table),
         **total._asdict(),
         "unused_bytes": _unused(store.selection.snapshot, total.bytes),
@@ -54,6 +56,7 @@ def describe(store: FrameStore) -> dict[str, Any]:
         "unlabelled": table["label"].null_count,
         "splits": dict(Counter(table["split"].drop_null().to_pylist()).most_common()),
         "settings": asdict(manifest.settings),
+        "damaged": find_missing(store.selection.snapshot),
         "failed": manifest.failures,
         "warnings": [Problem(key=row["key"], reason=row["warning"]) for row in warned],
     }
@@ -81,34 +84,44 @@ def channel_stats(store: FrameStore) -> dict[str, Any]:
     return {"frames": count, "mean": mean.tolist(), "std": deviation.tolist()}
 
 
-def lines(facts: dict[str, Any]) -> Iterator[str]:
+def lines(summary: dict[str, Any]) -> Iterator[str]:
     """`describe`'s figures for a person, with `stats` and `video_list` if they were added."""
-    lengths, stats = facts["lengths"], facts.get("stats")
-    settings = [f"--{name} {value}" for name, value in facts["settings"].items() if value]
+    lengths, stats = summary["lengths"], summary.get("stats")
+    unused, failed, warned = summary["unused_bytes"], summary["failed"], summary["warnings"]
+    settings = [
+        f"--{name.replace('_', '-')} {value}"
+        for name, value in summary["settings"].items()
+        if value is not None
+    ]
     rows = {
-        "videos": f"{facts['videos']:,}",
-        "frames": f"{facts['frames']:,}",
-        "duration": text.duration(facts["duration"]),
-        "bytes": f"{text.size(facts['bytes'])} in {text.count(facts['shards'], 'shard')}",
-        "unused": facts["unused_bytes"]
-        and f"{text.size(facts['unused_bytes'])} that no video uses any more; --overwrite frees it",
-        "frame sizes": text.tally({s.replace("x", "×"): n for s, n in facts["sizes"].items()}),
-        "frame rates": text.tally(facts["rates"]),
+        "videos": f"{summary['videos']:,}",
+        "frames": f"{summary['frames']:,}",
+        "duration": text.duration(summary["duration"]),
+        "bytes": f"{text.size(summary['bytes'])} in {text.count(summary['shards'], 'shard')}",
+        "unused": unused
+        and f"{text.size(unused)} that no video uses any more; --overwrite frees it",
+        "frame sizes": text.tally({s.replace("x", "×"): n for s, n in summary["sizes"].items()}),
+        "frame rates": text.tally(summary["rates"]),
         "lengths": ", ".join(f"{name} {n:,.10g}" for name, n in lengths.items()) + " frames",
-        "classes": facts["classes"]
-        and f"{len(facts['classes']):,}: {text.tally(facts['class_counts'], 20)}",
-        "no label": facts["unlabelled"] and text.count(facts["unlabelled"], "video"),
-        "splits": text.tally(facts["splits"], 20),
+        "classes": summary["classes"]
+        and f"{len(summary['classes']):,}: {text.tally(summary['class_counts'], 20)}",
+        "no label": summary["unlabelled"] and text.count(summary["unlabelled"], "video"),
+        "splits": text.tally(summary["splits"], 20),
         "settings": " ".join(settings),
         "mean": stats and _channels(stats, "mean"),
         "std": stats and _channels(stats, "std"),
-        "problems": f"{len(facts['failed']):,} failed, {len(facts['warnings']):,} with a warning",
+        "problems": f"{len(failed):,} failed, {len(warned):,} with a warning",
     }
+    if damaged := summary["damaged"]:
+        rows["DAMAGED"] = text.printable(
+            f"{text.count(len(damaged), 'video')} cannot be read, such as {damaged[0]['key']}: "
+            f"{damaged[0]['reason']}. Finish copying the store, or build with --repair."
+        )
     yield from (f"{name:<13}{value}" for name, value in rows.items() if value)
-    yield from problem_lines(facts["failed"], facts["warnings"])
-    if "video_list" in facts:
+    yield from problem_lines(failed, warned)
+    if "video_list" in summary:
         yield ""
-        yield from _video_lines(facts["video_list"], facts["classes"])
+        yield from _video_lines(summary["video_list"], summary["classes"])
 
 
 def _channels(stats: dict[str, Any], name: str) -> str:

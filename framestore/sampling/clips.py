@@ -3,6 +3,8 @@
 A position is a frame, or a tick where the Dataset has an `fps`.
 """
 
+import math
+
 import numpy as np
 
 from framestore import checks
@@ -10,7 +12,7 @@ from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.draws import Hashes
-from framestore.sampling.plan import TAILS, Plan
+from framestore.sampling.plan import TAILS, Plan, Walk
 
 SAMPLINGS = ("random", "uniform", "sliding", "segments", "spread")
 
@@ -126,7 +128,17 @@ class Clips:
             else:
                 filler = np.array(-1)
             position = np.where(mask, position, filler)
-        return Plan(video[:, None].repeat(len(slot), 1), position, mask, self.lengths(indices))
+        walk = None
+        if self.sampling == "sliding" and _in_order(indices):
+            walk = Walk(2, self.span, math.gcd(self.hop, self.stride))
+        videos = video[:, None].repeat(len(slot), 1)
+        return Plan(videos, position, mask, self.lengths(indices), walk=walk)
+
+
+def _in_order(indices: Ints) -> bool:
+    """Whether a batch looks unshuffled. Ranks take turns, and the views of a crop share a clip."""
+    gaps = np.diff(indices)
+    return not len(gaps) or bool(0 <= gaps.min() >= gaps.max() - 1)
 
 
 class Wholes:

@@ -1,45 +1,63 @@
-"""Crops. Each only says which pixels; the read path applies it while it copies them."""
+"""Crops. Each only says which pixels; the reader applies it while it copies them."""
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from random import Random
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from framestore import checks
+from framestore.checks import Box, Ints, Size
 from framestore.errors import OptionError
 
-Size = tuple[int, int]  # Height and width.
-
-
-class Box(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
-
-    @property
-    def slices(self) -> tuple[slice, slice, slice]:
-        """For an array of shape (T, H, W, 3)."""
-        rows, columns = (
-            slice(self.top, self.top + self.height),
-            slice(self.left, self.left + self.width),
-        )
-        return slice(None), rows, columns
+SizeOption = int | tuple[int, int]
 
 
 class Window(NamedTuple):
-    """Take `source`, resize it to `resized`, take `box`, then flip. The first two are optional."""
+    """Take `source` of a frame, resize it to `resized`, take `box` of that, then flip."""
 
+    source: Box
+    resized: Size
     box: Box
     flip: bool = False
-    source: Box | None = None
-    resized: Size | None = None
+
+    @classmethod
+    def of(cls, source: Box, size: Size, flip: bool = False) -> "Window":
+        """All of `source`, at `size`."""
+        return cls(source, size, Box(0, 0, *size), flip)
+
+    @staticmethod
+    @lru_cache
+    def whole(size: Size) -> "Window":
+        return Window.of(Box(0, 0, *size), size)
+
+    @property
+    def size(self) -> Size:
+        return Size(self.box.height, self.box.width)
+
+    @property
+    def is_resized(self) -> bool:
+        return self.source[2:] != self.resized
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the sample is `source` as it is."""
+        return not (self.flip or self.is_resized)
+
+    def affine(self) -> list[list[float]]:
+        """From (x, y, 1) in the frame to (x, y) in the sample, both from the top left corner."""
+        source, resized, box, flip = self
+        across, down = resized.width / source.width, resized.height / source.height
+        left, top = -source.left * across - box.left, -source.top * down - box.top
+        return [[-across, 0, box.width - left] if flip else [across, 0, left], [0, down, top]]
 
 
 def scaled(height: int, width: int, short: int) -> Size:
     """The size whose short side is `short`. The long one is rounded to the nearest, halves up."""
     least = min(height, width)
-    return (2 * height * short + least) // (2 * least), (2 * width * short + least) // (2 * least)
+    return Size(*((2 * side * short + least) // (2 * least) for side in (height, width)))
 
 
 def _size(size: Any) -> Size:
@@ -47,7 +65,7 @@ def _size(size: Any) -> Size:
     pair = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(pair) != 2:
         raise OptionError(f"A crop's size must be a number or (height, width); got {size!r}.")
-    return checks.whole("A crop's size", pair[0]), checks.whole("A crop's size", pair[1])
+    return Size(*(checks.whole("A crop's size", side) for side in pair))
 
 
 @dataclass(init=False)
@@ -56,11 +74,15 @@ class Crop:
     views: ClassVar[int] = 1  # Samples for each clip.
     random: ClassVar[bool] = False
 
+    def sizes(self, frames: Ints) -> Ints:
+        """(B, 2): the height and width that it makes of frames of these."""
+        return np.full_like(frames, self.size)
+
     def check(self, height: int, width: int) -> None:
         """Refuse a frame that this crop does not fit."""
         if self.size[0] > height or self.size[1] > width:
             raise OptionError(
-                f"A crop of {self.size[1]}×{self.size[0]} does not fit frames of {width}×{height}. "
+                f"A crop of {self.size} does not fit frames of {width}×{height}. "
                 f"Use a crop of at most ({height}, {width}), or CenterCrop's resize."
             )
 
@@ -71,11 +93,21 @@ class Crop:
 
 @dataclass(init=False)
 class CenterCrop(Crop):
-    """The centre of the frame, after its short side is resized to `resize`, if that is given."""
+    """The centre of the frame. A Dataset's `crop=224` is short for `CenterCrop(224)`.
+
+    Args:
+        size: A number, or (height, width). Frames come out as uint8 (T, height, width, 3).
+        resize: First resize the short side to this: bilinear, with antialiasing.
+
+    Example:
+        >>> store = fs.FrameStore("videos.store")
+        >>> fs.ClipDataset(store, 4, crop=fs.CenterCrop(112, resize=128))[0]["frames"].shape
+        torch.Size([4, 112, 112, 3])
+    """
 
     resize: int | None
 
-    def __init__(self, size: int | Size, resize: int | None = None) -> None:
+    def __init__(self, size: SizeOption, resize: int | None = None) -> None:
         self.size = _size(size)
         self.resize = None if resize is None else checks.whole("resize", resize)
         if resize is not None and resize < min(self.size):
@@ -85,7 +117,7 @@ class CenterCrop(Crop):
             )
 
     def _resized(self, height: int, width: int) -> Size:
-        return scaled(height, width, self.resize) if self.resize else (height, width)
+        return scaled(height, width, self.resize) if self.resize else Size(height, width)
 
     def _corner(self, down: int, across: int, view: int) -> tuple[int, int]:
         return down // 2, across // 2
@@ -96,14 +128,24 @@ class CenterCrop(Crop):
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         resized = self._resized(height, width)
         corner = self._corner(resized[0] - self.size[0], resized[1] - self.size[1], view)
-        return Window(
-            Box(*corner, *self.size), resized=None if resized == (height, width) else resized
-        )
+        if resized == (height, width):
+            return Window.of(Box(*corner, *self.size), self.size)
+        return Window(Box(0, 0, height, width), resized, Box(*corner, *self.size))
 
 
 @dataclass(init=False)
 class ThreeCrop(CenterCrop):
-    """Three samples for each clip: the start, the centre and the end of the side with most room."""
+    """Three samples in a row for each clip: the start, centre and end of the side with most room.
+
+    Args:
+        size: A number, or (height, width). Frames come out as uint8 (T, height, width, 3).
+        resize: First resize the short side to this: bilinear, with antialiasing.
+
+    Example:
+        >>> store = fs.FrameStore("videos.store")
+        >>> len(fs.ClipDataset(store, 4, crop=fs.ThreeCrop(224, resize=224))) == 3 * len(store)
+        True
+    """
 
     views = 3
 
@@ -113,22 +155,47 @@ class ThreeCrop(CenterCrop):
 
 @dataclass(init=False)
 class RandomCrop(Crop):
-    """A window at a random place, mirrored half of the time if `flip`."""
+    """A window at a random place, drawn once a clip; in stripes, once a video an epoch.
+
+    Args:
+        size: A number, or (height, width). Frames come out as uint8 (T, height, width, 3).
+        flip: Mirror half of the windows, left to right.
+
+    Example:
+        >>> store = fs.FrameStore("videos.store")
+        >>> fs.ClipDataset(store, 4, crop=fs.RandomCrop(224, flip=True))[0]["frames"].shape
+        torch.Size([4, 224, 224, 3])
+    """
 
     flip: bool
     random = True
 
-    def __init__(self, size: int | Size, flip: bool = False) -> None:
+    def __init__(self, size: SizeOption, flip: bool = False) -> None:
         self.size, self.flip = _size(size), checks.flag("flip", flip)
 
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         random = Random(draw)
-        return Window(_place(self.size, height, width, random), self.flip and random.random() < 0.5)
+        source = _place(self.size, height, width, random)
+        return Window.of(source, self.size, self.flip and random.random() < 0.5)
 
 
 @dataclass(init=False)
 class RandomResizedCrop(Crop):
-    """A window with a random share `scale` of the area and a random aspect `ratio`, resized."""
+    """A window of random size, shape and place, resized: bilinear, with antialiasing.
+
+    It is drawn once a clip; in stripes, once a video an epoch.
+
+    Args:
+        size: A number, or (height, width). Frames come out as uint8 (T, height, width, 3).
+        scale: The least and the largest share of the frame's area.
+        ratio: The least and the largest width over height.
+        flip: Mirror half of the windows, left to right.
+
+    Example:
+        >>> store = fs.FrameStore("videos.store")
+        >>> fs.ClipDataset(store, 4, crop=fs.RandomResizedCrop(224))[0]["frames"].shape
+        torch.Size([4, 224, 224, 3])
+    """
 
     scale: tuple[float, float]
     ratio: tuple[float, float]
@@ -137,7 +204,7 @@ class RandomResizedCrop(Crop):
 
     def __init__(
         self,
-        size: int | Size,
+        size: SizeOption,
         scale: tuple[float, float] = (0.08, 1.0),
         ratio: tuple[float, float] = (3 / 4, 4 / 3),
         flip: bool = False,
@@ -151,7 +218,7 @@ class RandomResizedCrop(Crop):
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         random = Random(draw)
         source = _place(self._shape(height, width, random), height, width, random)
-        return Window(Box(0, 0, *self.size), self.flip and random.random() < 0.5, source, self.size)
+        return Window.of(source, self.size, self.flip and random.random() < 0.5)
 
     def _shape(self, height: int, width: int, random: Random) -> Size:
         for _ in range(10):
@@ -159,10 +226,11 @@ class RandomResizedCrop(Crop):
             ratio = math.exp(random.uniform(*map(math.log, self.ratio)))
             h, w = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < h <= height and 0 < w <= width:
-                return h, w
+                return Size(h, w)
         # Nothing fitted: take the largest window of the nearest allowed ratio.
         ratio = min(max(width / height, self.ratio[0]), self.ratio[1])
-        return max(min(height, round(width / ratio)), 1), max(min(width, round(height * ratio)), 1)
+        down, across = min(height, round(width / ratio)), min(width, round(height * ratio))
+        return Size(max(down, 1), max(across, 1))
 
 
 def _place(size: Size, height: int, width: int, random: Random) -> Box:
@@ -171,5 +239,5 @@ def _place(size: Size, height: int, width: int, random: Random) -> Box:
     return Box(top, int(random.random() * (width - size[1] + 1)), *size)
 
 
-def parse(crop: Crop | int | Size | None) -> Crop | None:
+def parse(crop: Crop | SizeOption | None) -> Crop | None:
     return crop if crop is None or isinstance(crop, Crop) else CenterCrop(crop)

@@ -6,7 +6,7 @@ from framestore import checks
 from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
-from framestore.sampling.plan import TAILS, Plan
+from framestore.sampling.plan import TAILS, Plan, Walk
 
 
 class Stripes:
@@ -84,4 +84,9 @@ class Stripes:
         if self.tail in ("pad", "shrink"):
             frame[~mask] = -1
         length = mask.sum(1) if self.tail == "shrink" else np.full(len(indices), self.clip_len)
-        return Plan(order[nth], frame, mask, length, reset)
+        walk = Walk(
+            len(indices) if len(indices) > 1 else self.rows,
+            self.clip_len * self.stride,
+            self.stride,
+        )
+        return Plan(order[nth], frame, mask, length, reset, walk)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
@@ -16,28 +16,37 @@ from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNa
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
 from framestore.sampling import draws
-from framestore.store.selection import Selection
+from framestore.storage.local import LocalStorage
+from framestore.store.selection import Selection, Whole
 from framestore.store.video import Video
 
 
 class FrameStore(Sequence[Video]):
-    """The videos of a store, as they were when it was opened, or a selection of them."""
+    """The videos of a store, as they were when it was opened: a sequence of `Video`.
+
+    `store[i]` and `store[key]` give a video. A slice or a list of positions gives a selection,
+    which is a FrameStore too, as are those of `select`, `random_split` and `segments`.
+
+    Args:
+        path: The store's folder.
+
+    Example:
+        >>> store = fs.FrameStore("videos.store")
+        >>> store["cats/a.mp4"].shape, len(store[:2])
+        ((40, 256, 256, 3), 2)
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._snapshot = Snapshot(Path(path).expanduser())
-        self._chosen: Selection | None = None
+        self._snapshot = Snapshot(LocalStorage(Path(path).expanduser()))
+        # For framestore's own parts. It may change in any release.
+        self.selection: Selection = Whole(self._snapshot)
 
     def __getstate__(self) -> dict[str, object]:
-        return {"_snapshot": self._snapshot, "_chosen": self._chosen}
-
-    @cached_property
-    def selection(self) -> Selection:
-        """The columns behind this sequence. For framestore's own parts: it may change."""
-        return self._chosen or Selection.whole(self._snapshot)
+        return {"_snapshot": self._snapshot, "selection": self.selection}
 
     def _with(self, selection: Selection) -> "FrameStore":
         other = object.__new__(type(self))
-        vars(other).update(_snapshot=self._snapshot, _chosen=selection)
+        vars(other).update(_snapshot=self._snapshot, selection=selection)
         return other
 
     @property
@@ -47,12 +56,13 @@ class FrameStore(Sequence[Video]):
 
     @property
     def num_frames(self) -> int:
+        """The frames of this selection."""
         return int(self.selection.frames.sum())
 
     @cached_property
     def table(self) -> pa.Table:
-        """The index, one row for each video of this selection."""
-        return self._chosen.table() if self._chosen else self._snapshot.index.table
+        """A `pyarrow.Table` with the index's row for each video of this selection."""
+        return self.selection.table()
 
     def __len__(self) -> int:
         return len(self.selection.ids)
@@ -76,8 +86,7 @@ class FrameStore(Sequence[Video]):
         at = checks.indices("Video", which, len(self), "this store")
         if at.ndim:
             return self._with(chosen.take(at))
-        columns = chosen.ids, chosen.first, chosen.frames, chosen.labels
-        return Video(self._snapshot, *(int(column[at]) for column in columns))
+        return Video(chosen, int(at))
 
     def __contains__(self, item: object) -> bool:
         if not isinstance(item, str):
@@ -90,17 +99,28 @@ class FrameStore(Sequence[Video]):
 
     def __repr__(self) -> str:
         videos, frames = text.count(len(self), "video"), text.count(self.num_frames, "frame")
-        return f"<FrameStore {text.quoted(self._snapshot.root)}: {videos}, {frames}>"
+        return f"<FrameStore {text.quoted(self._snapshot.storage.describe())}: {videos}, {frames}>"
 
     def by_id(self, n: SupportsIndex) -> Video:
-        """The whole video with this id, whether or not it is in this selection."""
+        """The whole video with an id, whether or not it is in this selection.
+
+        Args:
+            n: An id, such as a sample's `video_id`.
+
+        Example:
+            >>> fs.FrameStore("videos.store")[:1].by_id(2).key
+            'b/2.mp4'
+        """
         index, ids = self._snapshot.index, checks.integers("Video id", n)
         if ids.size != 1:
             raise IndexTypeError(f"by_id takes one id; got {ids.size}. Use select(ids=...).")
         n = ids.item()
         if not 0 <= n < len(index):
             raise RangeError(f"No video has id {n}: ids run from 0 to {len(index) - 1}.")
-        return Video(self._snapshot, n, 0, index.frames.item(n), index.label.item(n))
+        one = ids.reshape(1)
+        return Video(
+            Selection(self._snapshot, one, 0 * one, index.frames[one], index.label[one]), 0
+        )
 
     def _ids(self, keys: Iterable[str]) -> Ints:
         return np.array([self._snapshot.index.id_of(key) for key in keys], np.int64)
@@ -128,7 +148,17 @@ class FrameStore(Sequence[Video]):
         ids: Iterable[int] | None = None,
         keys: Iterable[str] | None = None,
     ) -> "FrameStore":
-        """The videos with these `ids` or `keys`, in that order, and of this `split`."""
+        """A selection of some videos.
+
+        Args:
+            split: Keep only this split, in any letter case.
+            ids: Videos by their ids, in this order.
+            keys: Or by their keys.
+
+        Example:
+            >>> [video.id for video in fs.FrameStore("videos.store").select(ids=[3, 1])]
+            [3, 1]
+        """
         if ids is not None and keys is not None:
             raise OptionError("select takes ids or keys, not both. Leave one out.")
         if keys is not None:
@@ -149,9 +179,17 @@ class FrameStore(Sequence[Video]):
         return self._with(self.selection.take(at))
 
     def random_split(self, lengths: Sequence[float], seed: int = 0) -> list["FrameStore"]:
-        """Deal the videos into parts: fractions that sum to 1, or counts that sum to all.
+        """Deal the videos into a selection for each length.
 
         The segments of one video stay together, so that no frame is on both sides.
+
+        Args:
+            lengths: Fractions that sum to 1, or counts that sum to the number of videos.
+            seed: The same seed gives the same parts, in every release.
+
+        Example:
+            >>> [len(part) for part in fs.FrameStore("videos.store").random_split([0.5, 0.5])]
+            [3, 3]
         """
         videos, owner = np.unique(self.selection.ids, return_inverse=True)
         shares = np.asarray(lengths, np.float64)
@@ -181,9 +219,18 @@ class FrameStore(Sequence[Video]):
         stop: Iterable[int],
         labels: Iterable[int | str | None] | None = None,
     ) -> "FrameStore":
-        """Frames `start[i]` to `stop[i]` (exclusive) of video `keys[i]`, each acting as a video.
+        """A selection of stretches of whole videos, each acting as a video.
 
-        `labels` are numbers or class names. Without them a segment has its video's label.
+        Args:
+            keys: Each segment's video.
+            start: Its first stored frame.
+            stop: The frame after its last.
+            labels: A number or a class name for each. By default, its video's label.
+
+        Example:
+            >>> store = fs.FrameStore("videos.store")
+            >>> [len(part) for part in store.segments(["cats/a.mp4"] * 2, [0, 30], [8, 40])]
+            [8, 10]
         """
         index, ids = self._snapshot.index, self._ids(_listed(keys))
         at_hand = self.selection.take(self._positions(np.unique(ids), "key"))
@@ -209,6 +256,11 @@ class FrameStore(Sequence[Video]):
         numbers: dict[str | None, int] = {name: n for n, name in enumerate(self.classes)}
         numbers[None] = NO_LABEL
         for name in labels:
+            if not isinstance(name, Hashable):
+                raise OptionError(
+                    f"A segment has one label; got {name!r:.80}. Give a number or a class name, or "
+                    "use store.annotate, whose labels may be lists."
+                )
             if isinstance(name, str) and name not in numbers:
                 raise UnknownNameError(
                     f"The store has no class {name!r}. Use a name from store.classes, or number "

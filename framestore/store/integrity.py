@@ -1,53 +1,78 @@
-"""Checking every video against its checksum."""
+"""Checking videos against their checksums."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-
-import numpy as np
 
 from framestore import machine, progress
 from framestore.checks import Ints
+from framestore.format.checksum import checksum
 from framestore.format.shard import DamageError
 from framestore.format.snapshot import Snapshot
 from framestore.problems import Problem
+from framestore.store.selection import Whole
 
 
 def find_damage(
     snapshot: Snapshot, threads: int | None = None, quiet: bool = False
 ) -> list[Problem]:
+    """Read every byte."""
     index, stopped = snapshot.index, threading.Event()
-    checksums, frames = index.table["checksum"], int(index.frames.sum())
 
-    def check(videos: Ints, advance: Callable[[int], None]) -> dict[int, str]:
-        def step(done: int) -> None:
-            if stopped.is_set():
-                raise CancelledError
-            advance(done)
+    def check(videos: Ints) -> list[tuple[int, str]]:
+        return list(_damaged(snapshot, videos, step))
 
-        causes, checked = {}, False
-        for video in videos.tolist():
-            try:
-                shard, start = snapshot.locate(video)
-                if not checked:
-                    shard.check_metadata()
-                    checked = True
-                found = shard.checksum(start, start + index.frames.item(video), step)
-                if found != checksums[video].as_py():
-                    causes[video] = "its frames or times do not match their checksum"
-            except DamageError as error:
-                causes[video] = f"shard {index.shard_names[index.shard[video]]}: {error.cause}"
-        return causes
+    def step(frames: int) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        advance(frames)
 
-    order = np.argsort(index.shard, kind="stable")
-    shards = np.split(order, np.flatnonzero(np.diff(index.shard[order])) + 1)
     with (
-        progress.bar("Verifying", frames, quiet) as advance,
+        progress.bar("Verifying", int(index.frames.sum()), quiet) as advance,
         ThreadPoolExecutor(threads or machine.cores()) as pool,
     ):
         try:
-            results = list(pool.map(lambda videos: check(videos, advance), shards))
+            results = list(pool.map(check, Whole(snapshot).by_shard()))
         finally:
             stopped.set()
-    causes = sorted(item for result in results for item in result.items())
-    return [Problem(key=index.keys[video].as_py(), reason=cause) for video, cause in causes]
+    return _problems(snapshot, (found for result in results for found in result))
+
+
+def find_missing(snapshot: Snapshot) -> list[Problem]:
+    """Look only at the files' lengths, which shows a copy that was cut short."""
+
+    def check(videos: Ints) -> list[tuple[int, str]]:
+        try:
+            snapshot.locate(videos[0])[0].check_lengths()
+        except DamageError as error:
+            return [(video, _cause(snapshot, video, error)) for video in videos.tolist()]
+        return []
+
+    with ThreadPoolExecutor(16) as pool:  # On a network, each look is mostly waiting.
+        results = list(pool.map(check, Whole(snapshot).by_shard()))
+    return _problems(snapshot, (found for result in results for found in result))
+
+
+def _damaged(
+    snapshot: Snapshot, videos: Ints, advance: Callable[[int], None]
+) -> Iterator[tuple[int, str]]:
+    """Of the videos of one shard."""
+    index, table = snapshot.index, None
+    for video in videos.tolist():
+        try:
+            shard, start = snapshot.locate(video)
+            table = shard.check_metadata() if table is None else table
+            frames = range(start, start + index.frames.item(video))
+            found = checksum(shard, table, frames, index.samples(video), advance)
+            if found != index.table["checksum"][video].as_py():
+                yield video, "what is stored of it does not match its checksum"
+        except DamageError as error:
+            yield video, _cause(snapshot, video, error)
+
+
+def _cause(snapshot: Snapshot, video: int, error: DamageError) -> str:
+    return f"shard {snapshot.index.shard_names[snapshot.index.shard[video]]}: {error.cause}"
+
+
+def _problems(snapshot: Snapshot, causes: Iterable[tuple[int, str]]) -> list[Problem]:
+    return [Problem(key=snapshot.index.keys[n].as_py(), reason=why) for n, why in sorted(causes)]

@@ -5,31 +5,61 @@ from collections.abc import Iterator, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import NDArray
 
 from framestore import checks
 from framestore.checks import Floats, Ints, Pixels
 from framestore.errors import IndexTypeError, RangeError
+from framestore.format import layout
 from framestore.format.index import NO_LABEL
-from framestore.format.snapshot import Snapshot
+from framestore.sampling.plan import Walk
+from framestore.store.reader import Reader
+from framestore.store.selection import Selection
 
 
 class Video:
-    """One video, or a segment of one. Indexing it gives uint8 RGB frames."""
+    """One video of a FrameStore, or a segment of one: a sequence of uint8 RGB frames.
 
-    def __init__(self, snapshot: Snapshot, id: int, first: int, frames: int, label: int) -> None:
-        self._snapshot, self._first, self._frames = snapshot, first, frames
-        self.id = id
-        self.label = None if label == NO_LABEL else label
+    `video[i]` is (H, W, 3). `video[a:b:k]` and `video[list]` are (T, H, W, 3). From a local raw
+    store, the first two are read-only views that cost nothing.
+
+    Attributes:
+        id: Its row in the whole store's index, whatever the selection.
+        label: Its class's number in `store.classes`, or None.
+
+    Example:
+        >>> video = fs.FrameStore("videos.store")["cats/a.mp4"]
+        >>> video[::10].shape, video.times[10].item()
+        ((4, 256, 256, 3), 1.0)
+    """
+
+    def __init__(self, selection: Selection, position: int) -> None:
+        self._selection, self._position = selection, position
+        self._index = selection.snapshot.index
+        self._first, self._frames = selection.first.item(position), selection.frames.item(position)
+        self.id: int = selection.ids.item(position)
+        label = selection.labels.item(position)
+        self.label: int | None = None if label == NO_LABEL else label
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Video, (self._selection.take(np.array([self._position])), 0)
 
     def _cell(self, column: str) -> Any:
-        return self._snapshot.index.table[column][self.id].as_py()
+        return self._index.table[column][self.id].as_py()
+
+    def _rows(self, array: str) -> NDArray[Any]:
+        shard, start = self._selection.snapshot.locate(self.id)
+        start += self._first
+        return shard.read_rows(array, range(start, start + self._frames)).copy()
 
     @property
     def key(self) -> str:
-        return str(self._snapshot.index.keys[self.id].as_py())
+        """Its name in the store: the path below SOURCE."""
+        return self._selection.key(self._position)
 
     @property
     def split(self) -> str | None:
+        """Such as "train", in lower case; or None."""
         split: str | None = self._cell("split")
         return split
 
@@ -46,60 +76,64 @@ class Video:
     @property
     def shape(self) -> tuple[int, int, int, int]:
         """(T, H, W, 3)"""
-        index = self._snapshot.index
-        return self._frames, index.height.item(self.id), index.width.item(self.id), 3
+        return self._frames, self._index.height.item(self.id), self._index.width.item(self.id), 3
+
+    @property
+    def source_size(self) -> tuple[int, int] | None:
+        """(height, width) of the source as a player displays it; None if 0.1 stored the video."""
+        height = self._cell("source_height")
+        return None if height is None else (height, self._cell("source_width"))
 
     @property
     def times(self) -> Floats:
         """float64 (T,): each frame's seconds since the first frame of the whole video."""
-        shard, start = self._snapshot.locate(self.id)
-        return shard.times[start + self._first :][: self._frames].copy()
+        return self._rows(layout.TIME)
 
     @property
     def source_frames(self) -> Ints:
         """int64 (T,): each frame's number in the source file, which differs under `--fps`."""
-        shard, start = self._snapshot.locate(self.id)
-        return shard.source_frames()[start + self._first :][: self._frames].copy()
+        return self._rows(layout.SOURCE_FRAME)
 
     def __len__(self) -> int:
         return self._frames
 
     def __iter__(self) -> Iterator[Pixels]:
-        return (self[frame] for frame in range(self._frames))
+        reader, walk = Reader(self._selection), Walk(rows=1, span=1, step=1)
+        for frame in range(self._frames):
+            yield reader.frames(self._position, range(frame, frame + 1), walk)[0]
 
     def __getitem__(self, which: SupportsIndex | slice | Sequence[int] | Ints) -> Pixels:
-        """(H, W, 3) for an int, else (T, H, W, 3). A raw int or slice is a read-only view."""
-        shard, start = self._snapshot.locate(self.id)
-        start += self._first
         if isinstance(which, slice):
-            return shard.frames(range(start, start + self._frames)[which] or range(0))
+            return self._read(range(self._frames)[which])
         if isinstance(which, tuple):
             raise IndexTypeError(
                 f"A video is indexed by frame alone; got {which}. Use video[t][y, x]."
             )
         try:
-            frames = start + checks.indices("Frame", which, self._frames, "it")
+            frames = checks.indices("Frame", which, self._frames, "it")
         except RangeError as error:
             raise RangeError(f"{self.key!r}: {error}") from None
-        if frames.ndim == 0:
-            pixels: Pixels = shard.frames(range(frames, frames + 1))[0]
-            return pixels
-        out = np.empty((len(frames), *self.shape[1:]), np.uint8)
-        for slot, frame in enumerate(frames.tolist()):
-            shard.read_into(range(frame, frame + 1), out[slot : slot + 1])
-        return out
+        if frames.ndim:
+            return self._read(frames.tolist())
+        frame: Pixels = self._read(range(frames, frames + 1))[0]
+        return frame
+
+    def _read(self, frames: Sequence[int]) -> Pixels:
+        if not frames:
+            return np.empty((0, *self.shape[1:]), np.uint8)
+        return Reader(self._selection).frames(self._position, frames)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
         return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Video) and self._identity() == other._identity()
+        return isinstance(other, Video) and self._identity() == Video._identity(other)
 
     def __hash__(self) -> int:
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        return self._snapshot.manifest.index_checksum, self.id, self._first, self._frames
+        return self._selection.snapshot.manifest.index_checksum, self.id, self._first, self._frames
 
     def __repr__(self) -> str:
         return f"Video(id={self.id}, key={self.key!r}, shape={self.shape}, label={self.label})"

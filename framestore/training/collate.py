@@ -14,8 +14,8 @@ from framestore.errors import InputError, OptionError
 from framestore.format.index import NO_LABEL
 from framestore.text import some
 from framestore.training import memory
+from framestore.training.block import LAYOUTS, Sample
 from framestore.training.memory import Pool
-from framestore.training.read import LAYOUTS, Sample
 
 PADDING = {"frame": -1, "video_id": -1, "label": NO_LABEL}
 _NEVER_TIMED = ("size", "index")

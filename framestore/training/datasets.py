@@ -66,7 +66,7 @@ class StripeDataset(FrameDataset):
         layout: str = "THWC",
         transform: Transform | None = None,
     ) -> None:
-        super().__init__(store, crop, layout, transform, time_axis=clip_len is not None)
+        super().__init__(store, crop, layout, transform, clip_len is not None, crosses_videos=True)
         self.batch_size, self._seed = checks.whole("batch_size", batch_size), checks.seed(seed)
         given = world_size is not None
         self.world_size = checks.whole("world_size", world_size) if given else ranks.current()[1]

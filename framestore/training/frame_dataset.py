@@ -18,13 +18,15 @@ from framestore.sampling import crops
 from framestore.sampling.crops import Crop
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
+from framestore.store.fields.built_in import built_in
 from framestore.store.framestore import FrameStore
+from framestore.store.reader import Fetched, Reader
 from framestore.training import memory
+from framestore.training.block import LAYOUTS, Block, Sample, decode
 from framestore.training.collate import Samples, collate
 from framestore.training.continuity import Continuity
 from framestore.training.epoch import Epoch, Turn, carried
 from framestore.training.memory import Pool
-from framestore.training.read import LAYOUTS, Block, Reader, Sample
 
 CropOption = Crop | int | tuple[int, int] | None
 Transform = Callable[[Sample], Any]
@@ -64,6 +66,7 @@ class FrameDataset(Dataset[Any]):
         layout: str,
         transform: Transform | None,
         time_axis: bool = True,
+        crosses_videos: bool = False,
     ) -> None:
         if not isinstance(store, FrameStore):
             raise OptionError(
@@ -77,7 +80,8 @@ class FrameDataset(Dataset[Any]):
         self.layout = checks.one_of("layout", layout, LAYOUTS)
         self._crop, self.shared_epoch = crops.parse(crop), Epoch()
         self._random_crop = bool(self._crop and self._crop.random)
-        self._reader = Reader(store, self._crop, layout, time_axis)
+        self._time_axis = time_axis
+        self._reader = Reader(store.selection, self._crop, built_in(crosses_videos))
         if self._crop:
             for size in store.selection.sizes():
                 self._crop.check(*size)
@@ -186,13 +190,17 @@ class FrameDataset(Dataset[Any]):
         return collate(samples, layout=self.layout) if collated else samples
 
     def _blocks(self, request: Request, pool: Pool) -> list[Block]:
-        """One block or, where frame sizes differ, one for each sample."""
+        how = pool, self.layout, self._time_axis
+        return [decode(self._reader, fetched, *how) for fetched in self._fetch(request)]
+
+    def _fetch(self, request: Request) -> list[Fetched]:
+        """The bytes of one block or, where frame sizes differ, of one for each sample."""
         indices, plan, draws = request
         sizes = self._sizes(plan.video[:, 0])
         if (sizes == sizes[0]).all():
-            return [self._reader.read(plan, indices, draws, sizes, pool)]
+            return [self._reader.fetch(plan, indices, draws, sizes)]
         rows = (slice(row, row + 1) for row in range(len(indices)))
-        return [self._reader.read(plan.part(r), indices[r], draws[r], sizes[r], pool) for r in rows]
+        return [self._reader.fetch(plan.part(r), indices[r], draws[r], sizes[r]) for r in rows]
 
     def _sizes(self, videos: Ints) -> Ints:
         return self._reader.sizes(videos)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,10 +12,11 @@ import pytest
 
 import cards
 import framestore as fs
-from benchmarks import synthetic
 from framestore.digest import digest
 from framestore.format import index, manifest, snapshot
+from framestore.reports.summary import describe, lines
 from framestore.reports.verify import verify
+from framestore.storage.local import LocalStorage
 
 
 def test_a_path_that_is_no_store_says_how_to_make_one(tmp_path):
@@ -25,9 +27,9 @@ def test_a_path_that_is_no_store_says_how_to_make_one(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade_and_is_never_overwritten(copied, videos):
-    (copied / "manifest.json").write_text('{"format_version": 2}')
+    (copied / "manifest.json").write_text('{"format_version": 3}')
     for action in (lambda: fs.FrameStore(copied), lambda: fs.build(videos, copied, overwrite=True)):
-        with pytest.raises(fs.FrameStoreError, match=r"version 2.*Upgrade"):
+        with pytest.raises(fs.FrameStoreError, match=r"version 3.*Upgrade"):
             action()
 
 
@@ -57,9 +59,13 @@ def test_an_edited_manifest_or_index_is_refused(copied):
         ("start", 10**6),
         ("start", 2**63 - 1),
         ("frames", 0),
-        ("frames", 46),
+        ("frames", 200),
         ("height", 65),
         ("label", 3),
+        ("shard_frames", 0),
+        ("shard_bytes", 99),
+        ("chunk_frames", 0),
+        ("arrays", '{"../../x": {"dtype": "uint8", "shape": []}}'),
     ],
 )
 def test_an_index_that_lies_with_a_right_checksum_reads_nothing(column, value, copied):
@@ -68,7 +74,7 @@ def test_an_index_that_lies_with_a_right_checksum_reads_nothing(column, value, c
         pa.Table.from_pylist([table.to_pylist()[0] | {column: value}], index.SCHEMA)
     )
     (copied / "index-1.parquet").write_bytes(data)
-    forged = replace(manifest.read(copied), index_checksum=digest(data))
+    forged = replace(manifest.read(LocalStorage(copied)), index_checksum=digest(data))
     (copied / "manifest.json").write_bytes(forged.encode())
     with pytest.raises(fs.FrameStoreError):
         fs.FrameStore(copied)[0][-1]
@@ -76,7 +82,7 @@ def test_an_index_that_lies_with_a_right_checksum_reads_nothing(column, value, c
 
 def test_a_manifest_cannot_point_outside_the_store(copied):
     shutil.copy(copied / "index-1.parquet", copied.parent)
-    forged = replace(manifest.read(copied), index="../index-1.parquet")
+    forged = replace(manifest.read(LocalStorage(copied)), index="../index-1.parquet")
     (copied / "manifest.json").write_bytes(forged.encode())
     with pytest.raises(fs.FrameStoreError, match="damaged"):
         fs.FrameStore(copied)
@@ -111,26 +117,36 @@ def test_verify_finds_harm_to_any_file_of_a_shard(harm, copied):
     for path in paths:
         whole = path.read_bytes()
         HARMS[harm](path)
-        found = verify(snapshot.Snapshot(copied)).damaged
+        found = verify(snapshot.Snapshot(LocalStorage(copied))).damaged
         assert [problem["key"] for problem in found] == ["b/3.mp4"], path
         path.write_bytes(whole)
-    assert verify(snapshot.Snapshot(copied)).damaged == []
+    assert verify(snapshot.Snapshot(LocalStorage(copied))).damaged == []
 
 
-def test_many_shards_need_few_file_descriptors(out):
-    synthetic.write(out, 100, 1)
-    code = """if True:
-        import resource, sys, framestore as fs
-        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
-        print(sum(int(frame[0, 0, 0]) for frame in [v[0] for v in fs.FrameStore(sys.argv[1])]))"""
-    assert int(cards.python(code, out)) == sum(range(100))
+def test_an_unknown_codec_is_refused_and_never_read_as_raw(copied, videos):
+    found = manifest.read(LocalStorage(copied))
+    later = replace(found, settings=replace(found.settings, codec="av2"))
+    (copied / "manifest.json").write_bytes(later.encode())
+    for action in (lambda: fs.FrameStore(copied), lambda: fs.build(videos, copied)):
+        with pytest.raises(fs.StoreError, match=r"codec 'av2'.*Upgrade"):
+            action()
 
 
-def test_a_view_outlives_its_shards_place_among_the_mapped(out, monkeypatch):
-    synthetic.write(out, 10, 1)
-    monkeypatch.setattr(snapshot, "MOST_SHARDS", 2)
-    store = fs.FrameStore(out)
-    views = [video[:] for video in store]
-    assert len(snapshot._mapped.shards) == 2
-    del store
-    assert [view.max() for view in views] == list(range(10))
+def test_a_damaged_table_of_offsets_never_gives_another_frame(copied, store):
+    path, expected = cards.frames_file(copied, 4), store[4][:]
+    whole = path.read_bytes()
+    for back in range(1, 4 + 16 * 8 + 1):
+        cards.flip(path, len(whole) - back)
+        with suppress(fs.StoreError):
+            assert (fs.FrameStore(copied)[4][:] == expected).all()
+        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("harm", ["removed", "halved"])
+@pytest.mark.parametrize("name", ["frames/c.0.0.0.0", "time/c.0"])
+def test_inspect_shows_a_store_that_is_half_copied(name, harm, copied):
+    assert describe(fs.FrameStore(copied))["damaged"] == []
+    HARMS[harm](cards.frames_file(copied, 3).parents[1] / name)
+    summary = describe(fs.FrameStore(copied))
+    assert [problem["key"] for problem in summary["damaged"]] == ["b/3.mp4"]
+    assert any(line.startswith("DAMAGED      1 video cannot be read") for line in lines(summary))

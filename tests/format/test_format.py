@@ -1,5 +1,6 @@
 """What other programs see of a store."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -8,12 +9,17 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import tensorstore
+import xarray
 import zarr
 
 import cards
 import framestore as fs
-from framestore.format import codecs
+from framestore.checks import Size
+from framestore.format import codecs, disk
+from framestore.format.contents import Column
 from framestore.format.writer import ShardWriter
+
+RAW = codecs.named("raw", {})
 
 
 def rows(folder):
@@ -35,6 +41,55 @@ def test_zarr_finds_the_jpeg_codec_without_an_import_of_framestore(built):
     assert int(found) == fs.FrameStore(built)[0][3].sum()
 
 
+def test_xarray_opens_a_shard(built, store):
+    shard = cards.frames_file(built, 0).parents[1]
+    opened = xarray.open_zarr(shard, consolidated=False, chunks=None)
+    assert opened["frames"].dims == ("frame", "y", "x", "rgb")
+    assert np.array_equal(opened["frames"][:41], store[0][:])
+    assert np.array_equal(opened["time"][:41], store[0].times)
+
+
+def test_arrays_and_sound_lie_beside_the_frames_and_a_failed_video_leaves_nothing(tmp_path):
+    def frames(count):
+        return [(np.zeros((1, 1, 3), np.uint8), n / 10, n) for n in range(count)]
+
+    arrays = {"move": Column("float32", (2,)), "done": Column("bool")}
+    moves, sound = np.arange(10).reshape(5, 2), np.arange(14).reshape(7, 2)
+    with ShardWriter(tmp_path / "new", Size(1, 1), RAW, arrays=arrays, channels=2) as writer:
+        writer.add(frames(2), {"move": [moves[:2]], "done": [[0], [1]]}, [sound[:3]])
+        with pytest.raises(ValueError, match="1 rows for 4 frames"):
+            writer.add(frames(4), {"move": [moves[:1]], "done": [[0] * 4]})
+        row = writer.add(frames(3), {"move": [moves[2:]], "done": [[0, 0, 1]]}, [sound[3:]])
+        writer.finish(tmp_path / "shard", [], {})
+    assert (row["start"], row["audio_start"], row["audio_samples"]) == (2, 3, 4)
+    group = zarr.open_group(tmp_path / "shard", mode="r")
+    assert np.array_equal(group["arrays/move"], moves) and np.array_equal(group["audio"], sound)
+    assert group["arrays/done"][:].tolist() == [False, True, False, False, True]
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
+def test_no_file_of_a_shard_is_open_when_it_is_renamed(tmp_path, monkeypatch):
+    def replace(old, new):
+        held.extend(os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
+        os.rename(old, new)
+
+    held = []
+    monkeypatch.setattr(os, "replace", replace)
+    with ShardWriter(tmp_path / "new", Size(1, 1), RAW) as writer:
+        writer.add([(np.zeros((1, 1, 3), np.uint8), 0.0, 0)])
+        writer.finish(tmp_path / "shard", [], {})
+    assert held and not [path for path in held if path.startswith(str(tmp_path.resolve()))]
+
+
+def test_a_sync_empties_the_drives_cache_where_fsync_does_not(tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)  # As on macOS.
+    monkeypatch.setattr(fcntl, "fcntl", lambda fd, command: commands.append(command))
+    disk.write(tmp_path / "file", b"data")
+    disk.sync_folder(tmp_path)
+    assert commands == [51, 51]
+
+
 def test_tensorstore_reads_a_raw_store(videos, out):
     store = cards.build(videos, out)
     shard = cards.frames_file(out, 2).parents[1]
@@ -45,9 +100,9 @@ def test_tensorstore_reads_a_raw_store(videos, out):
 
 def test_a_raw_shard_has_these_very_bytes(tmp_path):
     frames = np.arange(12, dtype=np.uint8).reshape(2, 1, 2, 3)
-    with ShardWriter(tmp_path / "new", 1, 2, codecs.Raw()) as writer:
+    with ShardWriter(tmp_path / "new", Size(1, 2), RAW) as writer:
         row = writer.add([(frames[0], 0.0, 0), (frames[1], 0.5, 3)])
-        writer.finish(tmp_path / "shard", {})
+        writer.finish(tmp_path / "shard", [], {})
     table = "".join(n.to_bytes(8, "little").hex() for n in (0, 6, 6, 6))
     found = (tmp_path / "shard/frames/c.0.0.0.0").read_bytes().hex()
     assert found == "000102030405060708090a0b" + table + "589b908d"
@@ -56,9 +111,9 @@ def test_a_raw_shard_has_these_very_bytes(tmp_path):
 
 def test_the_first_of_two_writers_of_a_shard_wins(tmp_path):
     for value in (1, 2):
-        with ShardWriter(tmp_path / str(value), 1, 1, codecs.Raw()) as writer:
+        with ShardWriter(tmp_path / str(value), Size(1, 1), RAW) as writer:
             writer.add([(np.full((1, 1, 3), value, np.uint8), 0.0, 0)])
-            writer.finish(tmp_path / "shard", {})
+            writer.finish(tmp_path / "shard", [], {})
     assert (tmp_path / "shard/frames/c.0.0.0.0").read_bytes()[:3] == b"\1\1\1"
 
 
@@ -74,7 +129,8 @@ def test_a_store_can_be_moved_and_names_no_absolute_path(copied, store, videos, 
 
 @pytest.mark.parametrize("name", ["raw", "jpeg"])
 def test_a_store_of_format_version_1_opens_whole(name):
-    store = fs.FrameStore(cards.ROOT / "tests/format/version_1" / name)
+    folder = cards.ROOT / "tests/format/version_1" / name
+    store = fs.FrameStore(folder)
     assert [(v.key, v.label, v.split, v.fps) for v in store] == [
         ("train/a/0.mp4", 0, "train", 5),
         ("val/b/1.mp4", 1, "val", 5),
@@ -83,4 +139,6 @@ def test_a_store_of_format_version_1_opens_whole(name):
     assert store[0].source_frames.tolist() == [0, 2, 4]
     assert store[0].times.tolist() == [0, 0.2, 0.4]
     assert (store.classes, store[1].meta) == (["a", "b"], {"note": "second"})
-    assert cards.run("verify", store.selection.snapshot.root).returncode == 0
+    assert cards.run("verify", folder).returncode == 0
+    assert store[0].source_size is None
+    assert json.loads(cards.run("inspect", folder, "--json").stdout)["format_version"] == 1

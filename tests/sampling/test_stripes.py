@@ -65,10 +65,10 @@ def test_stripes_equal_a_plain_list(lengths, rows, hop, overlap, stride, tail):
 def test_runs_cover_each_slot_with_its_frame(lengths, tail):
     stripes = Stripes(np.array(lengths), 2, 7, 1, 2, tail)
     plan = stripes.plan(np.arange(len(stripes)))
-    frames = np.full(plan.frame.shape, -2)
+    frames = np.full(plan.frame.shape, -1)
     for sample, slots, video, run in plan.runs():
-        frames[sample, slots] = -1 if run is None else list(run)
-        assert run is None or (plan.video[sample, slots] == video).all()
+        frames[sample, slots] = list(run)
+        assert (plan.video[sample, slots] == video).all()
     assert np.array_equal(frames, plan.frame)
 
 

@@ -72,11 +72,38 @@ def test_stripes_draw_a_crop_once_a_video_an_epoch(ramps):
     assert first != second
 
 
-def test_resizing_is_torchs_antialiased_bilinear(store):
-    frames = fs.VideoDataset(store, crop=fs.CenterCrop(20, resize=22))[0]["frames"]
-    whole = torch.tensor(store[0][:]).permute(0, 3, 1, 2).float()
-    expected = torch.nn.functional.interpolate(whole, (22, 33), mode="bilinear", antialias=True)
-    assert (frames - expected.permute(0, 2, 3, 1)[:, 1:21, 6:26]).abs().max() < 1.5
+@pytest.fixture(scope="module")
+def texture(tmp_path_factory):
+    """Detail at every scale, falling off as a photograph's does."""
+    folder, random = tmp_path_factory.mktemp("texture"), np.random.default_rng(0)
+    frequency = np.hypot(np.fft.fftfreq(120)[:, None], np.fft.fftfreq(180)) + 0.005
+    planes = np.fft.ifft2(np.fft.fft2(random.normal(size=(3, 120, 180))) / frequency**1.4).real
+    picture = (128 + 45 * planes / planes.std()).clip(0, 255).transpose(1, 2, 0)
+    cards.encode(folder / "videos/a.mkv", [picture], "-c:v ffv1 -pix_fmt gbrp")
+    return cards.build(folder / "videos", folder / "store")
+
+
+@pytest.mark.parametrize("short", [300, 130, 115, 109, 100, 90, 80, 70, 60, 45, 20, 7])
+def test_resizing_is_within_45_db_of_torchs_antialiased_bilinear(short, texture):
+    size = short, (3 * short + 1) // 2
+    frames = fs.VideoDataset(texture, crop=fs.CenterCrop(short, resize=short))[0]["frames"]
+    whole = torch.tensor(texture[0][:]).permute(0, 3, 1, 2).float()
+    expected = torch.nn.functional.interpolate(whole, size, mode="bilinear", antialias=True)
+    expected = expected.permute(0, 2, 3, 1)[:, :, (size[1] - short) // 2 :][:, :, :short]
+    assert 10 * torch.log10(255**2 / (frames - expected).square().mean()) > 45
+
+
+def test_a_resized_flip_is_the_mirror_of_the_resize(texture):
+    def frames(flip):
+        crop = fs.RandomResizedCrop((50, 70), flip=flip)
+        clips = fs.ClipDataset(texture, 1, clips_per_video=12, crop=crop, seed=0)
+        return clips[list(range(12))]["frames"].int()
+
+    same, mirrored = (
+        (frames(True) - x).abs().flatten(1).amax(1) <= 1
+        for x in (frames(False), frames(False).flip(3))
+    )
+    assert (same ^ mirrored).all() and same.any() and mirrored.any()
 
 
 def test_a_random_resized_crop_keeps_to_its_scale_and_ratio(ramps):

@@ -1,0 +1,1 @@
+"""Bytes by name and range. It knows nothing of frames."""

@@ -1,0 +1,1 @@
+"""What a sample carries beside its frames, one file for each kind."""

@@ -1,0 +1,32 @@
+"""A batch whose frames have been found in their shards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from framestore.checks import Floats, Ints
+from framestore.format.shard import Shard
+from framestore.sampling.crops import Window
+from framestore.sampling.plan import Plan
+from framestore.store.selection import Selection
+
+
+@dataclass(slots=True)
+class Run:
+    """Slots of one sample that show one video."""
+
+    row: int
+    slots: slice
+    video: int  # Its position in the selection.
+    shard: Shard
+    frames: Sequence[int]  # In the shard.
+    window: Window
+    times: Floats  # Of all the shard's frames.
+
+
+@dataclass(frozen=True)
+class Located:
+    selection: Selection
+    plan: Plan
+    indices: Ints  # (B,): the samples' numbers in their Dataset.
+    sizes: Ints  # (B, 2): their height and width.
+    runs: list[Run]

@@ -1,0 +1,209 @@
+"""The one way from frame numbers to pixels, for `video[...]` and for the Datasets.
+
+`fetch` gets all the bytes of a batch, and may wait for a disk or a network. `decode` then needs
+only the processor.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framestore.checks import Box, Ints, Pixels
+from framestore.errors import StoreError
+from framestore.format.shard import HARMS, Shard, damage
+from framestore.sampling.crops import Crop, Window
+from framestore.sampling.draws import Hashes
+from framestore.sampling.plan import Plan, Walk
+from framestore.storage.storage import Pieces, Ranges
+from framestore.store.fields.field import Field
+from framestore.store.groups import Group, RecentGroups, worth_keeping
+from framestore.store.located import Located, Run
+from framestore.store.selection import Selection
+
+_SCRATCH = 1 << 20  # Frames that are flipped or resized pass through a core's own cache.
+_NO_TABLE = np.zeros(0, np.int64)
+
+
+class _Part(NamedTuple):
+    """Frames of a run that are decoded at once."""
+
+    count: int  # type: ignore[assignment]
+    decode: Callable[[Box, Pixels | None], Pixels]
+
+
+@dataclass(frozen=True)
+class Fetched:
+    batch: Located
+    parts: list[list[_Part]]  # For each run.
+    groups: list[tuple[Run, Group]]
+    for_fields: dict[str, list[tuple[Run, Pieces]]]
+
+
+class Reader:
+    def __init__(
+        self,
+        selection: Selection,
+        crop: Crop | None = None,
+        fields: Mapping[str, Field] | None = None,
+    ) -> None:
+        self.selection, self.crop, self.fields = selection, crop, fields or {}
+        self._recent = RecentGroups()
+
+    def sizes(self, videos: Ints) -> Ints:
+        """(B, 2): the height and width that the frames of these videos are read at."""
+        index, ids = self.selection.snapshot.index, self.selection.ids[videos]
+        sizes = np.stack([index.height[ids], index.width[ids]], axis=1)
+        return self.crop.sizes(sizes) if self.crop else sizes
+
+    def frames(self, video: int, frames: Sequence[int], walk: Walk | None = None) -> Pixels:
+        """Whole frames of one video. Where the codec allows, they are a read-only view."""
+        [run], tables = self._runs([(0, slice(len(frames)), video, frames)], lambda *_: None)
+        [parts], _, _ = self._fetch_runs([run], tables, walk, [])
+        try:
+            decoded = [part.decode(run.window.source, None) for part in parts]
+        except HARMS as error:
+            raise self._harm(video, run.shard.name, error) from error
+        return decoded[0] if len(decoded) == 1 else np.concatenate(decoded)
+
+    def fetch(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> Fetched:
+        """For samples of one frame size. `draws` decides the random crop of each slot."""
+        crop = self.crop
+
+        def window(shard: Shard, row: int, slot: int) -> Window | None:
+            if crop is None:
+                return None
+            view = indices.item(row) % crop.views
+            return crop.window(*shard.contents.size, draws.item(row, slot), view)
+
+        runs, tables = self._runs(list(plan.runs()), window)
+        batch = Located(self.selection, plan, indices, sizes, runs)
+        asked = [
+            (name, run, ranges)
+            for name, field in self.fields.items()
+            for run in runs
+            if (ranges := self._blaming(run, field.ranges, batch, run))
+        ]
+        parts, groups, pieces = self._fetch_runs(runs, tables, plan.walk, [a[2] for a in asked])
+        for_fields: dict[str, list[tuple[Run, Pieces]]] = {name: [] for name in self.fields}
+        for (name, run, _), fetched in zip(asked, pieces):
+            for_fields[name].append((run, fetched))
+        return Fetched(batch, parts, groups, for_fields)
+
+    def decode(self, fetched: Fetched, out: Pixels) -> dict[str, NDArray[Any]]:
+        """Fill `out`, which is (B, T, H, W, 3) and contiguous, and return the fields."""
+        batch = fetched.batch
+        # First those that no other thread is at, so that this one does not wait while it has work.
+        for run, group in fetched.groups:
+            self._blaming(run, group.decode, False)
+        for run, parts in zip(batch.runs, fetched.parts):
+            self._blaming(run, _paint, parts, run.window, out[run.row, run.slots])
+        if (padding := batch.plan.frame < 0).any():
+            out[padding] = 0
+        return {
+            name: field.values(batch, fetched.for_fields[name])
+            for name, field in self.fields.items()
+        }
+
+    def _runs(
+        self,
+        planned: Sequence[tuple[int, slice, int, Sequence[int]]],
+        window: Callable[[Shard, int, int], Window | None],
+    ) -> tuple[list[Run], dict[Shard, Ints]]:
+        """Find each run in its shard, and fetch those shards' times and tables."""
+        snapshot, ids, first = self.selection.snapshot, self.selection.ids, self.selection.first
+        places = []
+        for _, _, video, _ in planned:
+            try:
+                places.append(snapshot.locate(ids.item(video)))
+            except StoreError as error:
+                raise self._harm(video, "", error) from error
+        videos = {shard: run[2] for run, (shard, _) in zip(planned, places)}
+        guides = iter(self._fetch([r for shard in videos for r in shard.guides], videos))
+        times, tables = {}, {}
+        for shard in videos:
+            [time], *table = (next(guides) for _ in shard.guides)
+            times[shard] = time.view("<f8")
+            tables[shard] = table[0][0].view("<i8") if table else _NO_TABLE
+        runs = []
+        for (row, slots, video, frames), (shard, start) in zip(planned, places):
+            frames = _shifted(frames, start + first.item(video))
+            chosen = window(shard, row, slots.start) or Window.whole(shard.contents.size)
+            runs.append(Run(row, slots, video, shard, frames, chosen, times[shard]))
+        return runs, tables
+
+    def _fetch_runs(
+        self, runs: list[Run], tables: dict[Shard, Ints], walk: Walk | None, more: list[Ranges]
+    ) -> tuple[list[list[_Part]], list[tuple[Run, Group]], list[Pieces]]:
+        """The parts of each run, the kept groups among them, and the pieces of `more`."""
+        located = [self._blaming(r, r.shard.locate, r.frames, tables[r.shard]) for r in runs]
+        videos = {run.shard: run.video for run in runs}
+        pieces = self._fetch([ranges for ranges, _ in located] + more, videos)
+        parts, groups = [], []
+        for run, (ranges, picks), chunks in zip(runs, located, pieces):
+            if walk and (most := worth_keeping(run.shard.contents, walk)):
+                kept = []
+                for offset, chunk, wanted in zip(ranges.offsets, chunks, picks):
+                    first = wanted[0] % walk.step
+                    new = Group(run.shard, chunk, first, walk.step)
+                    group = self._recent.share((run.shard, offset, first), new, most)
+                    groups.append((run, group))
+                    kept.append(_Part(len(wanted), partial(group.take, wanted)))
+                parts.append(kept)
+            else:
+                parts.append(list(_parts(run, chunks, picks)))
+        return parts, groups, pieces[len(runs) :]
+
+    def _fetch(self, wanted: list[Ranges], videos: Mapping[Shard, int]) -> list[Pieces]:
+        try:
+            return self.selection.snapshot.storage.fetch(wanted)
+        except OSError as error:
+            shard = next(s for s in videos if str(error.filename).startswith(s.folder))
+            raise self._harm(videos[shard], shard.name, error) from error
+
+    def _blaming(self, run: Run, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except HARMS as error:
+            raise self._harm(run.video, run.shard.name, error) from error
+
+    def _harm(self, video: int, shard: str, error: Exception) -> StoreError:
+        cause = damage(self.selection.snapshot.storage, shard, error)
+        return StoreError(f"{self.selection.key(video)!r}: {cause}")
+
+
+def _shifted(frames: Sequence[int], by: int) -> Sequence[int]:
+    if isinstance(frames, range):
+        return range(frames.start + by, frames.stop + by, frames.step)
+    return [frame + by for frame in frames]
+
+
+def _parts(run: Run, chunks: Pieces, picks: Sequence[Sequence[int]]) -> Iterator[_Part]:
+    held, at_once = run.shard.contents, len(picks)
+    if not run.window.is_plain and not isinstance(chunks, np.ndarray):
+        at_once = max(_SCRATCH // (held.group * held.size.height * held.size.width * 3), 1)
+
+    def decode(part: slice, box: Box, out: Pixels | None) -> Pixels:
+        return held.codec.decode(run.shard.coded(chunks[part], picks[part]), box, out)
+
+    for first in range(0, len(picks), at_once):
+        part = slice(first, first + at_once)
+        yield _Part(sum(map(len, picks[part])), partial(decode, part))
+
+
+def _paint(parts: list[_Part], window: Window, out: Pixels) -> None:
+    paint = None
+    if not window.is_plain:
+        from framestore.store.window import painter  # OpenCV is slow to import.
+
+        paint = painter(window)
+    for count, decode in parts:
+        if paint is None:
+            decode(window.source, out[:count])
+        else:
+            for frame, target in zip(decode(window.source, None), out):
+                paint(frame, target)
+        out = out[count:]

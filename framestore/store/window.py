@@ -1,0 +1,56 @@
+"""Applying a crop's window to frames, on their way into the batch."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from framestore.checks import Pixels, Size
+from framestore.sampling.crops import Window
+
+_SHARP = 1.1  # Shrinking by less than this needs no antialiasing to stay within 45 dB of it.
+_BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+
+
+def painter(window: Window) -> Callable[[Pixels, Pixels], object]:
+    """A function that makes the pixels of `window.source` into a frame of the sample."""
+    if window.is_resized:
+        return _resizer(window)
+    # NumPy mirrors three bytes at a time, and is four times slower at it than OpenCV.
+    return lambda frame, out: cv2.flip(frame, 1, out)
+
+
+def _resizer(window: Window) -> Callable[[Pixels, Pixels], object]:
+    """One pass scales, crops and flips. The result is torch's antialiased bilinear, to 45 dB."""
+    source, size = window.source, window.size
+    # OpenCV counts from the centre of the first pixel, and a window from the frame's corner.
+    matrix = np.linalg.inv(np.array([*window.affine(), [0, 0, 1]], np.float64))[:2]
+    matrix[:, 2] += matrix.diagonal() / 2 - 0.5 - (source.left, source.top)
+    across, down = (_prefilter(round(abs(factor), 2)) for factor in matrix.diagonal().tolist())
+    blurred = np.empty((*Size(*source[2:]), 3), np.uint8) if len(across) + len(down) > 2 else None
+
+    def resize(frame: Pixels, out: Pixels) -> None:
+        if blurred is not None:
+            if len(down) == 1:  # A separable filter is slow with a kernel of one.
+                cv2.filter2D(frame, -1, across[None], blurred, borderType=cv2.BORDER_REFLECT)
+            else:
+                wide = across if len(across) > 1 else np.pad(across, 1)
+                cv2.sepFilter2D(frame, -1, wide, down, blurred, borderType=cv2.BORDER_REFLECT)
+            frame = blurred
+        cv2.warpAffine(frame, matrix, size[::-1], out, _BILINEAR, cv2.BORDER_REPLICATE)
+
+    return resize
+
+
+@lru_cache(maxsize=1024)
+def _prefilter(shrink: float) -> NDArray[np.float32]:
+    """The blur after which bilinear sampling comes nearest to a triangle `shrink` times as wide."""
+    if shrink <= _SHARP:
+        return np.ones(1, np.float32)
+    reach = int(np.ceil(shrink))
+    places = np.linspace(-reach - 1, reach + 1, 32 * (reach + 1) + 1)
+    bilinear = np.maximum(1 - abs(places[:, None] - np.arange(-reach, reach + 1)), 0)
+    taps = np.linalg.lstsq(bilinear, np.maximum(1 - abs(places) / shrink, 0), rcond=None)[0]
+    return np.asarray((taps + taps[::-1]) / (2 * taps.sum()), np.float32)
