@@ -1,6 +1,7 @@
-"""One small file for each kind of fault. cases/cases.json holds the right answers."""
+"""One small file for each kind of fault. Each folder's cases.json holds the right answers."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,11 @@ import cards
 import framestore as fs
 
 FOLDER = Path(__file__).parent / "cases"
-CASES = json.loads((FOLDER / "cases.json").read_text())
+CASES = {
+    name: case | {"path": answers.with_name(case["file"])}
+    for answers in sorted(FOLDER.rglob("cases.json"))
+    for name, case in json.loads(answers.read_text()).items()
+}
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -19,12 +24,16 @@ def test_each_case_has_its_known_answer(case, either_ffmpeg, tmp_path, out):
     name, source = case["file"], tmp_path / "source"
     source.mkdir()
     shutil.copy(FOLDER / "plain.mp4", source)
-    shutil.copy(FOLDER / (name if (FOLDER / name).exists() else "plain.mp4"), source / name)
-    report = fs.build(source, out, size="native", quiet=True)
+    shutil.copy(case["path"] if case["path"].exists() else FOLDER / "plain.mp4", source / name)
+    if "include" in case:
+        assert name not in cards.build(source, out)
+    include = [name] if "include" in case else []
+    report = fs.build(source, out, size="native", include=include, quiet=True)
     store = fs.FrameStore(out)
     for kind, problems in (("refuse", report.failed), ("warn", report.warnings)):
         assert [p["key"] for p in problems] == ([name] if kind in case else [])
         assert all(case[kind] in p["reason"] for p in problems)
+        assert all(re.search(case.get("says", ""), p["reason"], re.I) for p in problems)
     assert (name in store) == ("refuse" not in case and "ignore" not in case)
     if "warn" in case:
         assert cards.numbers(store[name][:5]) == [0, 1, 2, 3, 4]

@@ -11,6 +11,7 @@ import pytest
 import cards
 import framestore as fs
 from cards import H264
+from sources.stored import HEVC, assert_cards, joined, stored
 
 pytestmark = pytest.mark.usefixtures("either_ffmpeg")
 ENCODINGS = {
@@ -32,29 +33,9 @@ ENCODINGS = {
     "h264": H264,
     "y4m": "-pix_fmt yuv420p",
     "frag.mp4": f"{H264} -movflags frag_keyframe+empty_moov",
-    "hevc.mkv": "-c:v libx265 -x265-params log-level=none -crf 12 -pix_fmt yuv420p",
+    "hevc.mkv": HEVC,
 }
 WEAVE = "-c:v libx264 -crf 8 -flags +ildct+ilme -pix_fmt yuv420p"
-
-
-def stored(path, **options):
-    """The one video of a store built from `path`, which must draw no complaint."""
-    folder = path.with_name(f"{path.name}.store")
-    options.setdefault("size", "native")
-    report = fs.build(path, folder, quiet=True, overwrite=True, **options)
-    assert report.failed == report.warnings == []
-    return fs.FrameStore(folder)[0]
-
-
-def assert_cards(video, numbers, size=(96, 64), tolerance=8):
-    assert video.shape[1:3] == size[::-1]
-    assert cards.numbers(video[:]) == list(numbers)
-    assert np.abs(cards.quadrants(video[:]) - cards.QUADRANTS).max() <= tolerance
-
-
-def joined(path, *parts):
-    path.write_bytes(b"".join(part.read_bytes() for part in parts))
-    return path
 
 
 @pytest.mark.parametrize("ending", ENCODINGS)

@@ -10,36 +10,38 @@ import ffmpeg
 from framestore.format.manifest import Settings
 from framestore.sources.geometry import MAX_PIXELS
 from framestore.sources.video import files
-from framestore.sources.video.ffmpeg_binary import applies_container_crops
-from framestore.sources.video.properties import Properties
+from framestore.sources.video.ffmpeg_binary import is_recent
+from framestore.sources.video.properties import Properties, Start
 
-# The scaler's default way to RGB is up to three levels too dark. Going through planar RGB with
-# full chroma is as exact as `accurate_rnd`, at half its cost. `sws_dither` changes no pixel here:
-# it only rules out the inexact shortcut that is taken when nothing is resized.
-_EXACT = "flags=bicubic+full_chroma_int:sws_dither=ed"
 _INPUT = "<input>"  # Stands in for the path, which ffmpeg-python refuses unless it is UTF-8.
 
 
-def filters(properties: Properties, settings: Settings) -> Iterator[str]:
-    """Each chain starts with a scaler, the one filter that copes with a size change midway."""
-    if properties.late_keyframe:
-        yield "select='gt(selected_n+key,0)'"  # Older codecs paint what comes before it on grey.
-    if properties.interlaced and min(properties.width, properties.height) >= 8:
+def _deinterlace(properties: Properties, rebuilt: bool) -> Iterator[str]:
+    if min(properties.width, properties.height) < 8:
+        return
+    # Broadcasts switch between progressive and interlaced pictures midway.
+    broadcast = properties.container in ("mpeg", "mpegts") and not rebuilt
+    if properties.interlaced or broadcast:
         yield f"scale={properties.width}:{properties.height}:interl=-1"
-        yield "bwdif=mode=send_frame:deint=interlaced"
+        first = "bottom" if properties.bottom_first else "top"
+        yield f"field={first}" if rebuilt else "bwdif=mode=send_frame:deint=interlaced"
+
+
+def filters(properties: Properties, settings: Settings, recent: bool = True) -> Iterator[str]:
+    """A scaler comes before whatever touches pixels, since only it copes with a change of size."""
+    # Before 7.1, ffmpeg builds the graph anew whenever a frame's orientation is not the last one's,
+    # so no filter may hold a frame or remember one.
+    rebuilt = properties.orientation_flickers and not recent
+    if properties.start is Start.LATE_KEYFRAME and not rebuilt:
+        yield "select='gt(selected_n+key,0)'"  # Older codecs paint what comes before it on grey.
+    deinterlace = list(_deinterlace(properties, rebuilt))
+    limited = properties.colour.mistaken_for_full(recent, scaled_twice=bool(deinterlace))
+    yield properties.colour.retag(limited)
+    yield from deinterlace
     geometry = properties.geometry(settings)
     _, scaled, stored = geometry
     height, width = scaled[::-1] if properties.transposed else scaled
-    if properties.hdr_transfer:
-        matrix = "auto" if properties.tagged else "bt2020"
-        primaries = "bt709" if properties.bt709_primaries else "bt2020"
-        yield f"scale={width}:{height}:{_EXACT}:in_color_matrix={matrix},format=gbrp16le"
-        # 203 nits, HDR's reference white, becomes about white. Highlights roll off above 70%.
-        yield f"setparams=colorspace=gbr:range=pc:color_primaries={primaries}"
-        yield f"zscale=tin={properties.hdr_transfer}:t=linear:npl=203:agamma=0,format=gbrpf32le"
-        yield "zscale=p=bt709,tonemap=mobius:param=0.7:desat=0,zscale=t=bt709,format=gbrp"
-    else:
-        yield f"scale={width}:{height}:{_EXACT},format=gbrp"
+    yield from properties.colour.to_rgb(width, height, limited)
     # ffmpeg's own rotation would come first: on full-size frames, and before deinterlacing.
     turns = {
         "transpose=cclock_flip": properties.transposed,
@@ -57,16 +59,17 @@ def command(
 ) -> list[str]:
     """Frames go to stdout, and each one's time in microseconds to the descriptor `stamps`."""
     graph = [
-        *filters(properties, settings),
+        *filters(properties, settings, is_recent(program)),
         "settb=AVTB",
         "metadata=add:key=k:value=1",  # Only frames that have metadata are printed.
         f"metadata=print:key=k:direct=1:file='pipe\\:{stamps}'",
     ]
     opened = ffmpeg.input(
         _INPUT,
-        **files.OPEN_OPTIONS,
+        **files.open_options(path),
         # PyAV cannot see a container's crop, so the rest would be stretched to the probed size.
-        **({"apply_cropping": "codec"} if applies_container_crops(program) else {}),
+        **({"apply_cropping": "codec"} if is_recent(program) else {}),
+        **({"flags2": "+showall"} if properties.start is Start.NO_KEYFRAME else {}),
         noautorotate=None,
         reinit_filter=0,  # Rebuilding the graph midway would lose the frame that bwdif holds.
         max_pixels=MAX_PIXELS,

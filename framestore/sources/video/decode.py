@@ -20,7 +20,7 @@ from framestore.sources.source import BadVideoError
 from framestore.sources.video import ffmpeg_binary
 from framestore.sources.video.command import command
 from framestore.sources.video.ffmpeg_log import FfmpegLog
-from framestore.sources.video.properties import Properties
+from framestore.sources.video.properties import Properties, Start
 
 _POLL = 0.1
 _STAMP = re.compile(rb"frame:\d+ +pts:(\S+)")
@@ -51,10 +51,11 @@ class Decoder:
         """`heartbeat` is called many times a second, and stops the decoding if it raises."""
         self._key, self._path, self._properties, self._settings = key, path, properties, settings
         self._threads, self._heartbeat = threads, heartbeat
-        self._log = FfmpegLog(properties.container, properties.other_codecs)
+        self._log = FfmpegLog(properties.container, properties.codec, properties.other_codecs)
         self._stamps: deque[float | None] = deque()
         self._partial_stamp = b""
         self._whole = False
+        self._graphs = 0  # Each filter graph that ffmpeg builds counts its frames from 0.
         self.warning: str | None = None
 
     def frames(self) -> Generator[tuple[Pixels, float | None], None, None]:
@@ -97,7 +98,8 @@ class Decoder:
         height, width = self._properties.geometry(self._settings).stored
         ready: deque[Pixels] = deque()
         frame, filled = np.empty(height * width * 3, np.uint8), 0
-        idle, limit, lead_in = 0.0, stall_seconds(), self._properties.late_keyframe
+        idle, limit = 0.0, stall_seconds()
+        lead_in = self._properties.start in (Start.LATE_KEYFRAME, Start.REFRESH)
         with selectors.PollSelector() as selector:
             for fd in (pixels, stamps, log):
                 selector.register(fd, selectors.EVENT_READ)
@@ -132,6 +134,7 @@ class Decoder:
 
     def _read_stamps(self, data: bytes) -> None:
         lines, _, self._partial_stamp = (self._partial_stamp + data).rpartition(b"\n")
+        self._graphs += lines.count(b"frame:0 ")
         self._stamps += (None if s == b"NOPTS" else int(s) / 1e6 for s in _STAMP.findall(lines))
 
     def _judge(self, status: int, count: int) -> None:
@@ -145,14 +148,20 @@ class Decoder:
             raise BadVideoError(f"ffmpeg crashed ({signal.strsignal(abs(status) % 128)})")
         if self._properties.truncated or log.truncated:
             self.warning = "truncated: the file ends early"
+        elif self._properties.start is Start.NO_KEYFRAME:
+            self.warning = "no keyframe: pictures are incomplete until the stream has redrawn them"
         elif log.damage:
             self.warning = f"damaged picture data (ffmpeg: {log.damage})"
+        elif self._graphs > 1 and not self._properties.orientation_flickers:
+            self.warning = "its orientation changes midway, where ffmpeg before 7.1 may lose frames"
+        else:
+            self.warning = self._properties.colour.warning
         if not count and not status:
             raise BadVideoError(self.warning or "no picture can be decoded")
         # 69 says only that most frames were damaged. Anything else may pass, so nothing is kept.
-        if not count or status not in (0, 69) or not self._whole or "Input/output" in log.last:
+        if not count or status not in (0, 69) or not self._whole or log.unreadable:
             raise BadVideoError(
-                f"ffmpeg could not decode it: {log.last or f'exit status {status}'}"
+                f"ffmpeg could not decode it: {log.cause or f'exit status {status}'}"
             )
 
 

@@ -53,7 +53,8 @@ def _version(program: str) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
-def applies_container_crops(program: str) -> bool:
+def is_recent(program: str) -> bool:
+    """Whether it is 7.1 or newer, which treats crops, colour tags and orientation differently."""
     return _version(program) >= _FFMPEG_7_1
 
 

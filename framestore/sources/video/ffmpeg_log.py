@@ -14,21 +14,34 @@ _HARMLESS = re.compile(
     r"Missing key frame while searching|Cannot find an index entry",
     re.I,
 )
+# What ffmpeg says of any failure, once the part that failed has said why.
+_AFTERMATH = re.compile(
+    r"Error (while|reinitializing|opening|marking|submitting|processing|initializing)|"
+    r"Task finished|Terminating thread|Nothing was written|Could not open encoder|Decod.* error|"
+    r"Failed to (inject|configure)|Conversion failed|Cannot determine format"
+)
 _LONGEST = 200
 
 
 class FfmpegLog:
     """Sorts a log as it arrives, and keeps only the first complaint of each kind."""
 
-    def __init__(self, container: str, other_codecs: frozenset[str]) -> None:
+    def __init__(self, container: str, codec: str, other_codecs: frozenset[str]) -> None:
         # A decoder's name may extend its codec's, as mp3float does.
-        self._ignored = (*other_codecs, "swscaler", "NULL")
+        self._ignored = (*other_codecs, "NULL")
+        self._decoders = (codec, "libdav1d")
         # In MPEG-TS the same words mean a jump in a counter, which joined recordings have.
         self._marks_short_packets = container != "mpegts"
         self._partial = b""
         self.truncated = False
         self.damage: str | None = None
-        self.last = ""
+        self.unreadable = False
+        self._errors: dict[int, str] = {}
+
+    @property
+    def cause(self) -> str | None:
+        """Why ffmpeg gave up, if it did."""
+        return self._errors[min(self._errors)] if self._errors else None
 
     def feed(self, data: bytes) -> None:
         *lines, partial = (self._partial + data).split(b"\n")
@@ -39,13 +52,19 @@ class FfmpegLog:
     def _read(self, line: str) -> None:
         found = _LINE.match(line)
         if not found:
-            self.last = self.last or line[:_LONGEST]
+            if line:
+                self._errors.setdefault(3, line[:_LONGEST])
             return
         speakers, level, message = found.groups()
         if speakers[1:].startswith(self._ignored) or _HARMLESS.search(message):
             return
         if level != "warning":
-            self.last = message[:_LONGEST]
+            # A decoder's errors count for less, since ffmpeg goes on after them.
+            rank = 2 if _AFTERMATH.match(message) else int(speakers[1:].startswith(self._decoders))
+            self._errors.setdefault(rank, message[:_LONGEST])
+            self.unreadable |= "Input/output" in message
+        if speakers.startswith("[swscaler"):
+            return
         if _TRUNCATED.search(message) or (self._marks_short_packets and _SHORT_PACKET in message):
             self.truncated = True
         elif level != "warning" or _CORRUPT.search(message):

@@ -1,16 +1,28 @@
 """What probing learns of a video, and the sizes that follow from it."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from fractions import Fraction
 
 from framestore import ticks
 from framestore.format.manifest import Settings
 from framestore.sources.geometry import Geometry, fit
+from framestore.sources.video.colour import Colour
+
+
+class Start(Enum):
+    """How a stream comes to its first picture."""
+
+    KEYFRAME = auto()
+    LATE_KEYFRAME = auto()  # After packets that refer to pictures that are gone.
+    REFRESH = auto()  # The same, but a sweep of intra blocks completes it, and no keyframe.
+    NO_KEYFRAME = auto()  # Nothing says when it is complete.
 
 
 @dataclass(frozen=True, slots=True)
 class Properties:
     container: str
+    codec: str
     stream: int  # Among the file's video streams.
     width: int  # Of the first frame, as coded.
     height: int
@@ -18,14 +30,14 @@ class Properties:
     transposed: bool
     flip_x: bool
     flip_y: bool
-    interlaced: bool
-    hdr_transfer: str | None
-    bt709_primaries: bool
-    tagged: bool  # With a colour matrix.
+    orientation_flickers: bool  # Only some frames repeat it, as when H.264's keyframes give it.
+    interlaced: bool  # At the start.
+    bottom_first: bool
+    colour: Colour
     rate: float  # The nominal one.
     frames: int  # An estimate, as is `seconds`.
     seconds: float
-    late_keyframe: bool
+    start: Start
     truncated: bool
     other_codecs: frozenset[str]  # Of sound and cover art, whose complaints do not matter.
 

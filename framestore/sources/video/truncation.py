@@ -39,14 +39,7 @@ def _cut_avi(file: BinaryIO, size: int) -> bool:
 
 def _cut_fragment(file: BinaryIO, size: int) -> bool:
     """A fragmented MP4 has no index of the whole, so a cut may show only in its last box."""
-    offset, kind = 0, b""
-    while len(head := file.read(16)) >= 8:
-        length, kind = int.from_bytes(head[:4]), head[4:8]
-        length = int.from_bytes(head[8:]) if length == 1 else length
-        if length < 8 or (offset := offset + length) > size:
-            break
-        file.seek(offset)
-    return kind == b"moof"
+    return list(files.boxes(file, size))[-1:] == [b"moof"]
 
 
 def _cut_flv(file: BinaryIO, size: int) -> bool:

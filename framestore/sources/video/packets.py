@@ -1,0 +1,107 @@
+"""One pass over a stream's packets, and what it learns without decoding them all."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+import av
+from av.bitstream import BitStreamFilterContext
+from av.container import InputContainer
+
+from framestore.sources.video import encryption
+
+_PACKETS_TO_A_PICTURE = 5_000
+_MOST_RANGES = 64  # They go into one of ffmpeg's expressions.
+_SPS = re.compile(rb"\x00\x00\x01[\x27\x47\x67].*?(?=\x00\x00[\x00\x01])", re.S)
+
+
+class Packets:
+    """Take the first `frames()`, then `finish()` if the rest matters."""
+
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        self._stream, self._rest = stream, self._read(container)
+        self._ranges = _Ranges(stream) if stream.codec_context.name == "h264" else None
+        self._stamps: tuple[int, int] | None = None
+        self.count = 0
+        self.first_keyframe: int | None = None
+        self.error: str | None = None  # The decoder's first.
+
+    def _read(self, container: InputContainer) -> Iterator[Any]:
+        shown = 0
+        # PyAV raises IndexError when a stream turns up midway.
+        with suppress(av.FFmpegError, IndexError):
+            for packet in container.demux(self._stream):
+                if not packet.size:
+                    continue
+                if packet.has_sidedata("encryption_info"):
+                    raise encryption.refusal()
+                if self.first_keyframe is None and packet.is_keyframe:
+                    self.first_keyframe = self.count
+                self.count += 1
+                if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                    low, high = self._stamps or (stamp, stamp)
+                    self._stamps = min(low, stamp), max(high, stamp)
+                yield packet
+                number = shown
+                shown += self.first_keyframe is not None and not packet.is_discard
+                if self._ranges and packet.is_keyframe:
+                    self._ranges.note(number, packet)
+
+    def frames(self) -> Iterator[av.VideoFrame]:
+        for packet in chain(islice(self._rest, _PACKETS_TO_A_PICTURE), [None]):
+            try:
+                yield from self._stream.decode(packet)
+            except av.FFmpegError as error:
+                self.error = self.error or error.strerror
+
+    def finish(self) -> None:
+        for _ in self._rest:
+            pass
+
+    @property
+    def span(self) -> float:
+        """Seconds from the earliest packet to the latest."""
+        low, high = self._stamps or (0, 0)
+        return (high - low) * float(self._stream.time_base or 0)
+
+    @property
+    def ranges(self) -> list[tuple[int, int]]:
+        """Frame numbers, and the colour range from each on. Empty unless it may have changed."""
+        return self._ranges.found if self._ranges else []
+
+
+class _Ranges:
+    """H.264's colour ranges. Keyframes are decoded only if the stream's parameters change."""
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        self._stream = stream
+        self._with_parameters: BitStreamFilterContext | None = None
+        self._parameters = b""
+        self._first = b""
+        self.found: list[tuple[int, int]] = []
+
+    def note(self, number: int, keyframe: Any) -> None:
+        """This empties the packet."""
+        with suppress(av.FFmpegError):
+            self._with_parameters = self._with_parameters or BitStreamFilterContext(
+                "h264_mp4toannexb", self._stream
+            )
+            for data in map(bytes, self._with_parameters.filter(keyframe)):
+                before = self._parameters
+                *_, self._parameters = before, *_SPS.findall(data[:4096])
+                if not before:
+                    self._first = data
+                elif before != self._parameters and len(self.found) < _MOST_RANGES:
+                    self.found = self.found or [(0, _range(self._first))]
+                    if (levels := _range(data)) != self.found[-1][1]:
+                        self.found.append((number, levels))
+
+
+def _range(keyframe: bytes) -> int:
+    """From a new decoder, since one that has seen other parameters keeps what these leave out."""
+    decoder = av.CodecContext.create("h264", "r")
+    decoder.thread_count = 1
+    decoder.decode(av.Packet(keyframe))
+    return decoder.color_range
