@@ -56,10 +56,10 @@ def open_options(path: str) -> dict[str, str]:
     """ffmpeg's. It takes whatever starts as a picture for one, so it is told when that is wrong."""
     options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS}
     start = head(path, 12)
-    if start.startswith(_PICTURES) or start[8:] == b"WEBP":
-        # Streaming sites disguise their segments so, to have them served by image hosts.
-        if stream := _TS_START.search(head(path, _LONGEST_DISGUISE)):
-            return options | {"format": "mpegts", "skip_initial_bytes": str(stream.start())}
+    # Streaming sites disguise their segments as pictures, to have them served by image hosts.
+    picture = start.startswith(_PICTURES) or start[8:] == b"WEBP"
+    if picture and (stream := _TS_START.search(head(path, _LONGEST_DISGUISE))):
+        return options | {"format": "mpegts", "skip_initial_bytes": str(stream.start())}
     # A recording of a network camera has HTTP's boundaries between its pictures.
     if start.lstrip().startswith((_JPEG, b"--")) and extension(path) in (".mjpeg", ".mjpg"):
         return options | {"format": "mjpeg"}
