@@ -44,3 +44,9 @@ def test_each_case_has_its_known_answer(case, either_ffmpeg, tmp_path, out):
         np.testing.assert_allclose(video.times, case["times"], atol=0.001)
         assert np.abs(cards.quadrants(video[:]) - case["quadrants"]).max() <= case["tolerance"]
         assert video.source_frames.tolist() == list(range(case["frames"]))
+
+
+def test_every_case_can_be_sampled_for_the_estimate_of_a_jpeg_store(out):
+    report = fs.build(FOLDER / "more", out, size=32, codec="jpeg", dry_run=True, quiet=True)
+    assert [problem["key"] for problem in report.failed] == ["encrypted.mp4"]
+    assert report.passed_over == {".gif": 1, ".json": 1}

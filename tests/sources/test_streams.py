@@ -125,6 +125,17 @@ def test_orientation_in_the_bitstream_loses_no_frame(ending, options, either_ffm
     assert_cards(stored(turned(tmp_path / f"v.{ending}", options, "rotate=90")), range(12))
 
 
+@pytest.mark.parametrize("ending", ["hevc", "ts"])
+def test_hevc_gives_its_orientation_too(ending, either_ffmpeg, tmp_path):
+    frames = [np.rot90(cards.card(n), -1) for n in range(12)]
+    plain = cards.encode(tmp_path / "plain.hevc", frames, f"{HEVC}:keyint=4:bframes=0:open-gop=0")
+    message = bytes.fromhex("000001 4e01 2f03 080018 80")  # A quarter turn anticlockwise, to stay.
+    keyframe = bytes.fromhex("000001 2801")
+    plain.write_bytes(plain.read_bytes().replace(keyframe, message + keyframe))
+    cards.ffmpeg("-i", plain, "-c copy", path := tmp_path / f"v.{ending}")
+    assert_cards(stored(path), range(12))
+
+
 def test_orientation_in_the_bitstream_combines_with_a_late_start(either_ffmpeg, tmp_path):
     whole = turned(tmp_path / "whole.mkv", "-bf 0 -sc_threshold 0", "rotate=90")
     assert_cards(stored(copied(whole, tmp_path / "v.ts", "noise=drop=lt(n\\,2)")), range(4, 12))

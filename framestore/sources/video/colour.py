@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+UNTAGGED = 2  # For a matrix, primaries or a transfer.
 UNTAGGED_RANGE, LIMITED, FULL = range(3)
 
 # The scaler's default way to RGB is up to three levels too dark. Going through planar RGB with
@@ -43,7 +44,7 @@ class Colour:
         tags = "setparams=color_primaries=unknown:color_trc=unknown"
         if self._matrix in _SCALER_MATRICES:
             tags += f":colorspace={self._matrix}" * (self._matrix != self.matrix)
-        elif self.matrix not in (None, 2):
+        elif self.matrix not in (None, UNTAGGED):
             tags += ":colorspace=unknown"
         return tags + ":range=pc" * bool(limited)
 

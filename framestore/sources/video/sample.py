@@ -10,6 +10,7 @@ import numpy as np
 from framestore.checks import Pixels
 from framestore.sources.geometry import Geometry
 from framestore.sources.source import BadVideoError
+from framestore.sources.video.colour import UNTAGGED
 from framestore.sources.video.probe import opened
 from framestore.sources.video.properties import Properties
 
@@ -37,6 +38,8 @@ def sample(
 def _fitted(frame: av.VideoFrame, geometry: Geometry, transposed: bool) -> Pixels:
     _, scaled, (down, across) = geometry
     height, width = scaled[::-1] if transposed else scaled
+    # PyAV refuses rare tags, and true colours do not matter to a size.
+    frame.colorspace = frame.color_trc = frame.color_primaries = UNTAGGED
     pixels = frame.reformat(width, height, "rgb24", interpolation="BICUBIC").to_ndarray()
     pixels = pixels.swapaxes(0, 1) if transposed else pixels
     top, left = max(scaled.height - down, 0) // 2, max(scaled.width - across, 0) // 2
