@@ -1,20 +1,41 @@
 """One video of a store."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from framestore import checks
+from framestore import checks, text
 from framestore.checks import Floats, Ints, Pixels
-from framestore.errors import IndexTypeError, RangeError
+from framestore.errors import IndexTypeError, RangeError, UnknownNameError
 from framestore.format import layout
 from framestore.format.index import NO_LABEL
 from framestore.sampling.plan import Walk
+from framestore.store import sound
 from framestore.store.reader import Reader
 from framestore.store.selection import Selection
+
+
+class _Arrays(Mapping[str, NDArray[Any]]):
+    def __init__(self, names: list[str], read: Callable[[str], NDArray[Any]]) -> None:
+        self._names, self._read = names, read
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._names:
+            has = text.some(map(repr, self._names)) or "none: build with --sidecars NAME.npy"
+            raise UnknownNameError(f"This video has no array {name!r}. It has {has}.")
+        return self._read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<arrays {self._names}>"
 
 
 class Video:
@@ -93,6 +114,23 @@ class Video:
     def source_frames(self) -> Ints:
         """int64 (T,): each frame's number in the source file, which differs under `--fps`."""
         return self._rows(layout.SOURCE_FRAME)
+
+    @property
+    def arrays(self) -> Mapping[str, NDArray[Any]]:
+        """By name: (T, ...), row for row with the frames. Each is read when it is looked up."""
+        names = self._selection.snapshot.locate(self.id)[0].contents.arrays
+        return _Arrays(list(names), lambda name: self._rows(f"{layout.ARRAYS}/{name}"))
+
+    @property
+    def audio_rate(self) -> int | None:
+        """Samples a second of `audio`; None in a store that was built without `--audio`."""
+        return self._selection.snapshot.manifest.settings.audio
+
+    @property
+    def audio(self) -> NDArray[np.float32]:
+        """float32 (channels, samples) from -1 to 1, from the first frame's time. A video with no
+        sound has no samples."""
+        return sound.of_video(self._selection, self._position)
 
     def __len__(self) -> int:
         return self._frames
