@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import pyarrow as pa
+
 from framestore import progress, text
 from framestore.errors import BuildError
+from framestore.format import index
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.snapshot import Snapshot
@@ -95,9 +98,9 @@ class Inventory:
     def _current(self) -> dict[str, Row]:
         return self.stored | dict(sorted(self.new.items()))
 
-    def rows(self, labels: Mapping[str, Row]) -> list[Row]:
+    def table(self, labels: Mapping[str, Row]) -> pa.Table:
         """The store's videos as they now stand, in id order."""
-        return [row | labels[key] for key, row in self._current().items()]
+        return index.to_table([row | labels[key] for key, row in self._current().items()])
 
     def failures(self) -> list[Problem]:
         return [Problem(key=key, reason=reason) for key, reason in sorted(self.failed.items())]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from framestore import progress, text
 from framestore.errors import BuildError
-from framestore.format import index
 from framestore.format.manifest import Manifest
 from framestore.ingest import estimate, resume
 from framestore.ingest.commit import commit
@@ -60,7 +59,7 @@ def run(
                 report.estimated_bytes, report.free_bytes = estimate.fit(jobs, settings, workers)
             if report.dry_run:
                 videos.settle(estimate.rows(jobs, report.estimated_bytes), [])
-                describe(report, index.to_table(videos.rows(labels.of)), videos, labels, quiet)
+                describe(report, videos.table(labels.of), videos, labels, quiet)
                 return
             if jobs and workers.share_memory:  # Other workers were checked as they started.
                 preflight(workers.site, kinds)
@@ -82,7 +81,8 @@ def run(
         labelling=labelling,
         failures=failures,
     )
-    table = commit(workspace, videos.rows(labels.of), draft, command.overwrite)
+    table = videos.table(labels.of)
+    commit(workspace, table, draft, command.overwrite, quiet)
     describe(report, table, videos, labels, quiet)
     if unmended := sorted(videos.damaged - videos.new.keys()):
         raise BuildError(
