@@ -21,9 +21,16 @@ def build(
     ] = None,
     fps: Annotated[float | None, _option("F", "Resample (default: every frame once).")] = None,
     codec: Annotated[
-        str | None, _option("raw|jpeg", "raw (default) is fastest; jpeg is about 16x smaller.")
+        str | None, _option("raw|jpeg|h264", "raw (default) is fastest, and h264 smallest.")
     ] = None,
     quality: Annotated[int | None, _option("1-100", "JPEG quality (default 90).")] = None,
+    crf: Annotated[
+        int | None, _option("0-51", "H.264 quality; lower is better (default 19).")
+    ] = None,
+    audio: Annotated[int | None, _option("RATE", "Store the sound too, at 16000 Hz, say.")] = None,
+    audio_channels: Annotated[
+        int | None, _option("N", "Mix the sound to these (default 1).")
+    ] = None,
     include: Annotated[
         list[str] | None, _option("GLOB", "Take just the files that match; repeatable.")
     ] = None,
@@ -84,6 +91,9 @@ def build(
         fps=fps,
         codec=codec,
         quality=quality,
+        crf=crf,
+        audio=audio,
+        audio_channels=audio_channels,
         include=include,
         exclude=exclude,
         labels=labels,

@@ -20,7 +20,7 @@ def videos(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session", params=["raw", "jpeg"])
+@pytest.fixture(scope="session", params=["raw", "jpeg", "h264"])
 def codec(request):
     return request.param
 

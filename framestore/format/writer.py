@@ -148,7 +148,8 @@ class ShardWriter:
             if name == layout.AUDIO:
                 place |= {"audio_start": start, "audio_samples": rows}
             elif rows == len(times):
-                file.append(bytes(-rows % self._codec.group * column.bytes))
+                hashed.update(filler := bytes(-rows % self._codec.group * column.bytes))
+                file.append(filler)
             else:
                 raise ValueError(f"{name} has {rows:,} rows for {len(times):,} frames")
         return place | {"checksum": hashed.hexdigest()}

@@ -25,6 +25,9 @@ def build(
     fps: float | None = None,
     codec: str | None = None,
     quality: int | None = None,
+    crf: int | None = None,
+    audio: int | None = None,
+    audio_channels: int | None = None,
     include: str | Sequence[str] | None = None,
     exclude: str | Sequence[str] | None = None,
     labels: Location | Sequence[Location] | None = None,
@@ -54,8 +57,11 @@ def build(
         size: The short side (256), an exact `"WIDTHxHEIGHT"`, or `"native"`.
         fit: How an exact size is reached: `"crop"` (the default), `"pad"` or `"stretch"`.
         fps: Resample to this rate. By default every frame is stored once.
-        codec: `"raw"` (the default) is the fastest to read, and `"jpeg"` is smaller.
+        codec: `"raw"` (the default) is the fastest to read, `"jpeg"` smaller, `"h264"` smallest.
         quality: JPEG's, from 1 to 100 (90).
+        crf: H.264's, from 0 to 51 (19). Lower is larger and more exact.
+        audio: Store the sound too, at this many samples a second.
+        audio_channels: What the sound is mixed to (1).
         include: A glob or several: take just the files whose path below `source` matches.
         exclude: A glob or several: leave out the files that match.
         labels: A `"[SPLIT=]FILE"` or several; FILE may be a glob. They replace the store's
@@ -90,7 +96,8 @@ def build(
         raise OptionError("scheduler and executor exclude each other. Leave one out.")
     command = options.Command(
         source=options.local("SOURCE", source, "Copy the videos to a disk, or mount them."),
-        **options.settings(size, fit, fps, codec, quality),
+        **options.settings(size=size, fit=fit, fps=fps, codec=codec, quality=quality, crf=crf),
+        **options.settings(audio=audio, audio_channels=audio_channels),
         shard_size=None if shard_size is None else options.shard_bytes(shard_size),
         include=options.globs("--include", include),
         exclude=options.globs("--exclude", exclude),

@@ -3,8 +3,9 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,7 +24,8 @@ SHARD_SIZE = 1 << 30
 class Command:
     """All that decides what a build stores, so that its journal can keep it for a resume.
 
-    The names are the flags', and JSON can hold the values. One that was left out is false.
+    The names are the flags', and JSON can hold the values. One that was left out is None, False
+    or empty.
     """
 
     source: str
@@ -32,6 +34,9 @@ class Command:
     fps: float | None = None
     codec: str | None = None
     quality: int | None = None
+    crf: int | None = None
+    audio: int | None = None
+    audio_channels: int | None = None
     shard_size: int | None = None
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
@@ -47,7 +52,8 @@ class Command:
     def given(self) -> dict[str, Any]:
         """The options that a resume may leave out. Replacing a store is asked for each time."""
         left = ("source", "overwrite")
-        return {name: value for name, value in vars(self).items() if value and name not in left}
+        chosen = {name: value for name, value in vars(self).items() if value or type(value) is int}
+        return {name: value for name, value in chosen.items() if name not in left}
 
     def filled_from(self, other: "Command") -> Self:
         return replace(self, **other.given() | self.given())
@@ -74,11 +80,15 @@ class Command:
         words = []
         for name, value in self.given().items():
             for one in value if isinstance(value, list) else [value]:
-                words += [f"--{name.replace('_', '-')}", *([] if one is True else [str(one)])]
+                words += [_flag(name), *([] if one is True else [str(one)])]
         return words + ["--overwrite"] * self.overwrite
 
     def line(self, store: Path) -> str:
         return shlex.join(["framestore", "build", self.source, str(store), *self.words()])
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def local(name: str, location: Location, instead: str) -> str:
@@ -131,21 +141,20 @@ def globs(flag: str, given: Any) -> list[str]:
     return list(patterns)
 
 
-def settings(
-    size: int | str | None,
-    fit: str | None,
-    fps: float | None,
-    codec: str | None,
-    quality: int | None,
-) -> dict[str, Any]:
-    """The options that the store keeps."""
-    return {
-        "size": None if size is None else _size(size),
-        "fit": None if fit is None else checks.one_of("--fit", fit, FITS),
-        "fps": None if fps is None else checks.rate("--fps", fps),
-        "codec": None if codec is None else checks.one_of("--codec", codec, list(codecs.CODECS)),
-        "quality": None if quality is None else codecs.checked("quality", quality),
-    }
+_SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "size": _size,
+    "fit": partial(checks.one_of, "--fit", choices=FITS),
+    "fps": partial(checks.rate, "--fps"),
+    "codec": partial(checks.one_of, "--codec", choices=list(codecs.CODECS)),
+    **{option: partial(codecs.checked, option) for option in codecs.OPTIONS},
+    "audio": partial(checks.whole, "--audio", least=1_000, most=384_000),
+    "audio_channels": partial(checks.whole, "--audio-channels", least=1, most=8),
+}
+
+
+def settings(**given: Any) -> dict[str, Any]:
+    """The options that the store keeps, checked."""
+    return {name: _SETTINGS[name](value) for name, value in given.items() if value is not None}
 
 
 def settle(command: Command, stored: Settings | None) -> Settings:
@@ -155,10 +164,11 @@ def settle(command: Command, stored: Settings | None) -> Settings:
     if stored is not None:
         for name, value in chosen.items():
             if (old := getattr(stored, name)) != value:
-                had = f"no --{name}" if old is None else f"--{name} {old}"
+                had = f"no {_flag(name)}" if old is None else f"{_flag(name)} {old}"
                 raise BuildError(
-                    f"The store was built with {had}, and this build asks for --{name} {value}. "
-                    "Leave the option out, or pass --overwrite to start or go on replacing it."
+                    f"The store was built with {had}, and this build asks for {_flag(name)} "
+                    f"{value}. Leave the option out, or pass --overwrite to start or go on "
+                    "replacing it."
                 )
         return stored
     new = Settings(**chosen)
@@ -167,4 +177,8 @@ def settle(command: Command, stored: Settings | None) -> Settings:
             f"--fit {new.fit} needs an exact size such as --size 340x256; got {new.size}."
         )
     codecs.refuse_strange_options(new.codec, chosen)
+    if new.audio:
+        chosen.setdefault("audio_channels", 1)
+    elif new.audio_channels:
+        raise OptionError("--audio-channels needs --audio RATE. Add it, or leave it out.")
     return Settings(**chosen | new.coder.settings)

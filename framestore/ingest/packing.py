@@ -1,6 +1,6 @@
 """Packing videos into shards, by the inputs and settings alone."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
 
 from framestore.checks import Size
@@ -29,9 +29,16 @@ class Job:
     def size(self) -> Size:
         return self.outline.geometry.stored
 
+    @property
+    def kind(self) -> Hashable:
+        """What the videos of one shard have in common."""
+        return self.size, contents.encode_arrays(self.outline.arrays or {})
+
     def bytes(self, ratio: float = 1) -> int:
+        frames, arrays = self.outline.frames, self.outline.arrays or {}
+        beside = contents.BYTES_BESIDE_A_FRAME + sum(column.bytes for column in arrays.values())
         frame = self.size.height * self.size.width * 3 / ratio
-        return int(self.outline.frames * (frame + contents.BYTES_BESIDE_A_FRAME))
+        return int(frames * (frame + beside)) + self.outline.sound_bytes
 
 
 @dataclass(frozen=True)
@@ -57,14 +64,14 @@ def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str
     ratio = settings.coder.typical_ratio
     target = min(shard_size, sum(job.bytes(ratio) for job in jobs) // _TASKS)
     shards: list[list[Job]] = []
-    filling: dict[Size, tuple[list[Job], int]] = {}
+    filling: dict[Hashable, tuple[list[Job], int]] = {}
     for job in sorted(jobs, key=lambda job: job.key):
-        shard, used = filling.get(job.size, ([], 0))
+        shard, used = filling.get(job.kind, ([], 0))
         if not shard or used + job.bytes(ratio) > target:
             shard, used = [], 0
             shards.append(shard)
         shard.append(job)
-        filling[job.size] = shard, used + job.bytes(ratio)
+        filling[job.kind] = shard, used + job.bytes(ratio)
 
     def name(shard: list[Job]) -> str:
         return digest([build_id, asdict(settings), [(j.key, j.fingerprint) for j in shard]])

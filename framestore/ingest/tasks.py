@@ -145,7 +145,14 @@ def write_shard(
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with turn:
             site.check()
-            out = ShardWriter(folder, first.size, task.settings.coder, threads)
+            out = ShardWriter(
+                folder,
+                first.size,
+                task.settings.coder,
+                threads,
+                first.outline.arrays,
+                task.settings.audio_channels,
+            )
             stack.enter_context(out)
             for job in task.jobs:
                 try:
@@ -177,6 +184,6 @@ def _write_video(
             raise BadVideoError("it changed during the build; build again to store it")
 
     with job.footage.read(threads, beat) as reading:
-        place = out.add(watched(reading.frames))
+        place = out.add(watched(reading.frames), reading.arrays, reading.audio)
     origin = {"key": job.key, "fingerprint": job.fingerprint}
     return origin | place | reading.columns() | job.outline.geometry.columns()

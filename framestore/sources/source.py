@@ -4,14 +4,15 @@ A `Source` is a video that has only been found, and probing it gives its `Footag
 and picklable, and hold nothing open, since they travel to a cluster's workers.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from framestore.checks import Pixels
+from framestore.format.contents import Column
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.format.writer import Frame
+from framestore.format.writer import Blocks, Frame
 
 if TYPE_CHECKING:
     from framestore.sources.geometry import Geometry
@@ -30,13 +31,17 @@ class Outline(NamedTuple):
     frames: int
     fps: float
     work: int  # Pixels to decode.
+    arrays: Mapping[str, Column] | None = None  # What a row of each is.
+    sound_bytes: int = 0
 
 
 class Reading(NamedTuple):
-    """One pass over a video. `columns` is known once `frames` has ended."""
+    """One pass over a video. `arrays`, `audio` and last `columns` are read after `frames`."""
 
     frames: Iterator[Frame]  # At least one, all of the stored size.
     columns: Callable[[], Row]  # The index's `fps`, `duration` and `warning`.
+    arrays: Mapping[str, Blocks] | None = None  # A row for each of `frames`.
+    audio: Blocks = ()  # int16 (samples, channels) as the settings say, from the first frame on.
 
 
 class Footage(Protocol):

@@ -94,7 +94,7 @@ def test_a_shard_of_the_wrong_length_is_an_error(change, already_open, copied):
     store, path = fs.FrameStore(copied), cards.frames_file(copied, 0)
     if already_open:
         store[0][0]
-    os.truncate(path, path.stat().st_size + change)
+    os.truncate(path, max(path.stat().st_size + change, 1))
     with pytest.raises(fs.FrameStoreError, match=r"(?s)length.*--repair"):
         store[0][-1]
     assert cards.numbers(store[1][0]) == 7

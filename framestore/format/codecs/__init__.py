@@ -6,10 +6,11 @@ from typing import Any
 from framestore import checks
 from framestore.errors import OptionError
 from framestore.format.codecs.codec import Codec
+from framestore.format.codecs.h264 import H264
 from framestore.format.codecs.jpeg import Jpeg
 from framestore.format.codecs.raw import Raw
 
-CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Raw, Jpeg)}
+CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Raw, Jpeg, H264)}
 OPTIONS = {name: codec for codec in CODECS.values() for name in codec.options}
 
 

@@ -1,0 +1,150 @@
+"""H.264 that is made to be sampled: most frames are ones that no other refers to.
+
+A chunk is one Annex B stream: a keyframe, then runs of B-frames between reference frames. A frame
+costs itself and the reference frames before it, and the other B-frames are never decoded.
+
+    shown    I B B B P B B B P        to get frame 6, decode 0, 4, 8 and 6
+    stored   0 4 1 2 3 8 5 6 7
+"""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from framestore.checks import Box, Pixels, Size
+from framestore.format.codecs.codec import Codec, Coded, Option
+from framestore.storage.storage import Bytes
+
+if TYPE_CHECKING:  # PyAV and OpenCV are slow to import, and stores of other codecs need neither.
+    import av
+
+_START = b"\0\0\1"
+_SLICE, _KEY_SLICE, _SEI = 1, 5, 6  # Types of unit. x264 fills an SEI with its own options.
+_threads = threading.local()
+
+
+class _Packet(NamedTuple):
+    number: int  # Of its frame, as shown.
+    is_reference: bool
+    data: bytes
+
+
+class H264(Codec):
+    name = "h264"
+    options: ClassVar[Mapping[str, Option]] = {"crf": Option(19, 0, 51)}
+    group = 33
+    checked = True
+    typical_ratio = 50
+    # Reading counts on one slice a frame and no pyramid. The rest is what docs/benchmarks.md found.
+    x264: ClassVar[Mapping[str, object]] = {
+        "keyint": "infinite",
+        "scenecut": 0,
+        "bframes": 7,
+        "b-adapt": 0,
+        "b-pyramid": "none",
+        "ref": 1,
+        "cabac": 0,  # It and deblocking would double the time to decode.
+        "no-deblock": 1,
+        "partitions": "none",
+        "weightp": 0,
+        "weightb": 0,
+        "psy": 0,  # It and adaptive quantisation please an eye, at the cost of error.
+        "aq-mode": 0,
+        "colormatrix": "smpte170m",
+    }
+
+    def count(self, chunk: Bytes) -> int:
+        return len(_packets(chunk))
+
+    def encode(self, frames: Sequence[Pixels]) -> bytes:
+        import av
+
+        from framestore.format.codecs import yuv
+
+        encoder = av.CodecContext.create("libx264", "w")
+        encoder.height, encoder.width = yuv.even(Size(*frames[0].shape[:2]))
+        encoder.pix_fmt, encoder.thread_count = "yuv420p", 1
+        # x264 spends more bits on a frame that lasts longer, so all videos claim one rate.
+        encoder.time_base, encoder.framerate = Fraction(1, 30), Fraction(30)
+        encoder.options = {
+            "crf": str(self.settings["crf"]),
+            "preset": "veryfast",
+            "x264-params": ":".join(f"{name}={value}" for name, value in self.x264.items()),
+        }
+        packets = []
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_numpy_buffer(yuv.from_rgb(pixels), "yuv420p")
+            frame.pts = number
+            packets += encoder.encode(frame)
+        units = b"".join(map(bytes, packets + encoder.encode(None))).split(_START)
+        return _START.join(unit for unit in units if not unit or unit[0] & 31 != _SEI)
+
+    def decode(self, coded: Coded, box: Box, out: Pixels | None = None) -> Pixels:
+        from framestore.format.codecs import yuv
+
+        out = coded.room(box) if out is None else out
+        rows: dict[int, list[int]] = {}  # Where each wanted frame goes, by its timestamp.
+        packets, before, row = [], 0, 0
+        for chunk, picks in zip(coded.chunks, coded.picks):
+            needed = _needed(_packets(chunk), set(picks))
+            packets += [(before + packet.number, packet.data) for packet in needed]
+            for pick in picks:
+                rows.setdefault(before + pick, []).append(row)
+                row += 1
+            before += 1 + max(packet.number for packet in needed)
+        for stamp, frame in _decoded(packets):
+            for row in rows.pop(stamp, ()):
+                yuv.to_rgb(frame, coded.size, box, out[row])
+        if rows:
+            raise ValueError("a frame cannot be decoded")
+        return out
+
+
+def _packets(chunk: Bytes) -> list[_Packet]:
+    """B-frames are stored in order, after the reference frame that is shown after them."""
+    stretches: list[list[bytes]] = []  # Each is a reference frame and those B-frames.
+    headers = b""
+    for unit in filter(None, chunk.tobytes().split(_START)):
+        if unit[0] & 31 not in (_SLICE, _KEY_SLICE):
+            headers += _START + unit
+            continue
+        if unit[0] >> 5 or not stretches:
+            stretches.append([])
+        stretches[-1].append(b"".join((headers, _START, unit)))
+        headers = b""
+    packets: list[_Packet] = []
+    for reference, *others in stretches:
+        first = len(packets)
+        packets.append(_Packet(first + len(others), True, reference))
+        packets += (_Packet(number, False, data) for number, data in enumerate(others, first))
+    return packets
+
+
+def _needed(packets: list[_Packet], wanted: set[int]) -> list[_Packet]:
+    if max(wanted) >= len(packets):
+        raise ValueError("a chunk has too few frames")
+    while packets[-1].number not in wanted:
+        packets.pop()
+    return [packet for packet in packets if packet.is_reference or packet.number in wanted]
+
+
+def _decoded(packets: list[tuple[int, bytes]]) -> Iterator[tuple[int, "av.VideoFrame"]]:
+    """Each thread keeps a decoder. It is put back only when drained, so no error can spoil it."""
+    import av
+
+    decoder = vars(_threads).pop("decoder", None)
+    if decoder is None:
+        decoder = av.CodecContext.create("h264", "r")
+        decoder.thread_count = 1
+    try:
+        for stamp, data in packets:
+            packet = av.Packet(len(data))  # Unlike our bytes, it has the padding that FFmpeg needs.
+            packet.update(data)
+            packet.pts = stamp
+            yield from ((frame.pts, frame) for frame in decoder.decode(packet))
+        yield from ((frame.pts, frame) for frame in decoder.decode(None))
+    except av.FFmpegError as error:
+        raise ValueError(f"a frame cannot be decoded ({error.strerror})") from error
+    decoder.flush_buffers()
+    _threads.decoder = decoder

@@ -1,0 +1,55 @@
+"""Between RGB and what video codecs take: BT.601 in limited range, with 4:2:0 chroma.
+
+Each 2×2 block shares one colour, with no interpolation. So a part of a frame converts to the very
+pixels that the whole would.
+"""
+
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+
+from framestore.checks import Box, Pixels, Size
+
+_CHROMA = np.array([[-37.797, -74.203, 112, 128 * 255], [112, -93.786, -18.214, 128 * 255]]) / 255
+_SERIAL = 320 * 240 - 1  # For more pixels OpenCV wakes its own threads, which only hinder ours.
+
+
+def even(size: Size) -> Size:
+    return Size(size.height + size.height % 2, size.width + size.width % 2)
+
+
+def from_rgb(frame: Pixels) -> Pixels:
+    """The three planes in one array of (1.5 × height, width), both padded to even."""
+    height, width = even(Size(*frame.shape[:2]))
+    if frame.shape[:2] != (height, width):
+        frame = np.pad(frame, [(0, side % 2) for side in frame.shape[:2]] + [(0, 0)], "edge")
+    planes = np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420), np.uint8)
+    # OpenCV takes a block's colour from its corner. The mean is nearer to all four.
+    means = cv2.resize(frame, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
+    planes[height:].reshape(2, -1)[:] = cv2.transform(means, _CHROMA).reshape(-1, 2).T
+    return planes
+
+
+def to_rgb(frame: av.VideoFrame, size: Size, box: Box, out: Pixels) -> None:
+    """Convert just `box` of a frame that was made from one of `size`."""
+    if (frame.height, frame.width) != even(size) or frame.format.name != "yuv420p":
+        raise ValueError("a frame has the wrong size")
+    top, left = box.top & ~1, box.left & ~1
+    height, width = even(Size(box.top - top + box.height, box.left - left + box.width))
+    blocks = out if out.shape[:2] == (height, width) else np.empty((height, width, 3), np.uint8)
+
+    def view(plane: Any, by: int) -> Pixels:
+        step = plane.line_size
+        corner = top // by * step + left // by
+        return np.ndarray((height // by, width // by), np.uint8, plane, corner, (step, 1))
+
+    luma, blue, red = frame.planes
+    light, colour = view(luma, 1), cv2.merge((view(blue, 2), view(red, 2)))
+    band = max(_SERIAL // width & ~1, 2)
+    for row in range(0, height, band):
+        rows, halves = slice(row, row + band), slice(row // 2, (row + band) // 2)
+        cv2.cvtColorTwoPlane(light[rows], colour[halves], cv2.COLOR_YUV2RGB_NV12, blocks[rows])
+    if blocks is not out:
+        np.copyto(out, blocks[box.top - top :, box.left - left :][: box.height, : box.width])
