@@ -1,5 +1,7 @@
 """The docs' code runs, and they name all that there is."""
 
+import doctest
+import inspect
 import json
 import re
 import shlex
@@ -84,3 +86,29 @@ def test_every_command_option_and_extension_is_documented():
         assert [flag for flag in flags if f"`{flag}" not in section] == []
     words = re.findall(r"\w+", (DOCS / "inputs.md").read_text())
     assert {extension[1:] for extension in EXTENSIONS} <= set(words)
+
+
+@pytest.mark.parametrize("name", sorted(set(fs.__all__) - {"__version__"}))
+def test_every_public_name_explains_its_arguments_with_an_example_that_runs(
+    name, home, monkeypatch
+):
+    monkeypatch.chdir(home)
+    public = getattr(fs, name)
+    assert f"`{name}`" in (DOCS / "api.md").read_text() and inspect.getdoc(public)
+    if inspect.isclass(public) and issubclass(public, Exception):
+        return
+    assert ">>> " in public.__doc__
+    if name != "Video":  # Only a store makes one.
+        arguments = inspect.signature(public).parameters
+        assert [
+            a for a in arguments if not re.search(rf"^ +(\w+, )*{a}[:,]", public.__doc__, re.M)
+        ] == []
+    members = inspect.getmembers(public) if inspect.isclass(public) else []
+    ours = [m for n, m in members if n[0] != "_" or n == "__getitem__"]
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
+    for each in (public, *ours):
+        if getattr(getattr(each, "fget", each), "__module__", "").startswith("framestore"):
+            runner.run(
+                doctest.DocTestParser().get_doctest(each.__doc__ or "", {"fs": fs}, name, None, 0)
+            )
+    assert runner.tries and not runner.failures
