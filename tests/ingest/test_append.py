@@ -67,7 +67,7 @@ def test_a_conflicting_option_is_refused_with_both_values(options, words, source
 
 def test_a_reader_and_its_later_workers_keep_their_snapshot(source, copied):
     dataset = fs.VideoDataset(fs.FrameStore(copied))
-    for first in (30, 40):
+    for first in range(30, 35):  # So many that its index is deleted.
         cards.video(source / "a/0.mp4", 5, first=first)
         cards.video(source / f"{first}.mp4", 2)
         cards.build(source, copied)
