@@ -29,7 +29,7 @@ def from_planes(path, planes, pixels, tags, codec="-c:v ffv1"):
 
 @pytest.mark.parametrize(("codec", "ending"), [("h264", "ts"), ("hevc", "mkv")])
 @pytest.mark.parametrize(
-    ("primaries", "transfer", "matrix"), [(0, 0, 3), (3, 3, 2), (22, 10, 6), (99, 99, 99)]
+    ("primaries", "transfer", "matrix"), [(0, 0, 3), (3, 3, 14), (22, 10, 6), (99, 99, 99)]
 )
 def test_rare_and_reserved_tags_change_no_pixel(
     primaries, transfer, matrix, codec, ending, tmp_path
@@ -38,6 +38,32 @@ def test_rare_and_reserved_tags_change_no_pixel(
     tags = f"colour_primaries={primaries}:transfer_characteristics={transfer}"
     tagged = retagged(plain, codec, f"{tags}:matrix_coefficients={matrix}")
     assert np.array_equal(stored(tagged)[:], stored(plain)[:])
+
+
+@pytest.mark.parametrize(
+    ("ending", "options", "tag"),
+    [
+        ("mpg", "-c:v mpeg2video -q 2", "mpeg2_metadata=matrix_coefficients=3"),
+        ("mp4", "-c:v libaom-av1 -cpu-used 8 -crf 9", "av1_metadata=matrix_coefficients=3"),
+        ("webm", "-c:v libvpx-vp9 -crf 9", "vp9_metadata=color_space=6"),
+    ],
+)
+def test_a_reserved_matrix_counts_as_none(ending, options, tag, tmp_path):
+    options += f" -pix_fmt yuv420p -bsf:v {tag}"
+    assert_cards(stored(cards.video(tmp_path / f"v.{ending}", 2, options, rate=25)), range(2))
+
+
+@pytest.mark.parametrize("options", ["-c:v prores_ks", H264])
+def test_a_reserved_matrix_in_the_container_counts_as_none(options, tmp_path):
+    tags = "-vf setparams=colorspace=smpte170m:color_trc=bt709:color_primaries=bt709"
+    bare = cards.video(tmp_path / "bare.mov", 2, f"{options} {tags * (options != H264)}")
+    tags = "-colorspace smpte170m -color_trc bt709 -color_primaries bt709 -movflags write_colr"
+    cards.ffmpeg("-i", bare, f"-c copy {tags}", path := tmp_path / "v.mov")
+    data, tags = path.read_bytes(), b"nclc\0\1\0\1\0"
+    assert tags + b"\6" in data
+    # ProRes repeats them in each frame's header.
+    path.write_bytes(data.replace(tags + b"\6", tags + b"\3").replace(b"\1\1\6", b"\1\1\3"))
+    assert_cards(stored(path), range(2))
 
 
 @pytest.mark.parametrize(
@@ -54,6 +80,14 @@ def test_rare_matrices_give_true_colours(matrix, levels, pixels, codec, tmp_path
     path = cards.video(tmp_path / "v.mkv", 2, f"{convert},format={pixels} {codec}")
     assert_cards(stored(path), range(2), tolerance=3)
     assert_cards(stored(path, size=33), range(2), (50, 33), tolerance=4)
+
+
+def test_ictcp_is_tone_mapped_back_to_the_cards_colours(tmp_path):
+    convert = (
+        "-vf format=gbrpf32le,zscale=tin=bt709:pin=bt709:min=gbr:rin=pc:npl=203:agamma=0:"
+        "t=smpte2084:p=bt2020:m=ictcp:r=tv,format=yuv420p10le"
+    )
+    assert_cards(stored(cards.video(tmp_path / "v.mkv", 2, f"{convert} -c:v ffv1")), range(2))
 
 
 def test_a_matrix_that_ffmpeg_cannot_convert_draws_a_warning(tmp_path):
@@ -86,6 +120,7 @@ def test_grey_spans_black_to_white_in_either_range(depth, ending, codec, levels,
         ("h264", "ts", "pc untagged"),
         ("h264", "mp4", "pc tv pc"),
         ("h264", "mkv", "untagged pc untagged"),
+        ("h264", "mp4", "untagged pc untagged"),
         ("h264", "h264", "tv pc"),
         ("hevc", "ts", "pc tv"),
         ("hevc", "mkv", "untagged pc untagged"),
@@ -95,7 +130,7 @@ def test_a_range_that_changes_midway_is_followed(codec, ending, ranges, tmp_path
     parts = []
     for n, levels in enumerate(ranges.split()):
         tags = f"-vf scale=out_range={levels} -color_range {levels} -colorspace smpte170m"
-        options = f"{CODECS[codec]} -bf 0 {tags * (levels != 'untagged')}"
+        options = f"{CODECS[codec]} {tags * (levels != 'untagged')}"
         parts.append(cards.video(tmp_path / f"{n}.part.ts", 6, options, first=6 * n))
     path = tmp_path / f"v.{ending}"
     cards.ffmpeg("-i", joined(tmp_path / "all.ts", *parts), "-c copy", path)

@@ -14,13 +14,20 @@ UNTAGGED_RANGE, LIMITED, FULL = range(3)
 # full chroma is as exact as `accurate_rnd`, at half its cost. `sws_dither` changes no pixel here:
 # it only rules out the inexact shortcut that is taken when nothing is resized.
 _EXACT = "flags=bicubic+full_chroma_int:sws_dither=ed"
+_RESERVED_MATRIX, _ICTCP = 3, 14
 _SCALER_MATRICES = {1, 4, 5, 6, 7, 9}
-_ZSCALE_MATRICES = {8: "ycgco", 10: "2020_cl", 14: "ictcp"}
+_ZSCALE_MATRICES = {8: "ycgco", 10: "2020_cl", _ICTCP: "ictcp"}
 _DERIVED_MATRICES = {(12, 1): 1, (12, 9): 9, (13, 1): 1, (13, 9): 10}  # By tag and primaries.
 _UNKNOWN_MATRICES = {11: "SMPTE ST 2085", 15: "IPT-C2", 16: "YCgCo-Re", 17: "YCgCo-Ro"}
 # 203 nits, HDR's reference white, is 1 here. PQ rolls off late, so that it stays near white. HLG
 # gives a quarter of its levels to what is brighter, up to 1,000 nits, so it must leave more room.
 _HDR = {16: ("smpte2084", "param=0.7"), 18: ("arib-std-b67", "param=0.4:peak=4.93")}
+_CLEAR_MATRIX = {  # The decoders of H.264 and HEVC clear a reserved one themselves.
+    "libdav1d": "av1_metadata=matrix_coefficients=2",
+    "mpeg2video": "mpeg2_metadata=matrix_coefficients=2",
+    "prores": "prores_metadata=colorspace=unknown",
+    "vp9": "vp9_metadata=color_space=unknown",
+}
 _EXPAND = "lutyuv=y=(val-4112)*255/219:u=(val-32768)*255/224+32768:v=(val-32768)*255/224+32768"
 
 
@@ -38,6 +45,12 @@ class Colour:
     def warning(self) -> str | None:
         name = _UNKNOWN_MATRICES.get(self.matrix or 0)
         return name and f"wrong colours: ffmpeg cannot convert its matrix, {name}"
+
+    def input_options(self, codec: str) -> dict[str, str]:
+        """For ffmpeg 7.1 and later, which refuse a reserved matrix before any filter runs."""
+        if self.matrix != _RESERVED_MATRIX:
+            return {}
+        return {"colorspace:v": "unknown", "bsf:v": _CLEAR_MATRIX.get(codec, "null")}
 
     def retag(self, limited: str | None) -> str:
         """The first filter, since from 7.1 on the scaler refuses tags that it has no use for."""
@@ -73,6 +86,8 @@ class Colour:
     @property
     def _matrix(self) -> int:
         matrix = self.matrix or 0
+        if matrix == _ICTCP and self.transfer not in _HDR:  # It has no meaning there.
+            return UNTAGGED
         return _DERIVED_MATRICES.get((matrix, self.primaries), matrix)
 
     def mistaken_for_full(self, recent: bool, scaled_twice: bool) -> str | None:
@@ -80,12 +95,14 @@ class Colour:
 
         Given it as `limited`, `retag` calls every frame full, and `to_rgb` expands those itself.
         Once H.264 has had full range, the decoder keeps it unless it is told otherwise, and a
-        `recent` scaler even then. Grey is always full to that scaler, and to an older second one.
+        `recent` scaler even then; a recent decoder also gives it to untagged frames just before.
+        Grey is always full to a recent scaler, and to an older one that comes second.
         """
         if self.grey and (recent or scaled_twice) and self.ranges[0][1] == LIMITED:
             return "1"
-        missed = (UNTAGGED_RANGE, LIMITED) if recent else (UNTAGGED_RANGE,)
-        if not any(a == FULL and b in missed for (_, a), (_, b) in pairwise(self.ranges)):
+        changes = {(a, b) for (_, a), (_, b) in pairwise(self.ranges)}
+        missed = {(FULL, LIMITED), (UNTAGGED_RANGE, FULL)} if recent else set()
+        if not changes & {(FULL, UNTAGGED_RANGE), *missed}:
             return None
         return "+".join(
             f"between(n,{start},{stop - 1})"

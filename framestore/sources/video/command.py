@@ -58,8 +58,9 @@ def command(
     program: str, path: str, properties: Properties, settings: Settings, threads: int, stamps: int
 ) -> list[str]:
     """Frames go to stdout, and each one's time in microseconds to the descriptor `stamps`."""
+    recent = is_recent(program)
     graph = [
-        *filters(properties, settings, is_recent(program)),
+        *filters(properties, settings, recent),
         "settb=AVTB",
         "metadata=add:key=k:value=1",  # Only frames that have metadata are printed.
         f"metadata=print:key=k:direct=1:file='pipe\\:{stamps}'",
@@ -68,7 +69,8 @@ def command(
         _INPUT,
         **files.open_options(path),
         # PyAV cannot see a container's crop, so the rest would be stretched to the probed size.
-        **({"apply_cropping": "codec"} if is_recent(program) else {}),
+        **({"apply_cropping": "codec"} if recent else {}),
+        **(properties.colour.input_options(properties.codec) if recent else {}),
         **({"flags2": "+showall"} if properties.start is Start.NO_KEYFRAME else {}),
         noautorotate=None,
         reinit_filter=0,  # Rebuilding the graph midway would lose the frame that bwdif holds.

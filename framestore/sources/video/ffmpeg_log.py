@@ -29,7 +29,7 @@ class FfmpegLog:
     def __init__(self, container: str, codec: str, other_codecs: frozenset[str]) -> None:
         # A decoder's name may extend its codec's, as mp3float does.
         self._ignored = (*other_codecs, "NULL")
-        self._decoders = (codec, "libdav1d")
+        self._codec = codec
         # In MPEG-TS the same words mean a jump in a counter, which joined recordings have.
         self._marks_short_packets = container != "mpegts"
         self._partial = b""
@@ -60,7 +60,7 @@ class FfmpegLog:
             return
         if level != "warning":
             # A decoder's errors count for less, since ffmpeg goes on after them.
-            rank = 2 if _AFTERMATH.match(message) else int(speakers[1:].startswith(self._decoders))
+            rank = 2 if _AFTERMATH.match(message) else int(speakers[1:].startswith(self._codec))
             self._errors.setdefault(rank, message[:_LONGEST])
             self.unreadable |= "Input/output" in message
         if speakers.startswith("[swscaler"):

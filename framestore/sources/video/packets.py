@@ -26,6 +26,7 @@ class Packets:
         self._stamps: tuple[int, int] | None = None
         self.count = 0
         self.first_keyframe: int | None = None
+        self.parameters_in_band = False  # As in an MP4 that was joined from several.
         self.error: str | None = None  # The decoder's first.
 
     def _read(self, container: InputContainer) -> Iterator[Any]:
@@ -39,6 +40,9 @@ class Packets:
                     raise encryption.refusal()
                 if self.first_keyframe is None and packet.is_keyframe:
                     self.first_keyframe = self.count
+                    # An MP4's header has H.264's parameters from its ninth byte on.
+                    header = self._stream.codec_context.extradata or b""
+                    self.parameters_in_band = header[8:12] in bytes(packet)[:4096]
                 self.count += 1
                 if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                     low, high = self._stamps or (stamp, stamp)

@@ -88,7 +88,7 @@ def _properties(path: str, show_all: bool) -> Properties:
         following = _matrix(next(pictures, frame)) if codec.name == "h264" else matrix
         transposed, flip_x, flip_y = _orientation(matrix or following)
         interlaced = bool(frame.interlaced_frame) or codec.field_order > 1
-        if frame.color_range == FULL and codec.name == "h264":
+        if codec.name == "h264" and (frame.color_range == FULL or packets.parameters_in_band):
             packets.finish()  # Its range may change.
         rate = float(stream.guessed_rate or stream.average_rate or 25)
         frames, seconds = _length(path, name, stream, packets, rate)

@@ -22,7 +22,7 @@ class Start(Enum):
 @dataclass(frozen=True, slots=True)
 class Properties:
     container: str
-    codec: str
+    codec: str  # Its decoder's name.
     stream: int  # Among the file's video streams.
     width: int  # Of the first frame, as coded.
     height: int
