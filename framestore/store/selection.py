@@ -8,20 +8,59 @@ import pyarrow as pa
 from framestore.checks import Floats, Ints, Size
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
+from framestore.store.annotations import Annotations
+
+
+def by_shard(snapshot: Snapshot, ids: Ints) -> list[Ints]:
+    """The positions of `ids`, in a group for each shard."""
+    shards = snapshot.index.shard[ids]
+    order = np.argsort(shards, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(order) else []
 
 
 class Selection:
     """For each video of a FrameStore: its id, its range of stored frames, and its label."""
 
+    annotations: Annotations | None = None
+
     def __init__(
-        self, snapshot: Snapshot, ids: Ints, first: Ints, frames: Ints, labels: Ints
+        self,
+        snapshot: Snapshot,
+        ids: Ints,
+        first: Ints,
+        frames: Ints,
+        labels: Ints,
+        annotations: Annotations | None = None,
     ) -> None:
-        self.snapshot = snapshot
+        self.snapshot, self.annotations = snapshot, annotations
         self.ids, self.first, self.frames, self.labels = ids, first, frames, labels
 
     def take(self, which: Ints | slice) -> "Selection":
-        columns = "ids", "first", "frames", "labels"
-        return Selection(self.snapshot, *(getattr(self, name)[which] for name in columns))
+        ids, first, frames, labels = self.ids, self.first, self.frames, self.labels
+        rows = np.arange(*which.indices(len(ids))) if isinstance(which, slice) else which
+        annotations = self.annotations and self.annotations.take(rows % max(len(ids), 1))
+        return Selection(
+            self.snapshot, ids[rows], first[rows], frames[rows], labels[rows], annotations
+        )
+
+    def whole_videos(self) -> "Selection":
+        """Its videos, each whole and once, in the order of their ids.
+
+        They keep what it says of them, unless it has segments or repeats, which may each differ.
+        """
+        order, ids = self.by_id
+        if np.diff(ids).all() and (self.frames == self.snapshot.index.frames[self.ids]).all():
+            return self.take(order)
+        return Whole(self.snapshot).take(np.unique(ids))
+
+    @property
+    def classes(self) -> list[str]:
+        return (self.annotations or self.snapshot.manifest).classes
+
+    @property
+    def label_lists(self) -> pa.Array | None:
+        """Each video's list of labels, where labels are lists. `labels` then has none."""
+        return self.annotations and self.annotations.lists
 
     def table(self) -> pa.Table:
         """The index's rows, with each segment's own place, length and label."""
@@ -33,14 +72,18 @@ class Selection:
             "duration": pa.array(self.durations()),
             "label": pa.array(self.labels, mask=self.labels == NO_LABEL),
         }
-        return pa.table([own.get(name, table[name]) for name in table.column_names], table.schema)
+        schema = table.schema
+        if (lists := self.label_lists) is not None:
+            own["label"] = lists
+            schema = schema.set(schema.get_field_index("label"), pa.field("label", lists.type))
+        return pa.table([own.get(name, table[name]) for name in schema.names], schema)
 
     def durations(self) -> Floats:
         """How long each video is on screen. A segment ends when the frame after it is due."""
         index = self.snapshot.index
         durations = index.numbers("duration")[self.ids]
         cut = np.flatnonzero(self.frames != index.frames[self.ids])
-        for positions in self.take(cut).by_shard():
+        for positions in by_shard(self.snapshot, self.ids[cut]):
             at = cut[positions]
             ids, times = self.ids[at], self.snapshot.locate(self.ids.item(at[0]))[0].times()
             first, stop = index.start[ids] + self.first[at], self.first[at] + self.frames[at]
@@ -51,9 +94,7 @@ class Selection:
 
     def by_shard(self) -> list[Ints]:
         """The positions, in a group for each shard."""
-        shards = self.snapshot.index.shard[self.ids]
-        order = np.argsort(shards, kind="stable")
-        return np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(order) else []
+        return by_shard(self.snapshot, self.ids)
 
     def key(self, position: int) -> str:
         return str(self.snapshot.index.keys[self.ids.item(position)].as_py())

@@ -46,7 +46,8 @@ class Video:
 
     Attributes:
         id: Its row in the whole store's index, whatever the selection.
-        label: Its class's number in `store.classes`, or None.
+        label: Its class's number in `store.classes`, or None. A list of them, if `annotate` was
+            given lists.
 
     Example:
         >>> video = fs.FrameStore("videos.store")["cats/a.mp4"]
@@ -60,7 +61,9 @@ class Video:
         self._first, self._frames = selection.first.item(position), selection.frames.item(position)
         self.id: int = selection.ids.item(position)
         label = selection.labels.item(position)
-        self.label: int | None = None if label == NO_LABEL else label
+        self.label: Any = None if label == NO_LABEL else label
+        if (lists := selection.label_lists) is not None:
+            self.label = lists[position].as_py()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Video, (self._selection.take(np.array([self._position])), 0)
@@ -86,8 +89,10 @@ class Video:
 
     @property
     def meta(self) -> dict[str, Any]:
-        """The other columns of the video's row in a label file."""
-        return dict(json.loads(self._cell("meta") or "{}"))
+        """The other columns of the video's row in a label file, and all those of `annotate`."""
+        annotations = self._selection.annotations
+        added = annotations.row(self._position) if annotations else {}
+        return dict(json.loads(self._cell("meta") or "{}")) | added
 
     @property
     def fps(self) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from framestore.checks import Ints
 from framestore.format.index import NO_LABEL
+from framestore.sampling.plan import Plan
 from framestore.storage.storage import Pieces
 from framestore.store.fields.field import Field
 from framestore.store.located import Located, Run
@@ -25,20 +27,34 @@ class BuiltIn(Field):
         return self.compute(batch)
 
 
-@dataclass(frozen=True)
-class OfTheVideo(Field):
-    """A column of the selection. Where a sample may cross videos, each slot has its own."""
+def of_each_video(
+    plan: Plan, timed: bool, look_up: Callable[[Ints], NDArray[Any]], padding: int = 0
+) -> NDArray[Any]:
+    """What `look_up` makes of videos' positions: for each sample or, if `timed`, for each slot."""
+    if not timed:
+        return look_up(plan.video[:, 0])
+    values = look_up(plan.video)
+    values[plan.frame < 0] = padding
+    return values
 
-    timed: bool
-    column: str
-    padding: int
 
-    def values(self, batch: Located, fetched: Sequence[tuple[Run, Pieces]]) -> NDArray[Any]:
-        plan, column = batch.plan, getattr(batch.selection, self.column)
-        if self.timed:
-            return np.where(plan.frame >= 0, column[plan.video], self.padding)
-        values: Ints = column[plan.video[:, 0]]
-        return values
+def _video_id(timed: bool, batch: Located) -> NDArray[Any]:
+    return of_each_video(batch.plan, timed, lambda at: batch.selection.ids[at], -1)
+
+
+def _label(timed: bool, batch: Located) -> NDArray[Any]:
+    selection = batch.selection
+    if (lists := selection.label_lists) is None:
+        return of_each_video(batch.plan, timed, lambda at: selection.labels[at], NO_LABEL)
+
+    def multi_hot(videos: Ints) -> NDArray[np.float32]:
+        distinct, each = np.unique(videos, return_inverse=True)
+        hot = np.zeros((len(distinct), len(selection.classes)), np.float32)
+        for row, video in zip(hot, distinct.tolist()):
+            row[lists[video].as_py()] = 1
+        return hot[each.reshape(videos.shape)]
+
+    return of_each_video(batch.plan, timed, multi_hot)
 
 
 def _mask(batch: Located) -> NDArray[Any]:
@@ -78,7 +94,7 @@ def built_in(crosses_videos: bool) -> dict[str, Field]:
         "time": BuiltIn(True, _time),
         "index": BuiltIn(False, _index),
         "size": BuiltIn(False, _size),
-        "video_id": OfTheVideo(crosses_videos, "ids", -1),
-        "label": OfTheVideo(crosses_videos, "labels", NO_LABEL),
+        "video_id": BuiltIn(crosses_videos, partial(_video_id, crosses_videos)),
+        "label": BuiltIn(crosses_videos, partial(_label, crosses_videos)),
     }
     return fields | ({"reset": BuiltIn(True, _reset)} if crosses_videos else {})
