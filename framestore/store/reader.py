@@ -69,8 +69,14 @@ class Reader:
             raise self._harm(video, run.shard.name, error) from error
         return decoded[0] if len(decoded) == 1 else np.concatenate(decoded)
 
-    def fetch(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> Fetched:
-        """For samples of one frame size. `draws` decides the random crop of each slot."""
+    def fetch(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> list[Fetched]:
+        """One block or, where sizes differ, one for each sample. `draws` decides random crops."""
+        if (sizes == sizes[0]).all():
+            return [self._block(plan, indices, draws, sizes)]
+        rows = (slice(row, row + 1) for row in range(len(indices)))
+        return [self._block(plan.part(r), indices[r], draws[r], sizes[r]) for r in rows]
+
+    def _block(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> Fetched:
         crop = self.crop
 
         def window(shard: Shard, row: int, slot: int) -> Window | None:

@@ -22,7 +22,7 @@ from framestore.store.fields.built_in import built_in
 from framestore.store.framestore import FrameStore
 from framestore.store.reader import Fetched, Reader
 from framestore.training import memory
-from framestore.training.block import LAYOUTS, Block, Sample, decode
+from framestore.training.block import LAYOUTS, Sample, decode
 from framestore.training.collate import Samples, collate
 from framestore.training.continuity import Continuity
 from framestore.training.epoch import Epoch, Turn, carried
@@ -180,27 +180,25 @@ class FrameDataset(Dataset[Any]):
 
     def read_batch(self, request: Request, pool: Pool, *, collated: bool) -> Any:
         """The transformed samples, in memory from `pool`: a list, or what `collate` makes of it."""
-        blocks = self._blocks(request, pool)
+        return self.decode_batch(self.fetch_batch(request), pool, collated=collated)
+
+    def decode_batch(self, fetched: list[Fetched], pool: Pool, *, collated: bool) -> Any:
+        """The half of `read_batch` that needs only the processor."""
+        how = pool, self.layout, self._time_axis
+        blocks = [decode(self._reader, each, *how) for each in fetched]
         whole = blocks[0] if self.transform is None and len(blocks) == 1 else None
         if collated and whole and whole.is_tight:
             return memory.sendable(whole.batch())  # Small tensors for each sample would be slower.
         frames = whole.frames if whole else None
         read = (sample for block in blocks for sample in block.samples())
-        samples = Samples(map(self._transformed, read, request.plan.video), pool, frames)
+        videos = (row for each in fetched for row in each.batch.plan.video)
+        samples = Samples(map(self._transformed, read, videos), pool, frames)
         return collate(samples, layout=self.layout) if collated else samples
 
-    def _blocks(self, request: Request, pool: Pool) -> list[Block]:
-        how = pool, self.layout, self._time_axis
-        return [decode(self._reader, fetched, *how) for fetched in self._fetch(request)]
-
-    def _fetch(self, request: Request) -> list[Fetched]:
-        """The bytes of one block or, where frame sizes differ, of one for each sample."""
+    def fetch_batch(self, request: Request) -> list[Fetched]:
+        """The half that may wait: the bytes of one block or, where sizes differ, one a sample."""
         indices, plan, draws = request
-        sizes = self._sizes(plan.video[:, 0])
-        if (sizes == sizes[0]).all():
-            return [self._reader.fetch(plan, indices, draws, sizes)]
-        rows = (slice(row, row + 1) for row in range(len(indices)))
-        return [self._reader.fetch(plan.part(r), indices[r], draws[r], sizes[r]) for r in rows]
+        return self._reader.fetch(plan, indices, draws, self._sizes(plan.video[:, 0]))
 
     def _sizes(self, videos: Ints) -> Ints:
         return self._reader.sizes(videos)
