@@ -1,31 +1,48 @@
-"""The README's chart."""
+"""The docs' charts."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import median
 
 from matplotlib.figure import Figure
 
-from benchmarks import read
+from benchmarks import readers, rivals
 from benchmarks.read import Result
+from benchmarks.targets import number
 
-_LEFT_OUT = (read.COPIES, read.CROPPED, read.JPEG_WORKERS)
-_OURS, _THEIRS, _CEILING = "#1f6fc5", "#8a8f98", "#d3d6db"
+_SHOWN = *rivals.STORES, *rivals.DECODERS, rivals.FOLDER, rivals.SHORT_GOP
+_OURS, _THEIRS = "#1f6fc5", "#8a8f98"
 
 
-def draw(results: Mapping[str, Result], caption: str, path: Path) -> None:
-    speeds = {name: r.warm["clips"] for name, r in results.items() if name not in _LEFT_OUT}
-    names = sorted(speeds, key=lambda name: speeds[name])
-    colours = [
-        _OURS if name.startswith("framestore") else _CEILING if name == read.COPY else _THEIRS
-        for name in names
-    ]
-    figure = Figure(figsize=(8, 3.1), dpi=110, layout="constrained")
+def speeds(results: Mapping[str, Result], sizes: Mapping[str, float], path: Path) -> None:
+    rates = {name: median(results[name].warm["clips"]) for name in _SHOWN}
+    names = sorted(rates, key=lambda name: rates[name])
+    figure = Figure(figsize=(8, 2.8), dpi=110, layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(names, [speeds[name] for name in names], color=colours)
-    axes.bar_label(bars, [f"{speeds[name]:,.0f}" for name in names], padding=4)
-    axes.set_title(caption, loc="left", fontsize=10)
+    colours = [_OURS if name in rivals.STORES else _THEIRS for name in names]
+    bars = axes.barh(names, [rates[name] for name in names], color=colours)
+    axes.bar_label(bars, [f"{rates[n]:,.0f}, at {number(sizes[n], '×')}" for n in names], padding=4)
+    title = f"Random clips a second on {readers.CORES} cores, and size over the videos'"
+    axes.set_title(title, loc="left", fontsize=10)
     axes.set_xticks([])
-    axes.margins(x=0.1, y=0.01)
+    axes.margins(x=0.25, y=0.01)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
+    figure.savefig(path, metadata={"Software": None})
+
+
+def curve(points: Mapping[str, tuple[float, float, float]], joined: int, path: Path) -> None:
+    """Each is (size, speed, PSNR). The first `joined` lie on one line."""
+    figure = Figure(figsize=(8, 4), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    sizes, gains, _ = zip(*points.values())
+    axes.plot(sizes[:joined], gains[:joined], "o-", color=_OURS)
+    axes.plot(sizes[joined:], gains[joined:], "o", color=_THEIRS)
+    for name, (size, gain, decibels) in list(points.items())[:joined]:
+        words = f"{name[2:]}\n{decibels:.1f} dB"
+        axes.annotate(words, (size, gain), (5, 5), textcoords="offset points", fontsize=8)
+    axes.set(xlabel="size over the videos'", ylabel="clips a second over torchcodec's")
+    axes.set(xlim=(0, 1.12 * max(sizes)), ylim=(0, 1.15 * max(gains)))
+    axes.set_title("H.264 by crf; in grey, other designs at about 37 dB", loc="left", fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Software": None})

@@ -3,38 +3,40 @@
 import gc
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks import measure, readers, workload
-from benchmarks.targets import Target
+from benchmarks.targets import Target, over
 
 
-def make_forms(work: Path, rounds: int) -> dict[str, float]:
+def make_forms(work: Path, rounds: int) -> dict[str, list[float]]:
     """Make every form of the videos, and return the seconds that each took."""
     videos, raw = work / "videos", work / "raw"
-    builds = {
-        "exact": lambda: workload.bare_build(videos, raw, exact=True),
-        "default": lambda: workload.bare_build(videos, raw, exact=False),
-        "jpeg": lambda: workload.build(videos, work / "jpeg", "--codec", "jpeg").seconds,
-        "raw": lambda: workload.build(videos, raw).seconds,  # Last, so that it stays.
-    }
+
+    def build(codec: str) -> float:
+        return workload.build(videos, work / codec, "--codec", codec).seconds
+
+    builds: dict[str, Callable[[], float]] = {"bare": lambda: workload.bare_build(videos, raw)}
+    builds |= {codec: partial(build, codec) for codec in ("raw", "jpeg", "h264")}
+    builds["again"] = lambda: (
+        measure.run(measure.FRAMESTORE, "build", videos, raw, "--quiet").seconds
+    )
     seconds = measure.in_turns(builds, rounds)
-    again = measure.FRAMESTORE, "build", videos, raw, "--quiet"
-    seconds |= measure.in_turns({"again": lambda: measure.run(*again).seconds}, rounds)
-    seconds["short-gop"] = workload.reencode(videos, work / "short-gop")
-    seconds["frames"] = workload.jpeg_folder(videos, work / "frames")
+    seconds["short-gop"] = [workload.reencode(videos, work / "short-gop")]
+    seconds["frames"] = [workload.jpeg_folder(videos, work / "frames")]
     return seconds
 
 
-def building(work: Path, seconds: dict[str, float]) -> Iterator[Target]:
+def building(work: Path, seconds: dict[str, list[float]]) -> Iterator[Target]:
     raw = seconds["raw"]
-    yield Target("raw build: time over bare ffmpegs, same pixels", raw / seconds["exact"], most=1.3)
-    yield Target("the same, over ffmpeg's default, inexact colours", raw / seconds["default"])
-    yield Target("building again with nothing new", seconds["again"] / raw, "%", most=0.1)
+    yield Target("H.264 build: time over JPEG's", over(seconds["h264"], seconds["jpeg"]), most=2)
+    yield Target("raw build: time over bare ffmpegs'", over(raw, seconds["bare"]), most=1.3)
+    yield Target("building again with nothing new", over(seconds["again"], raw), "%", most=0.1)
     long = workload.fresh(work / "long") / "long.mkv"
-    workload.ffmpeg("-stream_loop", 19, "-i", measure.files(work / "videos")[0], "-c", "copy", long)
-    for codec in ("raw", "jpeg"):
+    workload.ffmpeg("-stream_loop", 9, "-i", measure.files(work / "videos")[0], "-c", "copy", long)
+    for codec in ("raw", "jpeg", "h264"):
         cores = workload.build(long, work / "long.store", "--codec", codec).cores
         yield Target(f"{codec} build of one long video: cores busy", cores, "cores")
     workload.fresh(work / "long.store")
@@ -45,8 +47,8 @@ def starting() -> Iterator[Target]:
         "help": lambda: measure.run(measure.FRAMESTORE, "--help").seconds,
         "typer": lambda: measure.run(sys.executable, "-c", "import typer").seconds,
     }
-    took = measure.in_turns(commands, 41)
-    yield Target("`framestore --help` over `import typer`", took["help"] / took["typer"], most=2)
+    took = measure.in_turns(commands, 11)
+    yield Target("`framestore --help` over `import typer`", over(*took.values()), most=2)
 
 
 def loader_memory(raw: Path) -> Iterator[Target]:

@@ -7,10 +7,10 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple, TypeVar
 
 K = TypeVar("K")
+T = TypeVar("T")
 FRAMESTORE = str(Path(sys.executable).with_name("framestore"))
 
 
@@ -24,10 +24,10 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def in_turns(rivals: Mapping[K, Callable[[], float]], rounds: int) -> dict[K, float]:
-    """Each one's median. They take turns, so that a slow spell of the machine hits all alike."""
+def in_turns(rivals: Mapping[K, Callable[[], T]], rounds: int) -> dict[K, list[T]]:
+    """Each one's results. They take turns, so that a slow spell of the machine hits all alike."""
     turns = [{name: measure() for name, measure in rivals.items()} for _ in range(rounds)]
-    return {name: median(turn[name] for turn in turns) for name in rivals}
+    return {name: [turn[name] for turn in turns] for name in rivals}
 
 
 class Cost(NamedTuple):

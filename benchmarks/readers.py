@@ -15,8 +15,10 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 import framestore as fs
-from benchmarks.peers import Opener
+from benchmarks.peers import Opener, Wanted
 from framestore import machine
+from framestore.checks import Size
+from framestore.sampling.crops import Crop, Window
 from framestore.training.epoch import Turn
 from framestore.training.memory import aligned
 
@@ -33,7 +35,7 @@ class Pattern:
     clips_per_video: int = 1
     most_batches: int | None = None
 
-    def dataset(self, store: Path, crop: fs.RandomCrop | None = None) -> Any:
+    def dataset(self, store: Path, crop: Crop | None = None) -> Any:
         if self.sampling == "stripes":
             return fs.StripeDataset(fs.FrameStore(store), ROWS, CLIP, crop=crop)
         return fs.ClipDataset(
@@ -51,9 +53,9 @@ class Pattern:
         return [order[at : at + ROWS] for at in range(0, len(order), ROWS)][: self.most_batches]
 
 
-def loader(store: Path, pattern: Pattern, crop: fs.RandomCrop | None = None) -> Epoch:
+def loader(store: Path, pattern: Pattern, crop: Crop | None = None, threads: int = CORES) -> Epoch:
     dataset = pattern.dataset(store, crop)
-    batches = fs.Loader(dataset, batch_sampler=pattern.batches(dataset))
+    batches = fs.Loader(dataset, batch_sampler=pattern.batches(dataset), threads=threads)
     return lambda: (batch["frames"] for batch in batches)
 
 
@@ -77,22 +79,28 @@ def dataloader(store: Path, pattern: Pattern, workers: int) -> Epoch:
 
 
 def peer(
-    raw: Path, pattern: Pattern, opener: Opener, threads: int = CORES, buffers: int = 1
+    raw: Path,
+    pattern: Pattern,
+    opener: Opener,
+    threads: int = CORES,
+    buffers: int = 1,
+    crop: Crop | None = None,
 ) -> Epoch:
     """A peer at its best: its frames are worked out beforehand, its files stay open, and its
     threads fill one reused batch without waiting for each other or for the caller."""
-    dataset = pattern.dataset(raw)
-    plans = [
-        dataset.plan_batch(np.array(batch), Turn(0)).plan for batch in pattern.batches(dataset)
-    ]
-    work = [
-        (
-            len(plan.length),
-            [[r for r in plan.runs() if r[0] % threads == n] for n in range(threads)],
-        )
-        for plan in plans
-    ]
-    shape = ROWS, CLIP, *dataset.store[0].shape[1:]
+    dataset = pattern.dataset(raw, crop)
+    size = Size(*dataset.store[0].shape[1:3])
+
+    def shares_of(batch: list[int]) -> list[list[Any]]:
+        _, plan, draws = dataset.plan_batch(np.array(batch), Turn(0))
+        shares: list[list[Any]] = [[] for _ in range(threads)]
+        for row, slots, video, frames in plan.runs():
+            window = crop.window(*size, draws.item(row, 0), 0) if crop else Window.whole(size)
+            shares[row % threads].append((row, slots, video, Wanted(frames, window)))
+        return shares
+
+    work = [(len(batch), shares_of(batch)) for batch in pattern.batches(dataset)]
+    shape = ROWS, CLIP, *(crop.size if crop else size), 3
     # Aligned as ours are, which can double the speed.
     outs = [aligned(math.prod(shape)).reshape(shape) for _ in range(buffers)]
     # A row of stripes stays with one thread, so that its decoder reads in order.
@@ -102,8 +110,8 @@ def peer(
     opened = cache(lambda thread, video: opener(video))
 
     def fill(runs: Sequence[Any], out: Any) -> None:
-        for row, slots, video, frames in runs:
-            opened(get_ident(), video)(frames, out[row, slots])
+        for row, slots, video, wanted in runs:
+            opened(get_ident(), video)(wanted, out[row, slots])
 
     def epoch() -> Generator[Any, None, None]:
         pending: deque[list[Future[None]]] = deque()

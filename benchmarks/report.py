@@ -1,12 +1,14 @@
 """Results as Markdown, written between the marks of docs/benchmarks.md."""
 
+import argparse
 import os
 import platform
 import re
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.targets import Target
 from framestore import machine, text
@@ -27,21 +29,41 @@ def setting(*packages: str) -> str:
     """The hardware and the versions."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = text.size(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    said = subprocess.run([ffmpeg_binary.find(), "-version"], capture_output=True, text=True).stdout
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", *packages))
     return (
         f"{text.count(machine.cores(), 'core')} of {model[1] if model else platform.machine()}, "
         f"{memory} of memory; Python {platform.python_version()}, "
-        f"ffmpeg {said.split()[2].split('-')[0]}, {versions}."
+        f"{versions}."
     )
+
+
+def ffmpeg_version() -> str:
+    said = subprocess.run([ffmpeg_binary.find(), "-version"], capture_output=True, text=True).stdout
+    return said.split()[2].split("-")[0]
+
+
+def main(about: str | None, sections: Callable[[Path, Path, int, Path], dict[str, str]]) -> None:
+    """Run a benchmark, which takes its videos, a scratch folder, the rounds, and where to draw."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--out", type=Path, default=DOCS, help="for the page and the charts")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(".store", "bench-", ".") as work:  # /tmp may be memory, not a disk.
+        found = sections(
+            options.folder.resolve(), Path(work).resolve(), options.rounds, options.out
+        )
+    publish(options.out, found)
 
 
 def publish(folder: Path, sections: dict[str, str]) -> None:
     """Print the sections, and put them into the folder's copy of the page."""
-    page = (DOCS / "benchmarks.md").read_text()
+    print(*sections.values(), sep="\n\n")
+    path = folder / "benchmarks.md"
+    page = (path if path.exists() else DOCS / path.name).read_text()
     for name, content in sections.items():
-        print(content, end="\n\n")
         before, rest = page.split(f"<!-- {name} -->")
         after = rest.split("<!-- end -->", 1)[1]
         page = f"{before}<!-- {name} -->\n{content}\n<!-- end -->{after}"
-    (folder / "benchmarks.md").write_text(page)
+    path.write_text(page)

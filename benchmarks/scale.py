@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, RandomSampler
 
 import framestore as fs
 from benchmarks import measure, report, synthetic, workload
-from benchmarks.targets import Target
+from benchmarks.targets import Target, over
 
 T = TypeVar("T")
 MB = 1e6
@@ -53,7 +53,7 @@ def _forever(loader: fs.Loader) -> Iterator[Any]:
         yield from loader
 
 
-def _batch_costs(stores: list[Path], kind: str) -> float:
+def _batch_costs(stores: list[Path], kind: str) -> list[float]:
     def cost(batches: Iterator[Any]) -> float:
         return measure.seconds(lambda: sum(1 for _ in islice(batches, 300)))
 
@@ -62,7 +62,7 @@ def _batch_costs(stores: list[Path], kind: str) -> float:
     turns = {store: partial(cost, _forever(_loader(store, kind))) for store in stores}
     measure.in_turns(turns, 3)  # Maps the shards.
     small, large = measure.in_turns(turns, 7).values()
-    return large / small
+    return over(large, small)
 
 
 def _workers_memory(store: Path) -> list[int]:
@@ -95,7 +95,7 @@ def many_videos(work: Path) -> Iterator[Target]:
         }
         took = measure.in_turns(turns, 3)
         what = f"1,000,000 videos, {kind}"
-        opening = took["ours"] / took["index"]
+        opening = over(took["ours"], took["index"])
         yield Target(f"{what}: first batch, over pyarrow reading the index", opening, most=10)
         low, high = (alone(_first_batch, store, small, kind)[1] for store in (small, large))
         yield Target(f"{what}: peak memory above 1,000 videos'", (high - low) / MB, "MB", most=300)
@@ -117,6 +117,10 @@ def many_shards(work: Path) -> Iterator[Target]:
     synthetic.write(work / "shards", 5000, 1)
     right = alone(_shards_read, work / "shards")
     yield Target("read rightly under `ulimit -n 256`", right, "shards", least=5000)
+    synthetic.write(work / "five", 5, 1000, "jpeg")
+    synthetic.write(work / "many", 5000, 1, "jpeg")
+    cost = alone(_batch_costs, [work / "five", work / "many"], "clips")
+    yield Target("JPEG, 5,000 videos: time of a batch in 5,000 shards, over five", cost, most=1.2)
 
 
 def _peak(source: Path, store: Path) -> float:
@@ -148,7 +152,7 @@ def building(work: Path) -> Iterator[Target]:
         return measure.seconds(lambda: fs.build(work / str(count), store, quiet=True))
 
     few, many = measure.in_turns({n: partial(build, n) for n in (40, 400)}, 3).values()
-    yield Target("build of 400 videos: time over 40 videos'", many / few, most=11)
+    yield Target("build of 400 videos: time over 40 videos'", over(many, few), most=11)
 
 
 def main() -> None:

@@ -1,114 +1,144 @@
-"""`python -m benchmarks.speed FOLDER`: framestore beside its peers, on videos from FOLDER."""
+"""`python -m benchmarks.speed FOLDER`: framestore beside its peers, on the videos in FOLDER."""
 
-import argparse
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from statistics import fmean
-from tempfile import TemporaryDirectory
+from statistics import median
 
 import framestore as fs
-from benchmarks import chart, costs, measure, read, readers, report, workload
+from benchmarks import chart, costs, fidelity, measure, read, readers, report, rivals, workload
 from benchmarks.read import Result
-from benchmarks.targets import Target
+from benchmarks.rivals import DECODERS, H264, JPEG, RAW
+from benchmarks.targets import Rounds, Target, number, over, spread
 from framestore import text
 
-
-def _decoder(results: Mapping[str, Result], kind: str) -> float:
-    return max(results[name].warm[kind] for name in (read.TORCHCODEC, read.DECORD))
+Results = Mapping[str, Result]
 
 
-def reading(results: Mapping[str, Result], work: Path) -> Iterator[Target]:
-    clips, stripes = ({n: r.warm[kind] for n, r in results.items()} for kind in read.WARM)
-    raw, jpeg, decoder = clips[read.RAW], clips[read.JPEG], _decoder(results, "clips")
-    copy = max(clips[read.COPY], clips[read.COPIES])
-    yield Target("raw clips, `Loader`, of the faster bare copy", raw / copy, "%", 0.75)
-    yield Target("the same, over the faster decoder", raw / decoder, "×", 50)
-    yield Target("the same, of stripes", raw / stripes[read.RAW], "%", 0.8)
-    yield Target("with a random crop and flip, of none", clips[read.CROPPED] / raw, "%", 0.8)
-    workers = clips[read.WORKERS] / decoder
-    yield Target("raw clips, DataLoader with workers, over the faster decoder", workers, "×", 9)
-    cold = results[read.RAW].from_disk["clips"]
+def fastest(rates: Iterable[Rounds | None]) -> Rounds:
+    return max(filter(None, rates), key=median)
+
+
+def _size(work: Path, form: str) -> float:
+    return measure.size(work / form) / measure.size(work / "videos")
+
+
+def reading(results: Results, work: Path) -> Iterator[Target]:
+    def ratio(name: str, kind: str, *others: str) -> Rounds:
+        return over(results[name].warm[kind], fastest(results[o].warm.get(kind) for o in others))
+
+    copies, torchcodec = (rivals.COPY, rivals.COPIES), rivals.TORCHCODEC
+    loss = fidelity.loss(work / "raw", work / "h264")
+    yield Target("H.264: size over the videos'", _size(work, "h264"), most=2.2)
+    yield Target("H.264: PSNR against raw", loss.decibels, "dB", 37)
+    yield Target("H.264: mean error of the worst channel", loss.bias, "levels", most=0.5)
+    for what, name, kind, others, unit, least in (
+        ("H.264 clips, over the fastest decoder", H264, "clips", DECODERS, "×", 5),
+        ("the same, over a keyframe every 2 frames", H264, "clips", [rivals.SHORT_GOP], "×", 2.5),
+        ("H.264 stripes, over torchcodec in order", H264, "stripes", [torchcodec], "×", 1),
+        ("JPEG clips, over the fastest decoder", JPEG, "clips", DECODERS, "×", 7),
+        ("raw clips, over the fastest decoder", RAW, "clips", DECODERS, "×", 50),
+        ("the same, DataLoader with workers", rivals.WORKERS, "clips", DECODERS, "×", 9),
+        ("raw stripes, over torchcodec in order", RAW, "stripes", [torchcodec], "×", 6),
+        ("raw clips, of the faster bare copy", RAW, "clips", copies, "%", 0.75),
+        ("raw stripes, of the faster bare copy", RAW, "stripes", copies, "%", 0.75),
+        ("the same, DataLoader with no workers", rivals.NO_WORKERS, "stripes", copies, "%", 0.35),
+        ("`RandomCrop` and flip, of no crop", rivals.CROPPED, "clips", [RAW], "%", 0.8),
+        ("`RandomResizedCrop`, of bare OpenCV", rivals.RESIZED, "clips", [rivals.OPENCV], "%", 0.9),
+        (
+            "the same, if that antialiases too",
+            rivals.RESIZED,
+            "clips",
+            [rivals.OPENCV_SMOOTH],
+            "%",
+            None,
+        ),
+    ):
+        yield Target(what, ratio(name, kind, *others), unit, least)
+    yield Target(
+        "resizing: PSNR against torch's, at the worst scale",
+        fidelity.resizing(work / "raw"),
+        "dB",
+        45,
+    )
+    cold = results[RAW].from_disk["clips"]
     yield Target("raw clips, emptied cache: bytes read for each byte used", cold, most=1.2)
-    ours, copy = stripes[read.RAW], max(stripes[read.COPY], stripes[read.COPIES])
-    yield Target("raw stripes, `Loader`, of the faster bare copy", ours / copy, "%", 0.75)
-    yield Target("the same, over torchcodec in order", ours / stripes[read.TORCHCODEC], "×", 6)
-    alone = stripes[read.NO_WORKERS] / copy
-    yield Target("raw stripes, DataLoader with no workers, of that copy", alone, "%", 0.35)
-    yield Target("JPEG clips, `Loader`, over the faster decoder", jpeg / decoder, "×", 7)
-    yield Target("the same, over the re-encoded video", jpeg / clips[read.SHORT_GOP], "×", 2)
-    smaller = measure.size(work / "raw") / measure.size(work / "jpeg")
-    yield Target("raw store's size over the JPEG store's", smaller, "×", 12)
-    pairs = zip(fs.FrameStore(work / "raw"), fs.FrameStore(work / "jpeg"))
-    quality = fmean(read.decibels(one[::30], other[::30]) for one, other in pairs)
-    yield Target("JPEG store's PSNR against raw", quality, "dB", 38)
 
 
-def speeds(results: Mapping[str, Result]) -> str:
+def codecs(results: Results, work: Path) -> str:
+    """The README's table."""
+
+    def row(name: str, codec: str) -> list[str]:
+        def gain(kind: str, cache: str) -> str:
+            rates = {n: getattr(results[n], cache).get(kind) for n in (name, *DECODERS)}
+            return spread(over(rates.pop(name), fastest(rates.values())), "×")
+
+        pixels = fidelity.loss(work / "raw", work / codec).decibels
+        speeds = gain("clips", "warm"), gain("clips", "cold"), gain("stripes", "warm")
+        return [f"`{codec}`", number(_size(work, codec), "×"), *speeds, _pixels(pixels)]
+
+    header = ["`--codec`", "size", "random clips", "the same, cold cache", "in order", "pixels"]
+    return report.table(header, (row(*item) for item in rivals.STORES.items()))
+
+
+def _pixels(decibels: float) -> str:
+    return "exact" if math.isinf(decibels) else f"{decibels:.1f} dB"
+
+
+def speeds(results: Results) -> str:
     def row(name: str, result: Result) -> list[str]:
-        rates = (f"{by[kind]:,.0f}" for by in (result.warm, result.cold) for kind in read.WARM)
-        psnr = "exact" if math.isinf(result.decibels) else f"{result.decibels:.1f} dB"
+        rates = (by.get(kind) for by in (result.warm, result.cold) for kind in read.WARM)
         best = "; ".join(dict.fromkeys(result.best.values()))
-        return [name, *rates, "" if name == read.CROPPED else psnr, best]
+        return [name, *(spread(rate) if rate else "" for rate in rates), best]
 
-    header = ["reader", "clips", "stripes", "cold clips", "cold stripes", "pixels", "best settings"]
+    header = ["reader", "clips", "stripes", "cold clips", "cold stripes", "best settings"]
     return report.table(header, (row(*item) for item in results.items()))
 
 
-def payback(results: Mapping[str, Result], work: Path, seconds: Mapping[str, float]) -> str:
+def payback(results: Results, work: Path, seconds: Mapping[str, Rounds]) -> str:
     store = fs.FrameStore(work / "raw")
     samples = {"clips": len(store), "stripes": store.num_frames / readers.CLIP}
 
-    def epochs(result: Result, kind: str, speed: Mapping[str, float]) -> str:
-        saved = samples[kind] * (1 / _decoder(results, kind) - 1 / speed[kind])
-        return f"{math.ceil(seconds[result.form] / saved):,}" if saved > 0 else "never"
+    def epochs(name: str, form: str, kind: str, cache: str) -> str:
+        """Both sides read from the same kind of cache."""
+        rates = {n: getattr(results[n], cache).get(kind) for n in (name, *DECODERS)}
+        saved = samples[kind] * (-1 / median(rates.pop(name)) + 1 / median(fastest(rates.values())))
+        return f"{math.ceil(median(seconds[form]) / saved):,}" if saved > 0 else "never"
 
-    rows = [["the videos", text.size(measure.size(work / "videos")), "", "", ""]]
-    for label, name in (
-        ("re-encoded, a keyframe every 2 frames", read.SHORT_GOP),
-        ("folder of JPEGs", read.FOLDER),
-        ("framestore JPEG", read.JPEG),
-        ("framestore raw", read.RAW),
-    ):
-        one = results[name]
-        paid = (" / ".join(epochs(one, k, by) for by in (one.warm, one.cold)) for k in read.WARM)
-        size = text.size(measure.size(work / one.form))
-        rows.append([label, size, f"{seconds[one.form]:.1f} s", *paid])
-    header = ["form", "bytes on disk", "time to make", "epochs of clips", "epochs of stripes"]
+    rows = []
+    for name, form in (
+        rivals.STORES | {rivals.FOLDER: "frames", rivals.SHORT_GOP: "short-gop"}
+    ).items():
+        paid = (" / ".join(epochs(name, form, k, c) for c in ("warm", "cold")) for k in read.WARM)
+        rows.append([name, number(_size(work, form), "×"), spread(seconds[form], "s"), *paid])
+    header = ["form", "size", "time to make", "epochs of clips", "epochs of stripes"]
     return report.table(header, rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--as-is", action="store_true", help="do not cut standard clips")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=1.0, help="of each turn")
-    parser.add_argument("--out", type=Path, default=report.DOCS, help="for the page and chart")
-    options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(".store", "bench-", ".") as name:  # /tmp may be memory, not a disk.
-        work = Path(name).resolve()
-        measure.say("Making each form of the videos.")
-        (workload.take if options.as_is else workload.cut)(options.folder, work / "videos")
-        starting = [*costs.starting()]  # While the disk is still quiet.
-        seconds = costs.make_forms(work, min(options.rounds, 5))
-        found = [*costs.building(work, seconds), *starting]
-        found += costs.loader_memory(work / "raw")
-        results = read.race(work, options.rounds, options.seconds)
-        store = fs.FrameStore(work / "raw")
-        size = "{2}×{1}".format(*store[0].shape)
-        data = f"{text.count(len(store), 'video')} of {size}, {store.num_frames:,} frames in all. "
-        sections = {
-            "setting": data + report.setting("torchcodec", "decord", "zarr"),
-            "speeds": speeds(results),
-            "payback": payback(results, work, seconds),
-            "targets": report.targets([*reading(results, work), *found]),
-        }
-    report.publish(options.out, sections)
-    caption = f"Random 16-frame clips a second ({size}, {readers.CORES} cores, warm cache)"
-    chart.draw(results, caption, options.out / "speed.png")
+def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
+    measure.say("Making each form of the videos.")
+    workload.copy(videos, work / "videos")
+    starting = [*costs.starting()]  # While the disk is still quiet.
+    seconds = costs.make_forms(work, min(rounds, 3))
+    found = [*costs.building(work, seconds), *starting, *costs.loader_memory(work / "raw")]
+    field = rivals.whole_field(work)
+    results = read.race(field, work / "raw", read.WARM, rounds)
+    read.race_cold(field, results)
+    chart.speeds(
+        results, {n: _size(work, r.folder.name) for n, r in field.items()}, out / "speed.png"
+    )
+    store = fs.FrameStore(work / "raw")
+    data = f"{text.count(len(store), 'video')}, {store.num_frames:,} frames, at {workload.SIZE}. "
+    return {
+        "setting": data
+        + report.setting("torchcodec", "decord", "spdl-io", "av", "opencv-python-headless")
+        + f" Builds run ffmpeg {report.ffmpeg_version()}.",
+        "codecs": codecs(results, work),
+        "speeds": speeds(results),
+        "payback": payback(results, work, seconds),
+        "targets": report.targets([*reading(results, work), *found]),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    report.main(__doc__, sections)

@@ -14,10 +14,10 @@ from framestore.format.writer import ShardWriter
 FRAMES, SIDE = 4, 4
 
 
-def write(root: Path, shards: int, videos_a_shard: int) -> None:
+def write(root: Path, shards: int, videos_a_shard: int, codec: str = "raw") -> None:
     """Every byte of video n is n % 256."""
     (root / layout.SHARDS).mkdir(parents=True)
-    settings, tables = Settings(str(SIDE)), []
+    settings, tables = Settings(str(SIDE), codec=codec), []
     for number in range(shards):
         name, rows = digest(number), []
         with ShardWriter(root / "new", Size(SIDE, SIDE), settings.coder) as out:

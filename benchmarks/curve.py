@@ -1,0 +1,54 @@
+"""`python -m benchmarks.curve FOLDER`: H.264's size against its speed, by crf and by design."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from statistics import median
+from unittest.mock import patch
+
+import framestore as fs
+from benchmarks import chart, fidelity, measure, read, readers, report, rivals, workload
+from benchmarks.targets import number, over, spread
+from framestore.format.codecs.h264 import H264
+
+_Point = tuple[int, Mapping[str, object], int]  # The group, x264's options, and the crf.
+_CRF = H264.options["crf"].default
+_CRFS = 14, 17, _CRF, 21, 23, 26, 29
+# Other designs, each at the crf that gives about the default's PSNR.
+_DESIGNS: dict[str, _Point] = {
+    "groups of 17": (17, {}, 19),
+    "groups of 65": (65, {}, 19),
+    "3 B-frames in a row": (33, {"bframes": 3}, 20),
+    "15 B-frames in a row": (33, {"bframes": 15}, 17),
+    "B-frames where x264 likes": (33, {"b-adapt": 1}, 21),
+    "CABAC and deblocking": (33, {"cabac": 1, "no-deblock": 0}, 19),
+}
+
+
+def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
+    workload.copy(videos, work / "videos", least=1)
+    workload.build(work / "videos", work / "raw")
+    points: dict[str, _Point] = {f"`--crf {crf}`": (H264.group, {}, crf) for crf in _CRFS}
+    points |= _DESIGNS
+    stores = {name: work / str(n) for n, name in enumerate(points)}
+    for name, (group, x264, crf) in points.items():
+        with patch.multiple(H264, group=group, x264={**H264.x264, **x264}):
+            fs.build(
+                work / "videos", stores[name], size=workload.SIZE, codec="h264", crf=crf, quiet=True
+            )
+    field = {n: rivals.Rival(s, {"": partial(readers.loader, s)}) for n, s in stores.items()}
+    field[rivals.TORCHCODEC] = rivals.decoders(work)[rivals.TORCHCODEC]
+    results = read.race(field, work / "raw", {"clips": readers.Pattern("random", 200)}, rounds)
+    rows, drawn = [], {}
+    for name, store in stores.items():
+        gain = over(results[name].warm["clips"], results[rivals.TORCHCODEC].warm["clips"])
+        size = measure.size(store) / measure.size(work / "videos")
+        decibels = fidelity.loss(work / "raw", store).decibels
+        rows.append([name, number(size, "×"), f"{decibels:.1f} dB", spread(gain, "×")])
+        drawn[name.strip("`")] = size, median(gain), decibels
+    chart.curve(drawn, len(_CRFS), out / "curve.png")
+    return {"curve": report.table(["H.264", "size", "PSNR", "clips, over torchcodec"], rows)}
+
+
+if __name__ == "__main__":
+    report.main(__doc__, sections)
