@@ -14,6 +14,8 @@ def verify(store: Store, as_json: Json = False) -> None:
     from framestore.reports import verify as checking
     from framestore.store.framestore import FrameStore
 
-    verdict = checking.verify(FrameStore(store).selection.snapshot)
-    print(json.dumps(asdict(verdict), indent=2) if as_json else "\n".join(verdict.lines()))
+    snapshot = FrameStore(store).selection.snapshot
+    verdict = checking.verify(snapshot)
+    lines = verdict.lines(snapshot.storage.remedy)
+    print(json.dumps(asdict(verdict), indent=2) if as_json else "\n".join(lines))
     raise typer.Exit(1 if verdict.damaged else 0)

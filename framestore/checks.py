@@ -1,6 +1,7 @@
 """Argument checks whose errors give the parameter, its value and the bound."""
 
 import math
+import re
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -46,6 +47,17 @@ def whole(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:
     if int(value) > most:
         raise OptionError(f"{name} must be at most {most:,}; got {value!r}.")
     return int(value)
+
+
+def byte_count(name: str, size: object) -> int:
+    found = re.fullmatch(
+        r"([0-9]{1,18}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", str(size).lower().strip()
+    )
+    if found:
+        power = " kmgt".index(found[2] or " ")
+        if total := int(float(found[1]) * (1024 if found[3] else 1000) ** power):
+            return total
+    raise OptionError(f"{name} must be a size above 0, such as 512MiB or 1GiB; got {size!r}.")
 
 
 def flag(name: str, value: object) -> bool:

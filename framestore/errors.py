@@ -46,3 +46,11 @@ class MissingExtraError(FrameStoreError, ImportError):
     def __str__(self) -> str:
         feature, extra = self.args
         return f"{feature} needs the '{extra}' extra. Install it: pip install 'framestore[{extra}]'"
+
+
+class MissingPackageError(MissingExtraError):
+    """A URL's scheme needs a package of its own. The arguments are the URL and the package."""
+
+    def __str__(self) -> str:
+        url, package = self.args
+        return f"Reading {url} needs another package. Install it: pip install {package}"

@@ -13,7 +13,7 @@ from framestore.digest import digest
 from framestore.errors import StoreError, UnknownNameError
 from framestore.format import layout
 from framestore.format.manifest import RESTORE, Manifest
-from framestore.storage.storage import Storage
+from framestore.storage.storage import Storage, answer
 from framestore.text import as_key, normal, quoted
 
 Row = dict[str, Any]
@@ -71,9 +71,10 @@ def read(storage: Storage, manifest: Manifest, data: bytes | None = None) -> "In
         if digest(data) != manifest.index_checksum:
             raise ValueError("wrong checksum")
         return Index(data, manifest)
-    except FileNotFoundError:
+    except FileNotFoundError as error:
         raise StoreError(
-            f"{path} is missing. If the store was overwritten, open it again. Otherwise: {RESTORE}"
+            f"{path} is missing{answer(error)}. If the store was overwritten or is being copied, "
+            f"open it again. Otherwise: {RESTORE}"
         ) from None
     except OSError as error:
         raise StoreError(f"Cannot read {path}: {error.strerror or error}.") from error

@@ -9,7 +9,7 @@ from framestore.errors import StoreError
 from framestore.format import codecs, layout
 from framestore.format.codecs.codec import Codec
 from framestore.problems import Problem
-from framestore.storage.storage import Storage, exists
+from framestore.storage.storage import NotFoundError, Storage, answer, exists
 from framestore.text import quoted
 
 RESTORE = "Restore it from a copy, or build the store again with --overwrite."
@@ -62,6 +62,11 @@ def read(storage: Storage) -> Manifest:
         return _decode(json.loads(storage.read(layout.MANIFEST)), quoted(storage.describe()))
     except StoreError:
         raise
+    except NotFoundError as error:
+        raise StoreError(
+            f"{quoted(storage.describe())} is not a store: it has no {layout.MANIFEST}"
+            f"{answer(error)}. Check the URL, and that the upload has finished."
+        ) from None
     except FileNotFoundError:
         raise StoreError(_why_absent(storage)) from None
     except OSError as error:

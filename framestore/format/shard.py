@@ -16,7 +16,15 @@ from framestore.format.codecs.codec import Codec, Coded
 from framestore.format.contents import Contents
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.storage.storage import Bytes, Pieces, Ranges, Storage, wrong_length
+from framestore.storage.storage import (
+    Bytes,
+    Pieces,
+    Ranges,
+    Storage,
+    UnreachableError,
+    answer,
+    wrong_length,
+)
 from framestore.text import quoted
 
 HARMS = OSError, ValueError, KeyError, TypeError, RecursionError  # What reading damage raises.
@@ -29,15 +37,22 @@ class DamageError(StoreError):
     cause = ""
 
 
-def damage(storage: Storage, name: str, error: Exception) -> DamageError:
-    if isinstance(error, DamageError):
+def damage(storage: Storage, name: str, error: Exception) -> StoreError:
+    """Why a shard cannot be read: a DamageError, unless it is the way to it that failed."""
+    if isinstance(error, StoreError):
         return error
+    if isinstance(error, UnreachableError):
+        path = quoted(storage.describe(error.filename))
+        return StoreError(f"Cannot read {path}: {error.strerror}.")
     cause = getattr(error, "strerror", None) or str(error)
     if isinstance(error, FileNotFoundError):
-        cause = "a file is missing, perhaps because the store was overwritten since it was opened"
+        cause = (
+            f"a file is missing{answer(error)}, perhaps because the store was overwritten since "
+            "it was opened"
+        )
     harm = DamageError(
         f"Cannot read shard {quoted(storage.describe(f'{layout.SHARDS}/{name}'))}: {cause}.\n"
-        "Run `framestore verify STORE`, then `framestore build SOURCE STORE --repair`."
+        f"Run `framestore verify STORE`. {storage.remedy}"
     )
     harm.cause = cause
     return harm
@@ -167,9 +182,12 @@ class Shard:
         data = pieces[0] if len(pieces) == 1 else np.ascontiguousarray(pieces)
         return data.view(column.stored).reshape(-1, *column.shape)
 
-    def read_rows(self, array: str, rows: Sequence[int]) -> NDArray[Any]:
+    def read_rows(self, array: str, rows: range) -> NDArray[Any]:
         with reading(self.storage, self.name):
-            return self.rows(array, *self.storage.fetch([self.locate_rows(array, rows)]))
+            ranges = self.locate_rows(array, rows)
+            if array == layout.TIME:  # The storage keeps these at hand.
+                return self.times()[rows.start : rows.stop : rows.step]
+            return self.rows(array, *self.storage.fetch([ranges]))
 
     def times(self) -> NDArray[np.float64]:
         """Of all its frames, read-only."""

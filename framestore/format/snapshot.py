@@ -26,10 +26,14 @@ class Snapshot:
             self.index  # noqa: B018  Read now, unless in a worker, whose start cannot report errors.
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Builds delete old indexes, so one that is no longer current travels in the pickle."""
+        """Builds delete old indexes, so one that is no longer current travels in the pickle.
+
+        So does one that is far away, which each worker would otherwise fetch again.
+        """
         lean = replace(self.manifest, failures=[], retired=[])
         with suppress(StoreError):
-            if manifest.read(self.storage).index_checksum == lean.index_checksum:
+            near = not self.storage.batches_ahead
+            if near and manifest.read(self.storage).index_checksum == lean.index_checksum:
                 return Snapshot, (self.storage, lean)
         return Snapshot, (self.storage, lean, self.index.data)
 

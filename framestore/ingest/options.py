@@ -124,14 +124,7 @@ def _size(size: int | str) -> str:
 
 
 def shard_bytes(size: int | str) -> int:
-    found = re.fullmatch(
-        r"([0-9]{1,18}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", str(size).lower().strip()
-    )
-    if found:
-        power = " kmgt".index(found[2] or " ")
-        if total := int(float(found[1]) * (1024 if found[3] else 1000) ** power):
-            return total
-    raise OptionError(f"--shard-size must be a size above 0, such as 512MiB or 1GiB; got {size!r}.")
+    return checks.byte_count("--shard-size", size)
 
 
 def globs(flag: str, given: Any) -> list[str]:

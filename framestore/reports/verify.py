@@ -15,14 +15,11 @@ class Verdict:
     frames: int
     damaged: list[Problem]
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, remedy: str) -> Iterator[str]:
         yield from (text.printable(f"damaged: {p['key']}: {p['reason']}") for p in self.damaged)
         videos = text.count(self.videos, "video")
         if self.damaged:
-            yield (
-                f"Damage in {len(self.damaged):,} of {videos}. "
-                "`framestore build SOURCE STORE --repair` decodes just those again."
-            )
+            yield f"Damage in {len(self.damaged):,} of {videos}. {remedy}"
         else:
             yield f"Intact: {videos}, {text.count(self.frames, 'frame')}."
 

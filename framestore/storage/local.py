@@ -19,6 +19,9 @@ _REQUEST = 128 << 10  # Linux may cut a request to read ahead at this many bytes
 
 
 class LocalStorage:
+    batches_ahead = 0
+    remedy = "`framestore build SOURCE STORE --repair` decodes just the damaged videos again."
+
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self._maps = Maps()
@@ -59,7 +62,7 @@ class LocalStorage:
         announce = self._announcing_pays()
         checked: dict[str, Mapping] = {}
         fetched: list[Pieces] = []
-        for name, size, offsets, lengths, often in wanted:
+        for name, size, offsets, lengths, often, _ in wanted:
             mapping = checked.get(name) or checked.setdefault(name, self._checked(name, size))
             if not often:
                 self._maps.touch(mapping, abs(offsets[-1] - offsets[0]) + lengths[-1])

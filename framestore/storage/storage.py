@@ -1,7 +1,7 @@
 """The storage seam: what a reader needs of the place where a store lies."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,26 @@ class Ranges(NamedTuple):
     offsets: Sequence[int]  # A `range` promises that all lengths are the same.
     lengths: Sequence[int]
     often: bool = False  # A table, of which each batch looks up a little: worth keeping at hand.
+    again: bool = False  # The next batches may well ask for the same pieces.
+
+
+class NotFoundError(FileNotFoundError):
+    """A server says that there is no such file. Its `strerror` is that answer."""
+
+
+class UnreachableError(OSError):
+    """The bytes could not be had, which says nothing against the file."""
+
+    ranges: Ranges | None = None  # Those of a `fetch` that it struck.
+
+    def __init__(
+        self, name: str, cause: str, advice: str = "Check the URL and the network, and try again."
+    ) -> None:
+        super().__init__(0, f"{cause}.\n{advice}".removesuffix("."), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        cause, _, advice = str(self.strerror).rpartition(".\n")
+        return UnreachableError, (self.filename, cause, advice)
 
 
 class Storage(Protocol):
@@ -26,8 +46,11 @@ class Storage(Protocol):
     It pickles without what it has open, and any thread may call it.
     """
 
+    batches_ahead: int  # How many to fetch at once to hide its delay; 0 if it has none to hide.
+    remedy: str  # What to do about damage, as a sentence.
+
     def describe(self, name: str = "") -> str:
-        """The path of a file or of the store, for a message."""
+        """The path or URL of a file or of the store, for a message. It holds no secret."""
 
     def size(self, name: str) -> int: ...
 
@@ -44,6 +67,11 @@ def exists(storage: Storage, name: str) -> bool:
     except FileNotFoundError:
         return False
     return True
+
+
+def answer(error: FileNotFoundError) -> str:
+    """What a server said of a missing file, in brackets, to end a clause with."""
+    return f" ({error.strerror})" if isinstance(error, NotFoundError) else ""
 
 
 def wrong_length(name: str, found: int, expected: int) -> OSError:

@@ -2,9 +2,8 @@
 
 import math
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
@@ -16,7 +15,7 @@ from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNa
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
 from framestore.sampling import draws
-from framestore.storage.local import LocalStorage
+from framestore.storage.locations import storage_at
 from framestore.store.selection import Selection, Whole
 from framestore.store.video import Video
 
@@ -28,7 +27,12 @@ class FrameStore(Sequence[Video]):
     which is a FrameStore too, as are those of `select`, `random_split` and `segments`.
 
     Args:
-        path: The store's folder.
+        path: The store's folder, or a URL that fsspec opens, such as `s3://bucket/videos.store`.
+            A URL needs the `remote` extra and its scheme's own package.
+        storage_options: For a URL: what fsspec's file system takes, such as keys or headers.
+        cache: For a URL: a local folder, shared by processes, that keeps what has been read.
+        cache_size: The cache takes no more once it holds this much: bytes, or as in `"200GiB"`.
+            By default it stops when a tenth of its disk is left. It evicts nothing.
 
     Example:
         >>> store = fs.FrameStore("videos.store")
@@ -36,8 +40,15 @@ class FrameStore(Sequence[Video]):
         ((40, 256, 256, 3), 2)
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._snapshot = Snapshot(LocalStorage(Path(path).expanduser()))
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+    ) -> None:
+        self._snapshot = Snapshot(storage_at(path, storage_options, cache, cache_size))
         # For framestore's own parts. It may change in any release.
         self.selection: Selection = Whole(self._snapshot)
 

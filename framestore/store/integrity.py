@@ -29,7 +29,7 @@ def find_damage(
 
     with (
         progress.bar("Verifying", int(index.frames.sum()), quiet) as advance,
-        ThreadPoolExecutor(threads or machine.cores()) as pool,
+        ThreadPoolExecutor(threads or max(machine.cores(), snapshot.storage.batches_ahead)) as pool,
     ):
         try:
             results = list(pool.map(check, Whole(snapshot).by_shard()))
@@ -48,7 +48,8 @@ def find_missing(snapshot: Snapshot) -> list[Problem]:
             return [(video, _cause(snapshot, video, error)) for video in videos.tolist()]
         return []
 
-    with ThreadPoolExecutor(16) as pool:  # On a network, each look is mostly waiting.
+    # Each look is mostly waiting, on a network's file system too.
+    with ThreadPoolExecutor(max(16, 2 * snapshot.storage.batches_ahead)) as pool:
         results = list(pool.map(check, Whole(snapshot).by_shard()))
     return _problems(snapshot, (found for result in results for found in result))
 

@@ -1,0 +1,42 @@
+"""Which storage a path or a URL stands for."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from framestore import checks
+from framestore.errors import OptionError
+from framestore.storage import urls
+from framestore.storage.local import LocalStorage
+from framestore.storage.storage import Storage
+from framestore.text import quoted
+
+
+def storage_at(
+    location: str | os.PathLike[str],
+    storage_options: Mapping[str, Any] | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
+) -> Storage:
+    if cache is None and cache_size is not None:
+        raise OptionError("cache_size needs a cache. Pass cache=FOLDER too, or leave it out.")
+    if not isinstance(storage_options, Mapping | None):
+        kind = type(storage_options).__name__  # Its value may be a secret.
+        raise OptionError(f"storage_options must be a dict; got a {kind}.")
+    if not urls.is_url(location):
+        if storage_options or cache is not None:
+            raise OptionError(
+                f"{quoted(location)} is a path, and storage_options and cache are for URLs. "
+                "Leave them out, or give the URL as a str."
+            )
+        return LocalStorage(Path(location).expanduser())
+
+    from framestore.storage.cache import Cache
+    from framestore.storage.remote import RemoteStorage  # asyncio is slow to import.
+
+    most = None if cache_size is None else checks.byte_count("cache_size", cache_size)
+    kept = None if cache is None else Cache.at(cache, most)
+    storage = RemoteStorage(str(location), dict(storage_options or {}), kept)
+    storage.connect()
+    return storage
