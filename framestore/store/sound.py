@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from framestore.checks import Floats
 from framestore.errors import OptionError
 from framestore.format import layout
 from framestore.format.manifest import Settings
@@ -20,18 +21,26 @@ def rate_and_channels(settings: Settings) -> tuple[int, int]:
     return settings.audio, settings.audio_channels
 
 
+def span(selection: Selection, position: int, times: Floats) -> range:
+    """The samples, counted in the whole video, that are heard while a video or a segment is on
+    screen. `times` are its shard's."""
+    index, video = selection.snapshot.index, selection.ids.item(position)
+    rate, _ = rate_and_channels(selection.snapshot.manifest.settings)
+    start, first = index.start.item(video), selection.first.item(position)
+    stop = first + selection.frames.item(position)
+    is_cut = stop < index.frames.item(video)
+    end = times.item(start + stop) if is_cut else index.numbers("duration").item(video)
+    return range(round(times.item(start + first) * rate), round(end * rate))
+
+
 def samples(selection: Selection, position: int) -> range:
     """Where the sound of a video or a segment lies in its shard's."""
     snapshot, video = selection.snapshot, selection.ids.item(position)
-    rate, _ = rate_and_channels(snapshot.manifest.settings)
-    first, frames = selection.first.item(position), selection.frames.item(position)
     whole = snapshot.index.samples(video)
-    if frames == snapshot.index.frames[video]:
+    if selection.frames[position] == snapshot.index.frames[video]:
         return whole
-    shard, start = snapshot.locate(video)
-    begin = shard.times().item(start + first)
-    length = selection.take(np.array([position])).durations().item()
-    return whole[round(begin * rate) : round((begin + length) * rate)]
+    heard = span(selection, position, snapshot.locate(video)[0].times())
+    return whole[heard.start : heard.stop]
 
 
 def of_video(selection: Selection, position: int) -> NDArray[np.float32]:

@@ -1,6 +1,8 @@
 """Samples to a batch: stack what is equal, and pad what is ragged."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -12,8 +14,9 @@ from torch.utils.data import default_collate
 from framestore import checks
 from framestore.errors import InputError, OptionError
 from framestore.format.index import NO_LABEL
+from framestore.store.fields.field import Extent
 from framestore.text import some
-from framestore.training import memory
+from framestore.training import marks, memory
 from framestore.training.block import LAYOUTS, Sample
 from framestore.training.memory import Pool
 
@@ -48,24 +51,29 @@ def collate(
     length: int | None = None,
     pad_space: bool = False,
     layout: str = "THWC",
+    kinds: Mapping[str, str] | None = None,
     transform: Callable[[Sample], Any] | None = None,
 ) -> Any:
     """Make a batch of samples: stack what is equal, and pad what is ragged in time.
 
-    Of the fields that a transform adds, numbers and arrays become tensors, and those as long as
-    the sample are padded and truncated with it. Strings, and tensors that are ragged in another
-    way, become lists. Samples that are not dicts go to torch's `default_collate`.
+    A field that a transform adds, and that `kinds` does not name, is guessed at. Numbers and arrays
+    become tensors, and those as long as the sample are padded and truncated with it. Strings, and
+    tensors that are ragged in another way, become lists. Samples that are not dicts go to torch's
+    `default_collate`.
 
     Args:
         samples: A Dataset's samples. `None` is skipped.
         length: Pad and truncate time to this. By default it is padded to the longest sample.
         pad_space: Pad frames of different sizes at the bottom and right, rather than refuse them.
         layout: The Dataset's. A `Loader` passes it for you.
+        kinds: How to batch a field, by its name: "stack" values of one shape, make a "list" of
+            them, or pad and truncate them with "time".
         transform: Takes the batch, and returns what to give instead.
 
     Returns:
         The samples' fields with a first axis of B, so `frames` is uint8 (B, T, H, W, 3), and
-        `length`: int64 (B,), each sample's real frames.
+        `length`: int64 (B,), each sample's real frames. With sound, `audio_length` counts the
+        samples of it that go with those.
 
     Example:
         >>> videos = fs.VideoDataset(fs.FrameStore("videos.store"), crop=224)
@@ -75,6 +83,10 @@ def collate(
     """
     checks.one_of("layout", layout, LAYOUTS)
     length = None if length is None else checks.whole("length", length)
+    if not isinstance(kinds := {} if kinds is None else kinds, Mapping):
+        raise OptionError(f'kinds must be a dict, such as {{"boxes": "list"}}; got {kinds!r}.')
+    for name, kind in kinds.items():
+        checks.one_of(f"The kind of {name!r}", kind, marks.KINDS)
     if isinstance(samples, Mapping):
         raise InputError("collate takes a list of samples; got one sample. Pass [sample].")
     present = [sample for sample in samples if sample is not None]
@@ -82,9 +94,9 @@ def collate(
         raise InputError("There is no sample to collate. Pass at least one that is not None.")
     if isinstance(present[0], Mapping):
         read = samples if isinstance(samples, Samples) else Samples([], memory.COMMON)
-        batch = _Batch(present, length, pad_space, layout, read).make()
-    elif length is not None or pad_space:
-        raise OptionError("length and pad_space need samples that are dicts. Keep them so.")
+        batch = _Batch(present, length, pad_space, layout, kinds, read).make()
+    elif length is not None or pad_space or kinds:
+        raise OptionError("kinds, length and pad_space need samples that are dicts. Keep them so.")
     else:
         try:
             batch = default_collate(present)
@@ -100,10 +112,12 @@ class _Batch:
         length: int | None,
         pad_space: bool,
         layout: str,
+        kinds: Mapping[str, str],
         read: Samples,
     ) -> None:
         self._samples, self._length, self._pad_space = samples, length, pad_space
-        self._layout, self._read = layout, read
+        self._layout, self._kinds, self._read = layout, kinds, read
+        self._names: dict[str, None] = {}  # Of the fields so far, nested ones too.
         self._times = self._lengths()
         if length is not None and self._times is None:
             raise OptionError(
@@ -126,7 +140,12 @@ class _Batch:
         return None
 
     def make(self) -> Sample:
-        batch: Sample = self._field("", self._samples)
+        batch = self._fields(self._samples, None)
+        if unknown := self._kinds.keys() - self._names.keys():
+            raise OptionError(
+                f"kinds names {some(map(repr, unknown))}, but the samples have "
+                f"{some(map(repr, self._names), 40)}."
+            )
         count = len(self._samples)
         if isinstance(batch.get("mask"), Tensor) and batch["mask"].ndim <= 2:
             batch["length"] = batch["mask"].reshape(count, -1).count_nonzero(1)
@@ -134,21 +153,67 @@ class _Batch:
             batch["length"] = torch.tensor(self._times).clamp(0, self._length)
         return batch
 
-    def _field(self, name: str, values: list[Any]) -> Any:
+    def _fields(self, samples: list[Sample], outer: str | None) -> Sample:
+        """`outer` is the kind of the field that these dicts are the values of."""
+        for sample in samples:
+            if odd := sample.keys() ^ samples[0].keys():
+                raise InputError(
+                    f"Only some samples have {some(map(repr, odd))}. Give all the same fields."
+                )
+        self._names |= dict.fromkeys(samples[0])
+        batch, marked = {}, [marks.of(sample) for sample in samples]
+        for name in samples[0]:
+            values = [sample[name] for sample in samples]
+            known = {each[name][0] if name in each else None for each in marked}
+            ours = known.pop() if len(known) == 1 else None
+            kind = self._kinds.get(name, ours or outer)
+            if kind == marks.PACED:
+                extents = [Extent(*each[name][2] or ()) for each in marked]
+                batch[name], batch[f"{name}_length"] = self._paced(name, values, extents)
+            else:
+                batch[name] = self._field(name, values, kind, 0 if ours else PADDING.get(name, 0))
+        return batch
+
+    def _field(self, name: str, values: list[Any], kind: str | None, fill: int) -> Any:
+        if kind == "list":
+            return values
         if all(isinstance(value, Mapping) for value in values):
-            for value in values:
-                if odd := value.keys() ^ values[0].keys():
-                    raise InputError(
-                        f"Only some samples have {some(map(repr, odd))}. Give all the same fields."
-                    )
-            return {key: self._field(key, [value[key] for value in values]) for key in values[0]}
+            return self._fields(values, kind)
         if all(isinstance(value, Number | np.bool_) for value in values):
             return torch.from_numpy(np.array(values))
+        if kind:  # Lists of numbers too, as a tokenizer gives.
+            with suppress(ValueError):
+                values = [v if isinstance(v, Tensor) else np.asarray(v) for v in values]
         if all(isinstance(v, np.ndarray) and v.dtype.kind in "biufc" for v in values):
             values = [torch.from_numpy(np.array(value)) for value in values]
         if all(isinstance(value, Tensor) and value.ndim == values[0].ndim for value in values):
-            return self._tensors(name, values)
+            return self._tensors(name, values, kind, fill)
+        if kind:
+            raise _misfit(name, kind, "does not hold numbers of one shape")
         return values
+
+    def _paced(self, name: str, tensors: list[Tensor], extents: list[Extent]) -> list[Tensor]:
+        """The batch, and how much of each row goes with real frames."""
+        if len({tensor.shape[:-1] for tensor in tensors}) > 1:
+            raise InputError(f"{name!r} differs in its channels. Build the stores alike.")
+        room = [round(self._length * e.per_slot) if self._length else e.length for e in extents]
+        kept = [tensor[..., :most] for tensor, most in zip(tensors, room)]
+        real = [min(extent.real, most) for extent, most in zip(extents, room)]
+        shape = [*tensors[0].shape[:-1], max(room)]
+        return [_padded(kept, shape, 0, self._read.pool), torch.tensor(real, device="cpu")]
+
+    def _is_time(self, tensors: list[Tensor], axis: int) -> bool:
+        return [tensor.shape[axis] for tensor in tensors] == self._times
+
+    def _declared_axes(self, name: str, tensors: list[Tensor], kind: str) -> str:
+        """As `_axes`, with no guess. Beside time, `pad_space` may pad any axis."""
+        ndim = tensors[0].ndim
+        if kind == "stack" or self._times is None:
+            return "." * ndim
+        for axis in range(ndim):
+            if self._is_time(tensors, axis):
+                return ("H" * axis + "T").ljust(ndim, "H")
+        raise _misfit(name, kind, f"has the shapes {_shapes(tensors)} for {self._times} frames")
 
     def _axes(self, name: str, tensors: list[Tensor]) -> str:
         """A letter for each axis: T for time, H and W for space, and any other for the rest."""
@@ -156,10 +221,7 @@ class _Batch:
         layouts = [self._layout, *LAYOUTS]
         if times is None:
             layouts = [layout.replace("T", "") for layout in layouts]
-
-        def is_time(axis: int) -> bool:
-            return [tensor.shape[axis] for tensor in tensors] == times
-
+        is_time = partial(self._is_time, tensors)
         # A transform may have changed the layout, so the shapes have the last word.
         pictures = [
             layout
@@ -182,29 +244,42 @@ class _Batch:
                     return "THW" if is_mask else ("." * axis + "T").ljust(ndim, ".")
         return "." * ndim
 
-    def _tensors(self, name: str, tensors: list[Tensor]) -> Tensor | list[Tensor]:
+    def _tensors(self, name: str, tensors: list[Tensor], kind: str | None, fill: int) -> Any:
         first = tensors[0]
         equal = all(tensor.shape == first.shape for tensor in tensors)
         shape = [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors))]
         if not equal or self._length is not None:
-            for axis, letter in enumerate(self._axes(name, tensors)):
+            axes = self._declared_axes(name, tensors, kind) if kind else self._axes(name, tensors)
+            for axis, letter in enumerate(axes):
                 if letter == "T":
                     shape[axis] = self._length or shape[axis]
                 elif any(tensor.shape[axis] != shape[axis] for tensor in tensors):
                     if letter in "HW" and self._pad_space:
                         continue
+                    if kind:
+                        raise _misfit(name, kind, f"has the shapes {_shapes(tensors)}")
                     if name != "frames":
                         return tensors  # Boxes or tokens, say: ragged, but not in time.
                     raise InputError(
-                        "The frames of this batch differ in size: "
-                        f"{some(dict.fromkeys(str(tuple(t.shape)) for t in tensors))}.\n"
+                        f"The frames of this batch differ in size: {_shapes(tensors)}.\n"
                         "Give the dataset a crop, batch with BucketSampler, or pass pad_space=True."
                     )
         if name == "frames" and (whole := self._read.stacked(tensors, shape)) is not None:
             return whole
         if equal and shape == list(first.shape) and (first.ndim < 3 or not first.is_cpu):
             return torch.stack(tensors)
-        return _padded(tensors, shape, PADDING.get(name, 0), self._read.pool)
+        return _padded(tensors, shape, fill, self._read.pool)
+
+
+def _shapes(tensors: list[Tensor]) -> str:
+    return some(dict.fromkeys(str(tuple(tensor.shape)) for tensor in tensors))
+
+
+def _misfit(name: str, kind: str, fault: str) -> InputError:
+    return InputError(
+        f"{name!r} is of the kind {kind!r}, but {fault}. Change it in the transform, or pass "
+        f"collate kinds={ {name: 'list'} }."
+    )
 
 
 def _padded(tensors: Sequence[Tensor], shape: list[int], fill: int, pool: Pool) -> Tensor:

@@ -13,6 +13,8 @@ from framestore.sampling.clips import Clips, Wholes
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
 from framestore.sampling.stripes import Stripes
+from framestore.store.fields.audio import Spacing
+from framestore.store.fields.naming import FieldsOption
 from framestore.store.framestore import FrameStore
 from framestore.training import ranks
 from framestore.training.continuity import Continuity
@@ -40,6 +42,8 @@ class StripeDataset(FrameDataset):
         world_size: The ranks that train. By default torch.distributed's, else $WORLD_SIZE, else 1.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
+        fields: Names of what else a sample carries, or a dict that renames them, as in
+            `{"caption": "meta.label"}`. `__getitem__` lists them.
         transform: Takes a sample and returns a sample.
 
     Example:
@@ -64,9 +68,10 @@ class StripeDataset(FrameDataset):
         world_size: int | None = None,
         crop: CropOption = None,
         layout: str = "THWC",
+        fields: FieldsOption = (),
         transform: Transform | None = None,
     ) -> None:
-        super().__init__(store, crop, layout, transform, clip_len is not None, crosses_videos=True)
+        super().__init__(store, crop, layout, transform, fields, None, clip_len is not None)
         self.batch_size, self._seed = checks.whole("batch_size", batch_size), checks.seed(seed)
         given = world_size is not None
         self.world_size = checks.whole("world_size", world_size) if given else ranks.current()[1]
@@ -206,6 +211,8 @@ class ClipDataset(PerVideoDataset):
             `ThreeCrop`, whose views must agree: outside a `Loader` only `set_epoch` changes them.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
+        fields: Names of what else a sample carries, or a dict that renames them, as in
+            `{"caption": "meta.label"}`. `__getitem__` lists them.
         transform: Takes a sample and returns a sample.
 
     Example:
@@ -229,10 +236,12 @@ class ClipDataset(PerVideoDataset):
         seed: int | None = None,
         crop: CropOption = None,
         layout: str = "THWC",
+        fields: FieldsOption = (),
         transform: Transform | None = None,
     ) -> None:
-        super().__init__(store, crop, layout, transform)
-        if fps is not None and sampling in ("segments", "spread"):
+        whole = sampling in ("segments", "spread")
+        super().__init__(store, crop, layout, transform, fields, Spacing(stride, fps, whole))
+        if fps is not None and whole:
             raise OptionError(
                 f'fps={fps} has no meaning with sampling="{sampling}", which spans the whole '
                 "video. Leave it out, or choose another sampling."
@@ -257,6 +266,8 @@ class VideoDataset(PerVideoDataset):
             from torch's generator, and is new each time.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
+        fields: Names of what else a sample carries, or a dict that renames them, as in
+            `{"caption": "meta.label"}`. `__getitem__` lists them.
         transform: Takes a sample and returns a sample.
 
     Example:
@@ -275,7 +286,8 @@ class VideoDataset(PerVideoDataset):
         seed: int | None = None,
         crop: CropOption = None,
         layout: str = "THWC",
+        fields: FieldsOption = (),
         transform: Transform | None = None,
     ) -> None:
-        super().__init__(store, crop, layout, transform)
+        super().__init__(store, crop, layout, transform, fields, Spacing(stride, fps))
         self._use(Wholes(self._positions(stride, fps, seed), stride, max_len))

@@ -1,8 +1,8 @@
 """What the three Datasets share. Indices become a Request, and that becomes samples or a batch."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self, SupportsIndex
 
@@ -18,10 +18,12 @@ from framestore.sampling import crops
 from framestore.sampling.crops import Crop
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
+from framestore.store.fields.audio import Spacing
 from framestore.store.fields.built_in import built_in
+from framestore.store.fields.naming import FieldsOption, resolve
 from framestore.store.framestore import FrameStore
 from framestore.store.reader import Fetched, Reader
-from framestore.training import memory
+from framestore.training import marks, memory
 from framestore.training.block import LAYOUTS, Sample, decode
 from framestore.training.collate import Samples, collate
 from framestore.training.continuity import Continuity
@@ -65,9 +67,11 @@ class FrameDataset(Dataset[Any]):
         crop: CropOption,
         layout: str,
         transform: Transform | None,
+        fields: FieldsOption,
+        spacing: Spacing | None,
         time_axis: bool = True,
-        crosses_videos: bool = False,
     ) -> None:
+        """Samples that cross videos have no `spacing`."""
         if not isinstance(store, FrameStore):
             raise OptionError(
                 f"store must be a FrameStore; got {store!r}. Use fs.FrameStore(path)."
@@ -81,7 +85,9 @@ class FrameDataset(Dataset[Any]):
         self._crop, self.shared_epoch = crops.parse(crop), Epoch()
         self._random_crop = bool(self._crop and self._crop.random)
         self._time_axis = time_axis
-        self._reader = Reader(store.selection, self._crop, built_in(crosses_videos))
+        added = resolve(store.selection, fields, spacing)
+        self._marked = [*added, *["label"] * (store.selection.label_lists is not None)]
+        self._reader = Reader(store.selection, self._crop, built_in(spacing is None) | added)
         if self._crop:
             for size in store.selection.sizes():
                 self._crop.check(*size)
@@ -130,9 +136,12 @@ class FrameDataset(Dataset[Any]):
             - `index`: int64, in this Dataset, beneath any `Subset` or `ConcatDataset`.
             - `size`: int64 (2,), height and width after the crop, before a transform or padding.
             - `reset`: bool (T,), for stripes only: clear recurrent state before this frame.
+            - Those that `fields` names: `"key"`; a key of `video.meta`; one of `video.arrays`, as
+              (T, ...); `"audio"`, float32 (channels, S); and `"affine"`, float32 (2, 3), from
+              (x, y, 1) in the source's picture to (x, y) in the sample's.
 
             Padding is zeros, with `frame` and `video_id` -1. `label` is -100 on padding and
-            where there is none.
+            where there is none. With lists as labels it is float32 (classes,), of 0 and 1.
 
         Example:
             >>> clips = fs.ClipDataset(fs.FrameStore("videos.store"), 4, crop=224)
@@ -184,7 +193,7 @@ class FrameDataset(Dataset[Any]):
 
     def decode_batch(self, fetched: list[Fetched], pool: Pool, *, collated: bool) -> Any:
         """The half of `read_batch` that needs only the processor."""
-        how = pool, self.layout, self._time_axis
+        how = pool, self.layout, self._time_axis, self._marked
         blocks = [decode(self._reader, each, *how) for each in fetched]
         whole = blocks[0] if self.transform is None and len(blocks) == 1 else None
         if collated and whole and whole.is_tight:
@@ -206,10 +215,11 @@ class FrameDataset(Dataset[Any]):
     def _transformed(self, sample: Sample | None, videos: Ints) -> Any:
         if sample is None or self.transform is None:
             return sample
+        marked = marks.of(sample)
         with blaming(partial(self.video_keys, videos)):
             if (result := self.transform(sample)) is None:
                 raise OptionError("The transform returned None. It must return the sample.")
-        return result
+        return marks.attach(result, marked)
 
     def video_keys(self, videos: Ints) -> list[str]:
         """The keys of a plan's videos, for an error."""
@@ -231,7 +241,8 @@ class FrameDataset(Dataset[Any]):
         chosen, crop = self.store.selection, self._crop
         keys = chosen.snapshot.index.keys.take(chosen.ids).to_pylist()
         frames = digest(chosen.first.tobytes() + chosen.frames.tobytes())
-        window = crop and _spelled(type(crop).__qualname__, crop, [f.name for f in fields(crop)])
+        names = [field.name for field in dataclasses.fields(crop)] if crop else []
+        window = crop and _spelled(type(crop).__qualname__, crop, names)
         settings = chosen.snapshot.manifest.settings
         stored = _spelled("Settings", settings, ["size", "fit", "fps", "codec", "quality"])
         options = f"({type(self).__name__!r}, {self._options()!r}, {window}, {stored})"

@@ -20,6 +20,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from framestore.checks import Pixels
+from framestore.training import marks
 
 _LARGE = 1 << 18
 _CACHE_LINE = 64
@@ -113,14 +114,14 @@ def sendable(value: Any) -> Any:
     return _Sent(value) if type(value) is dict and get_worker_info() else value
 
 
-def _receive(fields: dict[str, Any]) -> Any:
+def _receive(fields: dict[str, Any], marked: dict[str, marks.Mark]) -> Any:
     os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
-    if lowest_free < min(os.sysconf("SC_OPEN_MAX") // 2, _MOST_DESCRIPTORS):
-        return fields
-    return map_tensors(Tensor.clone, fields)
+    if lowest_free >= min(os.sysconf("SC_OPEN_MAX") // 2, _MOST_DESCRIPTORS):
+        fields = map_tensors(Tensor.clone, fields)
+    return marks.attach(fields, marked)  # torch sends a tensor without its attributes.
 
 
-ForkingPickler.register(_Sent, lambda sent: (_receive, (dict(sent),)))
+ForkingPickler.register(_Sent, lambda sent: (_receive, (dict(sent), marks.of(sent))))
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
