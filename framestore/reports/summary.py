@@ -34,6 +34,16 @@ def _unused(snapshot: Snapshot, used: int) -> int:
     return max(on_disk - used, 0)
 
 
+def _sound(store: FrameStore) -> dict[str, Any] | None:
+    snapshot = store.selection.snapshot
+    if not (settings := snapshot.manifest.settings).audio:
+        return None
+    rate, channels = settings.audio, settings.audio_channels
+    samples = snapshot.index.numbers("audio_samples")[np.unique(store.selection.ids)]
+    heard = {"videos": int(np.count_nonzero(samples)), "duration": float(samples.sum() / rate)}
+    return {"rate": rate, "channels": channels, **heard}
+
+
 def describe(store: FrameStore) -> dict[str, Any]:
     table, manifest = store.table, store.selection.snapshot.manifest
     total, lengths = totals(table), table["frames"].to_numpy()
@@ -55,6 +65,7 @@ def describe(store: FrameStore) -> dict[str, Any]:
         "class_counts": dict(zip(manifest.classes, labels.tolist())),
         "unlabelled": table["label"].null_count,
         "splits": dict(Counter(table["split"].drop_null().to_pylist()).most_common()),
+        "audio": _sound(store),
         "settings": asdict(manifest.settings),
         "damaged": find_missing(store.selection.snapshot),
         "failed": manifest.failures,
@@ -103,6 +114,9 @@ def lines(summary: dict[str, Any]) -> Iterator[str]:
         "frame sizes": text.tally({s.replace("x", "×"): n for s, n in summary["sizes"].items()}),
         "frame rates": text.tally(summary["rates"]),
         "lengths": ", ".join(f"{name} {n:,.10g}" for name, n in lengths.items()) + " frames",
+        "sound": (sound := summary["audio"])
+        and f"{sound['rate']:,} Hz, {text.count(sound['channels'], 'channel')}: "
+        f"{text.duration(sound['duration'])} in {text.count(sound['videos'], 'video')}",
         "classes": summary["classes"]
         and f"{len(summary['classes']):,}: {text.tally(summary['class_counts'], 20)}",
         "no label": summary["unlabelled"] and text.count(summary["unlabelled"], "video"),

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise, repeat
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,19 +12,20 @@ from framestore.checks import Pixels
 from framestore.format.writer import Frame
 from framestore.sources.source import BadVideoError
 
-_RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.
+RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.
 _MOST_REPEATS = 1_000_000
+_T = TypeVar("_T")
 Stamped = tuple[Pixels, float | None]
 
 
-def _without_strays(decoded: Iterable[Stamped]) -> Iterator[Stamped]:
+def without_strays(decoded: Iterable[tuple[_T, float | None]]) -> Iterator[tuple[_T, float | None]]:
     """A timestamp far from both its neighbours, which agree with each other, counts as missing."""
     before: float | None = None
     for this, following in pairwise(chain(decoded, [None])):
         assert this is not None
         (pixels, stamp), after = this, following[1] if following else None
         if before is not None and stamp is not None and after is not None and before <= after:
-            stamp = stamp if before - _RESTART <= stamp <= after + _RESTART else None
+            stamp = stamp if before - RESTART <= stamp <= after + RESTART else None
         yield pixels, stamp
         before = stamp
 
@@ -35,7 +37,7 @@ class Timeline:
         self._ticks = 0
 
     def frames(self, decoded: Iterable[Stamped]) -> Iterator[Frame]:
-        timed = self._timed(_without_strays(decoded))
+        timed = self._timed(without_strays(decoded))
         return timed if self._fps is None else self._resampled(timed, self._fps)
 
     def _timed(self, decoded: Iterable[Stamped]) -> Iterator[Frame]:
@@ -44,7 +46,7 @@ class Timeline:
             last = self._times[-1] if number else 0.0
             time = last + 1 / self._nominal if number else 0.0  # Where the stamp cannot say.
             if stamp is not None:
-                if origin is None or stamp - origin < last - _RESTART:
+                if origin is None or stamp - origin < last - RESTART:
                     origin = stamp - time
                 time = max(stamp - origin, last)
             self._times.append(time := round(time, 6))

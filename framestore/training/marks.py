@@ -36,5 +36,6 @@ def attach(sample: Any, marks: dict[str, Mark]) -> Any:
 def of(sample: Mapping[str, Any]) -> dict[str, Mark]:
     """Those that still hold. A field that was given another shape or type is no longer ours."""
     carriers = sample.get("index"), *sample.values()
-    marks = next((m for value in carriers if (m := getattr(value, _ATTRIBUTE, None))), {})
+    found = (getattr(value, _ATTRIBUTE, None) for value in carriers)
+    marks: dict[str, Mark] = next(filter(None, found), {})
     return {n: m for n, m in marks.items() if n in sample and m == mark(m[0], sample[n], m[2])}

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from framestore.checks import Pixels
+from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.sources.source import Heartbeat, Outline, Reading
 from framestore.sources.timeline import Timeline
@@ -37,6 +38,7 @@ class VideoFile:
             found.stored_frames(settings),
             settings.fps or found.rate,
             found.frames * found.height * found.width,
+            sound_bytes=found.sound_bytes(settings),
         )
         return VideoFootage(self, found, settings, outline)
 
@@ -50,13 +52,21 @@ class VideoFootage:
 
     @contextmanager
     def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[Reading]:
+        from framestore.sources.video.sound import Sound
+
         file, properties, settings = self.file, self.properties, self.settings
         decoder = Decoder(file.key, file.path, properties, settings, threads, heartbeat)
         timeline = Timeline(properties.rate, settings.fps)
-        with closing(decoder.frames()) as decoded:
-            yield Reading(
-                timeline.frames(decoded), lambda: {**timeline.timing(), "warning": decoder.warning}
-            )
+        sound = Sound(file.path, properties, settings, heartbeat)
+
+        def columns() -> Row:
+            return {**timeline.timing(), "warning": decoder.warning or sound.warning}
+
+        with (
+            closing(decoder.frames()) as decoded,
+            closing(sound.blocks(lambda: timeline.timing()["duration"])) as audio,
+        ):
+            yield Reading(timeline.frames(decoded), columns, audio=audio)
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         from framestore.sources.video.sample import sample

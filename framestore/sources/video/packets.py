@@ -26,6 +26,7 @@ class Packets:
         self._stamps: tuple[int, int] | None = None
         self.count = 0
         self.first_keyframe: int | None = None
+        self.keyframe_dts: int | None = None  # Of that one.
         self.parameters_in_band = False  # As in an MP4 that was joined from several.
         self.error: str | None = None  # The decoder's first.
 
@@ -39,7 +40,7 @@ class Packets:
                 if packet.has_sidedata("encryption_info"):
                     raise encryption.refusal()
                 if self.first_keyframe is None and packet.is_keyframe:
-                    self.first_keyframe = self.count
+                    self.first_keyframe, self.keyframe_dts = self.count, packet.dts
                     # An MP4's header has H.264's parameters from its ninth byte on.
                     header = self._stream.codec_context.extradata or b""
                     self.parameters_in_band = header[8:12] in bytes(packet)[:4096]

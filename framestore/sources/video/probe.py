@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 import av
@@ -85,7 +86,10 @@ def _properties(path: str, show_all: bool) -> Properties:
         check_size(Size(frame.height, frame.width))
         # H.264 gives its orientation with each keyframe or, from ffmpeg, with the frame after.
         matrix = _matrix(frame)
-        following = _matrix(next(pictures, frame)) if codec.name == "h264" else matrix
+        second = next(pictures, frame) if codec.name == "h264" else frame
+        following = _matrix(second)
+        start = Start.NO_KEYFRAME if show_all else _start(frame, codec.name, packets)
+        origin = _origin(name, start, chain([frame, second], pictures), packets)
         transposed, flip_x, flip_y = _orientation(matrix or following)
         interlaced = bool(frame.interlaced_frame) or codec.field_order > 1
         if codec.name == "h264" and (frame.color_range == FULL or packets.parameters_in_band):
@@ -111,7 +115,9 @@ def _properties(path: str, show_all: bool) -> Properties:
             rate=rate,
             frames=frames,
             seconds=seconds,
-            start=Start.NO_KEYFRAME if show_all else _start(frame, codec.name, packets),
+            start=start,
+            origin=(origin or 0) * float(stream.time_base or 0),
+            has_sound=bool(container.streams.audio),
             truncated=truncated,
             other_codecs=frozenset(others - {codec.name}),
         )
@@ -135,6 +141,17 @@ def _start(frame: av.VideoFrame, codec: str, packets: Packets) -> Start:
     if packets.first_keyframe in (0, None):
         return Start.KEYFRAME
     return Start.REFRESH if codec == "h264" and not frame.key_frame else Start.LATE_KEYFRAME
+
+
+def _origin(
+    container: str, start: Start, pictures: Iterator[av.VideoFrame], packets: Packets
+) -> int | None:
+    """The timestamp of the first frame that is stored."""
+    first = next((f for f in pictures if f.key_frame or start is not Start.LATE_KEYFRAME), None)
+    # An AVI has no times but its packets' places. With B-frames, ffmpeg makes up late ones.
+    if container == "avi" or first is None or first.pts is None:
+        return packets.keyframe_dts
+    return first.pts
 
 
 def _colour(frame: av.VideoFrame, packets: Packets) -> Colour:

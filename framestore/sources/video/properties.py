@@ -38,12 +38,18 @@ class Properties:
     frames: int  # An estimate, as is `seconds`.
     seconds: float
     start: Start
+    origin: float  # The first frame's timestamp in the container, in seconds.
+    has_sound: bool
     truncated: bool
     other_codecs: frozenset[str]  # Of sound and cover art, whose complaints do not matter.
 
     def geometry(self, settings: Settings) -> Geometry:
         height, width = Fraction(self.height), self.width * self.pixel_aspect
         return fit(width, height, settings) if self.transposed else fit(height, width, settings)
+
+    def sound_bytes(self, settings: Settings) -> int:
+        a_second = 2 * (settings.audio or 0) * (settings.audio_channels or 0)
+        return round(self.seconds * a_second) if self.has_sound else 0
 
     def stored_frames(self, settings: Settings) -> int:
         if settings.fps is None:

@@ -24,8 +24,8 @@ class Affine(Field):
         values = np.zeros((*batch.plan.frame.shape, 2, 3), np.float32)
         for run in batch.runs:
             across, down, left, top = (index.numbers(c).item(ids[run.video]) for c in _COLUMNS)
-            built = [[across, 0, left], [0, down, top], [0, 0, 1]]
-            values[run.row, run.slots] = np.matmul(run.window.affine(), built)
+            built = np.array([[across, 0, left], [0, down, top], [0, 0, 1]])
+            values[run.row, run.slots] = run.window.affine() @ built
         return values if self.timed else values[:, 0].copy()
 
 

@@ -1,0 +1,136 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import cards
+import sounds
+from sounds import RATE, assert_in_step, flashing
+
+X264 = "-c:v libx264 -preset veryfast -g 20"
+LATE = sounds.clicks(2.7, [0.1, 1.1, 2.1])
+EARLY = sounds.clicks(3.4, [0.8, 1.8, 2.8])
+GAP = "-af aselect='not(between(t,0.6,1.1))'"
+
+
+def joined(path, *parts):
+    path.write_bytes(b"".join(part.read_bytes() for part in parts))
+
+
+@pytest.fixture(scope="module")
+def ordinary(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sound") / "videos"
+    spare = folder.with_name("spare")
+    for name, options in {
+        "aac.mp4": f"{X264} -c:a aac",
+        "aac.mkv": f"{X264} -c:a aac",
+        "aac.ts": f"{X264} -c:a aac",
+        "aac.flv": f"{X264} -c:a aac",
+        "mp3.mp4": f"{X264} -c:a libmp3lame -ar 44100",
+        "opus.webm": "-c:v libvpx -c:a libopus",
+        "vorbis.webm": "-c:v libvpx -c:a libvorbis",
+        "pcm.avi": "-c:v mjpeg -c:a pcm_s16le",
+        "b_frames.avi": f"{X264} -c:a pcm_s16le",
+        "pcm.mov": f"{X264} -c:a pcm_s24le -ar 96000",
+        "mp2.mpg": "-c:v mpeg2video -bf 2 -c:a mp2",
+        "surround.mp4": f"{X264} -c:a ac3 -ac 6",
+        "eight.mkv": f"{X264} -c:a flac -ac 8",
+        "gap.mkv": f"{X264} {GAP} -c:a pcm_s16le",
+        "gap.mp4": f"{X264} {GAP} -c:a aac",
+        "gap.ts": f"{X264} {GAP} -c:a mp2",
+        "second_is_default.mkv": f"{X264} -map 0 -map 1 -map 1 -c:a flac -filter:a:0 volume=0 "
+        "-disposition:a:0 0 -disposition:a:1 default",
+    }.items():
+        flashing(folder / name, options)
+    for kind in ("mp4", "mkv", "ts"):
+        options = f"{X264} -c:a aac -fps_mode passthrough"
+        flashing(folder / f"late_sound.{kind}", options, sound="-itsoffset 0.3", samples=LATE)
+        flashing(folder / f"late_picture.{kind}", f"{options} -vf setpts=PTS+0.4/TB", samples=EARLY)
+    flashing(folder / "ntsc.mp4", f"{X264} -c:a aac", rate=30000 / 1001, hertz=44_100)
+    cards.ffmpeg("-ss 0.2 -i", folder / "aac.mp4", "-c copy", folder / "edit_list.mp4")
+    ones = [
+        flashing(spare / f"{n}.ts", f"{X264} -c:a aac {options}", 25, [10])
+        for n, options in enumerate(["", "-ar 32000 -ac 2", "-ac 6 -output_ts_offset 500"])
+    ]
+    joined(folder / "joined.ts", *ones)
+    whole = flashing(
+        spare / "whole.ts", "-c:v mpeg2video -bf 2 -g 25 -c:a mp2", 100, [35, 60, 85]
+    ).read_bytes()
+    (folder / "begins_midway.ts").write_bytes(whole[len(whole) // 188 // 8 * 188 :])
+    cards.video(folder / "silent.mp4")
+    return folder
+
+
+def test_sound_is_in_step_with_the_picture(ordinary, either_ffmpeg, out):
+    store = cards.build(ordinary, out, audio=RATE)
+    assert len(store) == len(list(ordinary.iterdir())) and store["silent.mp4"].audio.shape == (1, 0)
+    for video, row in zip(store, store.table.to_pylist()):
+        if video.key != "silent.mp4":
+            assert video.audio.shape == (1, round(row["duration"] * RATE)), video.key
+            assert "sound" not in (row["warning"] or ""), video.key
+            assert_in_step(video)
+
+
+def test_sound_changes_no_pixel_and_keeps_step_under_fps(ordinary, tmp_path):
+    common = {"include": ["late_*.mp4", "edit_list.mp4"], "fps": 50}
+    store = cards.build(ordinary, tmp_path / "with", audio=RATE, **common)
+    assert cards.contents(store) == cards.contents(cards.build(ordinary, tmp_path / "no", **common))
+    for video in store:
+        assert_in_step(video)
+
+
+def test_channels_are_kept_apart_or_mixed(tmp_path):
+    left, right = sounds.clicks(3, [0.4]), sounds.clicks(3, [1.4])
+    flashing(tmp_path / "v/a.mkv", f"{X264} -c:a flac", samples=np.stack([left, right], 1))
+    [stereo] = cards.build(tmp_path / "v", tmp_path / "2", audio=RATE, audio_channels=2)
+    [mono] = cards.build(tmp_path / "v", tmp_path / "1", audio=RATE)
+    assert (sounds.heard(stereo.audio), sounds.heard(stereo.audio[1:])) == ([0.4], [1.4])
+    np.testing.assert_allclose(mono.audio[0], stereo.audio.mean(0), atol=1e-3)
+    assert stereo.audio.max() == pytest.approx(0.8, abs=0.01)
+    [eight] = cards.build(tmp_path / "v", tmp_path / "8", audio=RATE, audio_channels=8)
+    assert np.array_equal(eight.audio[:2], stereo.audio) and not eight.audio[2:].any()
+
+
+def test_timestamps_that_only_jitter_do_not_cut_the_sound(tmp_path):
+    tone = np.sin(np.arange(3 * RATE) / 9) / 2
+    jitter = "-bsf:a setts=ts=TS+3*sin(N*2)/1000/TB -c:a pcm_s16le -af asetnsamples=333"
+    flashing(tmp_path / "v/a.mkv", f"{X264} {jitter}", samples=tone, hertz=RATE)
+    [video] = cards.build(tmp_path / "v", tmp_path / "store", audio=RATE)
+    # The very last timestamps have no later ones to gainsay them.
+    np.testing.assert_allclose(video.audio[0, :-999], tone[:-999], atol=1e-4)
+
+
+def test_a_damaged_or_unknown_track_costs_only_a_warning(tmp_path):
+    folder = tmp_path / "videos"
+    flashing(folder / "damaged.mp4", f"{X264} -c:a aac -bsf:a noise=amount='between(n,25,45)'")
+    whole = flashing(folder / "unknown.mkv", f"{X264} -c:a flac").read_bytes()
+    (folder / "unknown.mkv").write_bytes(whole.replace(b"A_FLAC", b"A_NOPE"))
+    store = cards.build(folder, tmp_path / "store", audio=RATE)
+    damaged, unknown = store.table["warning"].to_pylist()
+    assert "damaged sound" in damaged and "its codec is unknown" in unknown
+    assert [len(video) for video in store] == [75, 75] and not store[1].audio.size
+    assert sounds.heard(store[0].audio[:, RATE * 6 // 5 :]) == pytest.approx([0.2, 1.2], abs=0.001)
+
+
+def test_memory_does_not_grow_with_the_sound(tmp_path):
+    (tmp_path / "v").mkdir()
+    inputs = "-f lavfi -i color=s=16x16:r=0.1:d=1200 -f lavfi -i sine=r=8000:d=600"
+    cards.ffmpeg(inputs, "-c:v mjpeg -c:a flac", tmp_path / "v/long.mkv")
+    cards.build(cards.video(tmp_path / "a.mp4"), tmp_path / "imports", audio=RATE)
+    tracemalloc.start()
+    store = cards.build(tmp_path / "v", tmp_path / "store", audio=RATE)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert store.table["audio_samples"][0].as_py() == 1200 * RATE and peak < 1200 * RATE * 2 / 10
+
+
+def test_verify_covers_sound_and_inspect_shows_it(ordinary, out):
+    cards.build(ordinary, out, audio=RATE, include=["aac.mp4", "silent.mp4"])
+    assert "16,000 Hz, 1 channel: 3.0 s in 1 video" in cards.run("inspect", out).stdout
+    shown = json.loads(cards.run("inspect", out, "--json").stdout)["audio"]
+    assert shown == {"rate": RATE, "channels": 1, "videos": 1, "duration": 3}
+    assert cards.run("verify", out).returncode == 0
+    cards.flip(max(out.glob("shards/*/audio/c.*"), key=lambda path: path.stat().st_size), 999)
+    verified = cards.run("verify", out)
+    assert verified.returncode == 1 and "aac.mp4" in verified.stdout + verified.stderr
