@@ -8,15 +8,19 @@ import numpy as np
 
 from framestore.checks import Floats, Ints
 
-_TOLERANCE = 0.001 + 1e-9
+TOLERANCE = 0.001 + 1e-9
 
 
 def count(seconds: Floats | float, fps: float) -> Ints:
     """How many ticks have passed before a frame due at `seconds` comes on screen."""
-    return np.asarray(np.ceil((seconds - _TOLERANCE) * fps).clip(0), np.int64)
+    return np.asarray(np.ceil((seconds - TOLERANCE) * fps).clip(0), np.int64)
 
 
 def on_screen(times: Floats, ticks: Ints, fps: float) -> Ints:
     """The frame that each tick shows. Tick 0 falls on the first of `times`."""
-    due: Floats = times[0] + ticks / fps + _TOLERANCE
-    return np.searchsorted(times, due, side="right") - 1
+    return shown_at(times, times[0] + ticks / fps)
+
+
+def shown_at(times: Floats, seconds: Floats) -> Ints:
+    """The frame that is on screen at each of `seconds`; -1 before the first."""
+    return np.searchsorted(times, seconds + TOLERANCE, side="right") - 1

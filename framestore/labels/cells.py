@@ -62,6 +62,14 @@ def to_python(column: pa.Array) -> list[Any]:
     return [value for batch in batches(column) for value in batch]
 
 
+def trimmed(column: pa.Array) -> pa.Array:
+    """Text without the space around it, and null where it is blank. Other types stay."""
+    if column.type != TEXT:
+        return column
+    column = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.equal(column, ""), None, column)
+
+
 def is_list(column: pa.Array) -> bool:
     return isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
 

@@ -24,6 +24,14 @@ def read(path: Path) -> "ClassList":
     pairs = _from_json(content, place) if is_json else _from_lines(content, place)
     if not pairs:
         raise InputError(f"{place} names no class. Give one name a line.")
+    return _checked(place, pairs)
+
+
+def listed(place: str, names: list[str]) -> "ClassList":
+    return _checked(place, _in_order(names))
+
+
+def _checked(place: str, pairs: Pairs) -> "ClassList":
     numbers = [number for number, _ in pairs]
     names = [files.class_name(files.utf8(name, f"{place} has the class")) for _, name in pairs]
     for what, values in (("number", numbers), ("class", names)):

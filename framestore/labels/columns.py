@@ -1,13 +1,16 @@
 """Which columns of a table name the video, the label and the split."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from framestore.checks import Ints
 from framestore.errors import InputError
 from framestore.extensions import is_video_name
-from framestore.labels import files, kinetics
+from framestore.labels import cells, files, kinetics
 from framestore.labels.files import Entry
 from framestore.labels.tables import Record, Table, plain
 from framestore.text import some
@@ -35,8 +38,8 @@ class Chosen(NamedTuple):
         return _KNOWN | {plain(name) for name in self if name}
 
 
-def video_columns(
-    table: Table, chosen: str | None, finds_videos: Callable[[Naming], bool]
+def _ways(
+    table: Table, chosen: str | None, is_known: Callable[[str], bool], option: str
 ) -> list[Naming]:
     """The ways in which the table may name its videos. The first is the one to take."""
     names = {plain(name) for name in table.columns}
@@ -45,11 +48,17 @@ def video_columns(
         ways = [way for way in (_CLIP, (plain(chosen),)) if way[0] == plain(chosen)]
     if not (ways := [way for way in ways if names.issuperset(way)]):
         what = "no column names the video" if chosen is None else f"no column is {chosen!r}"
-        raise InputError(
-            f"{table.place}: {what}, among {some(map(repr, table.columns), 20)}. "
-            "Pass one of them as --video-column."
-        )
+        raise InputError(f"{table.show(0)}: {what}. Pass one of these as {option}.")
+
+    def finds_videos(way: Naming) -> bool:
+        first_rows, _ = cells.groups(*map(table.column, _spelled(table, way)))
+        return any(is_known(row.video(way)) for row in _rows(table, first_rows))
+
     return [next(filter(finds_videos, ways), ways[0]), *ways] if len(ways) > 1 else ways
+
+
+def _spelled(table: Table, plain_names: Sequence[str]) -> list[str]:
+    return [name for name in table.columns if plain(name) in plain_names]
 
 
 def _label_columns(table: Table, chosen: str | None) -> Sequence[str]:
@@ -58,7 +67,7 @@ def _label_columns(table: Table, chosen: str | None) -> Sequence[str]:
         return ("template", *_LABEL) if names >= {"template", "id"} else _LABEL
     if plain(chosen) not in names and names & set(_LABEL):  # A test list may have no labels.
         raise InputError(
-            f"{table.place}: no column is {chosen!r}, among {some(map(repr, table.columns), 20)}. "
+            f"{table.name}: no column is {chosen!r}, among {some(map(repr, table.columns), 20)}. "
             "Pass one of them as --label-column."
         )
     return (plain(chosen),)
@@ -92,38 +101,55 @@ class _Row:
         return kinetics.file_name(self.place, name, times) if name and times else name or ""
 
 
+def _rows(table: Table, rows: Ints) -> Iterator[_Row]:
+    return map(_Row, map(table.place, rows), table.records(rows))
+
+
+def _named(row: _Row, ways: list[Naming], chosen: str | None, option: str) -> tuple[Entry, Naming]:
+    """An entry with the row's video, and the columns that gave it."""
+    # The objects of a JSON file need not all have the same members.
+    way = next((way for way in ways if way[0] in row.names), ways[0])
+    video = row.video(way)
+    if chosen is None and ways == [("id",)] and video.isdecimal():
+        for name, value in row.record.items():
+            if isinstance(value, str) and is_video_name(value) and Path(value).stem != video:
+                raise InputError(
+                    f"{row.place} has the id {video!r} and the {name} {value!r}, and either could "
+                    f"be the video. Pass {option}."
+                )
+    # A row that names no video is counted with those whose video is missing.
+    return Entry(row.place, video, certain=bool(video), is_clip=way[0] == kinetics.ID), way
+
+
 def entries(table: Table, chosen: Chosen, is_known: Callable[[str], bool]) -> list[Entry]:
-    """The table's rows. The columns that say nothing else are their meta."""
-    if not table.rows:
+    """The rows of a label file. The columns that say nothing else are their meta."""
+    if not len(table):
         return []
-
-    def finds_videos(way: Naming) -> bool:
-        return any(is_known(_Row(*row).video(way)) for row in table.rows)
-
-    ways = video_columns(table, chosen.video, finds_videos)
+    ways = _ways(table, chosen.video, is_known, "--video-column")
     labels, found = _label_columns(table, chosen.label), []
-    for row in (_Row(*row) for row in table.rows):
-        # The objects of a JSON file need not all have the same members.
-        way = next((way for way in ways if way[0] in row.names), ways[0])
-        column, video, is_clip = row.first(labels), row.video(way), way[0] == kinetics.ID
-        label, split = row.cell(column), row.cell("split")
-        if label and column == "template":
-            label = re.sub(r"[][]", "", label)
-        taken = {column, "split", None if is_clip else way[0]}
-        meta = {name: row.record[name] for its, name in row.names.items() if its not in taken}
-        if chosen.video is None and ways == [("id",)] and video.isdecimal():
-            _refuse_row_number(row.place, video, meta)
-        # A row that names no video is counted with those whose video is missing.
-        found.append(
-            Entry(row.place, video, label, split and split.lower(), meta, bool(video), is_clip)
-        )
+    for row in _rows(table, np.arange(len(table))):
+        (entry, way), column = _named(row, ways, chosen.video, "--video-column"), row.first(labels)
+        entry.label, split = row.cell(column), row.cell("split")
+        if entry.label and column == "template":
+            entry.label = re.sub(r"[][]", "", entry.label)
+        entry.split, taken = split and split.lower(), {column, "split", entry.is_clip or way[0]}
+        entry.meta = {name: row.record[name] for its, name in row.names.items() if its not in taken}
+        found.append(entry)
     return found
 
 
-def _refuse_row_number(place: str, number: str, meta: Record) -> None:
-    for name, value in meta.items():
-        if isinstance(value, str) and is_video_name(value) and Path(value).stem != number:
-            raise InputError(
-                f"{place} has the id {number!r} and the {name} {value!r}, and either could be the "
-                "video. Pass --video-column."
-            )
+class Videos(NamedTuple):
+    """The videos that a table names, each in many rows."""
+
+    entries: list[Entry]  # Each with the place of its first row.
+    of_row: Ints
+    columns: list[str]  # Those that hold names.
+
+
+def videos(table: Table, chosen: str | None, is_known: Callable[[str], bool]) -> Videos:
+    ways = _ways(table, chosen, is_known, "video=")
+    ways_used = ways[:1] if all(map(table.is_complete, _spelled(table, ways[0]))) else ways
+    naming = _spelled(table, [name for way in ways_used for name in way])
+    first_rows, of_row = cells.groups(*map(table.column, naming))
+    found = [_named(row, ways, chosen, "video=")[0] for row in _rows(table, first_rows)]
+    return Videos(found, of_row, _spelled(table, [way[0] for way in ways_used]))

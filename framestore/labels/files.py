@@ -72,7 +72,9 @@ def expand(labels: Location | Sequence[Location] | None) -> list[LabelFile]:
 def read_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
-            raise InputError(f"{text.quoted(path)} is not a file. Give a label or class file.")
+            raise InputError(
+                f"{text.quoted(path)} is not a file. Give a table, or a label or class file."
+            )
         check_size(path, path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
@@ -83,7 +85,8 @@ def check_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(
             f"{text.quoted(path)} holds {text.size(size)}, and the limit for a label file is "
-            f"{text.size(MAX_BYTES)}. Split it, and pass --labels for each part."
+            f"{text.size(MAX_BYTES)}. Split it, and pass --labels for each part; or read it "
+            "yourself, and give annotate the table."
         )
 
 

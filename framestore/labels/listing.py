@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from framestore.digest import digest
 from framestore.errors import InputError
@@ -29,9 +30,26 @@ def read(
     """`take` chooses among the copies of a Kinetics clip."""
     matcher = Matcher(keys)
     by_file, digests = _read_files(label_files, chosen, matcher)
+    found, spare = match(by_file, matcher, take)
+    listed: dict[str, Entry] = {}
+    missing: list[Entry] = []
+    for entry, its_keys in zip(chain.from_iterable(by_file), found):
+        if not its_keys:
+            missing.append(entry)
+        for key in its_keys:
+            listed[key] = _merged(listed[key], entry, key) if key in listed else entry
+    return Listing(listed, missing, spare, digest(sorted(digests)))
+
+
+def match(
+    by_file: Sequence[Sequence[Entry]],
+    matcher: Matcher,
+    take: Callable[[Sequence[str]], Sequence[str]],
+) -> tuple[list[Sequence[str]], set[str]]:
+    """The keys of each row, file after file; and the copies that `take` passed over."""
     found = [matcher.find(entry.video for entry in entries) for entries in by_file]
     sure = {f.keys[0] for of in found for f in of.values() if len(f.keys) == 1 and not f.differs}
-    listed: dict[str, Entry] = {}
+    keys: list[Sequence[str]] = []
     taken: dict[tuple[str, ...], Sequence[str]] = {}
     missing: list[Entry] = []
     for entries, of in zip(by_file, found):
@@ -40,20 +58,21 @@ def read(
             f = of.get(entry.video)
             if f is None or (f.differs and len(f.keys) == 1 and f.keys[0] in sure):
                 missing.append(entry)
+                keys.append(())
                 continue
             if len(f.keys) > 1 and tuple(f.keys) not in taken:
                 _refuse_ambiguous(entry, f.keys)
                 taken[tuple(f.keys)] = take(f.keys)
-            for key in taken.get(tuple(f.keys), f.keys):
-                listed[key] = _merged(listed[key], entry, key) if key in listed else entry
+            keys.append(taken.get(tuple(f.keys), f.keys))
         if len(missing) - before == len(entries):
             raise InputError(
                 f"No row matches a video: the first is {entries[0]}, and videos have keys like "
-                f"{some(map(repr, keys), 1)}. Check that this file belongs to SOURCE."
+                f"{some(map(repr, matcher.keys), 1)}. Check that the rows are for these videos."
             )
-    spare = {key for copies in taken for key in copies} - listed.keys()
-    matcher.refuse_mangled(missing, listed.keys() | spare)
-    return Listing(listed, missing, spare, digest(sorted(digests)))
+    listed = set(chain.from_iterable(keys))
+    spare = set(chain.from_iterable(taken)) - listed
+    matcher.refuse_mangled(missing, listed | spare)
+    return keys, spare
 
 
 def _read_files(
@@ -64,7 +83,7 @@ def _read_files(
     for path, split in label_files:
         data = files.read_bytes(path)
         digests.append(f"{split}={digest(data)}")
-        if table := tables.read(path, data, chosen.header_words):
+        if (table := tables.read(path, data, chosen.header_words)) is not None:
             entries = columns.entries(table, chosen, matcher.is_known)
             names += table.columns
         else:

@@ -55,6 +55,7 @@ class Matcher:
     """A look-up costs the same however many videos share a name."""
 
     def __init__(self, keys: Sequence[str]) -> None:
+        self.keys = keys
         self._paths = paths = {key: clean(key) for key in keys}
         self._names = _Index((path, key) for key, path in paths.items())
         self._stems = _Index((stem(path), key) for key, path in paths.items())

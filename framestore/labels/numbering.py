@@ -35,24 +35,29 @@ def by_list(labelled: Mapping[str, Said], known: ClassList, folders: Folders) ->
     return known.names, numbers
 
 
-def as_they_are(labelled: Mapping[str, Said], count: int) -> Numbering:
+def as_they_are(labelled: Mapping[str, Said], count: int, option: str = "--classes") -> Numbering:
     numbers = {key: said.label for key, said in labelled.items() if isinstance(said.label, int)}
     first = next(iter(numbers))
     for key, said in labelled.items():
         if key not in numbers:
             raise InputError(
                 f"{_place(first, labelled[first])} has an integer label, and {_place(key, said)} "
-                f"the class {said.label!r}.\nPass --classes to say which number is which name."
+                f"the class {said.label!r}.\nPass {option} to say which number is which name."
             )
         if not 0 <= numbers[key] < MAX_LABEL:
             raise InputError(
                 f"{_place(key, said)}: an integer label must be from 0 to {MAX_LABEL - 1:,}. "
-                "Leave it empty for none, or pass --classes."
+                f"Leave it empty for none, or pass {option}."
             )
     return [str(n) for n in range(max(count, max(numbers.values()) + 1))], numbers
 
 
-def by_name(labelled: Mapping[str, Said], missing: Sequence[Entry], kept: list[str]) -> Numbering:
+def by_name(
+    labelled: Mapping[str, Said],
+    missing: Sequence[Entry],
+    kept: list[str],
+    option: str = "--classes",
+) -> Numbering:
     first = {str(said.label): (key, said) for key, said in reversed(list(labelled.items()))}
     spellings: dict[str, tuple[str, Said]] = {}
     for name, (key, said) in first.items():
@@ -60,7 +65,7 @@ def by_name(labelled: Mapping[str, Said], missing: Sequence[Entry], kept: list[s
         if other is not said and (said.row or other.row):
             raise InputError(
                 f"{_place(key, said)} has the class {name!r}, and {_place(other_key, other)} "
-                f"{other.label!r}. Spell both one way, or list them in --classes."
+                f"{other.label!r}. Spell both one way, or list them in {option}."
             )
     # Rows with no video name classes too, so that numbers do not depend on which downloads failed.
     absent = {row.label for row in missing if row.label and row.certain}

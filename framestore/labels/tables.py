@@ -1,32 +1,30 @@
-"""Files with named columns, read into tables: CSV and its kin, JSON, JSON Lines and Parquet."""
+"""Tables with named columns: CSV and its kin, JSON, JSON Lines, Parquet, and those in memory."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from framestore.checks import Ints
 from framestore.errors import InputError
 from framestore.extensions import is_video_name
-from framestore.labels import files
+from framestore.labels import cells, files
 from framestore.text import quoted, some
 
 _TITLE_ROWS = 30
-Record = dict[str, Any]
-Records = Iterable[tuple[str, Any]]  # Each with its place, for errors.
-
-
-class Table(NamedTuple):
-    place: str
-    columns: list[str]
-    rows: list[tuple[str, Record]]
+Record = Mapping[str, Any]
 
 
 @lru_cache(maxsize=1024)
@@ -35,58 +33,145 @@ def plain(column: str) -> str:
     return re.sub(r"[\s-]+", "_", column.strip("# \t\xa0\ufeff").lower())
 
 
+class Table(ABC):
+    """Its rows that are not empty, by column or one by one."""
+
+    separator: str | None = None  # Of a CSV, whose cells are all text.
+
+    def __init__(self, name: str, unit: str, numbers: Ints, columns: Iterable[str]) -> None:
+        """Errors call a row by its `unit` and its number, as in "line 3"."""
+        self.name, self._unit, self._numbers, self.columns = name, unit, numbers, list(columns)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, {self._unit} {self._numbers[row]}"
+
+    def show(self, row: int) -> str:
+        [record] = self.records(np.array([row]))
+        return f"{self.place(row)} ({some((f'{k}={v!r:.60}' for k, v in record.items()), 20)})"
+
+    @abstractmethod
+    def column(self, name: str) -> pa.Array: ...
+
+    @abstractmethod
+    def records(self, rows: Ints) -> Iterator[Record]: ...
+
+    def is_complete(self, name: str) -> bool:
+        """Whether every row has this column, if only as a blank."""
+        return True
+
+
+class _Columns(Table):
+    def __init__(self, name: str, unit: str, numbers: Ints, table: pa.Table) -> None:
+        super().__init__(name, unit, numbers, table.column_names)
+        if len(set(self.columns)) < len(self.columns):
+            raise InputError(
+                f"{name} has two columns of one name: {some(map(repr, self.columns))}. Rename one."
+            )
+        self._columns = dict(zip(self.columns, map(cells.from_arrow, table.columns)))
+
+    def column(self, name: str) -> pa.Array:
+        return self._columns[name]
+
+    def records(self, rows: Ints) -> Iterator[Record]:
+        for first in range(0, len(rows), cells.BATCH):
+            at = rows[first : first + cells.BATCH]
+            values = (column.take(at).to_pylist() for column in self._columns.values())
+            yield from (dict(zip(self.columns, row)) for row in zip(*values))
+
+
+class _Objects(Table):
+    """The objects of JSON, which need not all have the same members."""
+
+    def __init__(self, name: str, unit: str, numbered: Iterable[tuple[int, Any]]) -> None:
+        numbers, self._records = array("q"), list[Record]()
+        for number, record in numbered:
+            if not isinstance(record, dict | Mapping):
+                raise InputError(
+                    f"{name}, {unit} {number} is not an object: {record!r:.80}. Give each video "
+                    "an object with an id or a path."
+                )
+            if any(hasattr(v, "shape") or files.cell(v) is not None for v in record.values()):
+                numbers.append(number)
+                self._records.append(record)
+        columns = dict.fromkeys(chain.from_iterable(self._records))
+        for odd in (column for column in columns if not isinstance(column, str)):
+            raise InputError(f"{name} has a column called {odd!r}. Give it a name that is text.")
+        super().__init__(name, unit, np.asarray(numbers), columns)
+
+    def column(self, name: str) -> pa.Array:
+        return cells.from_python([record.get(name) for record in self._records])
+
+    def records(self, rows: Ints) -> Iterator[Record]:
+        return (self._records[row] for row in rows)
+
+    def is_complete(self, name: str) -> bool:
+        return all(name in record for record in self._records)
+
+
 def read(path: Path, data: bytes, header_words: set[str]) -> Table | None:
     """None for text with no header, which is known by holding some of `header_words`."""
     if data.startswith(b"PAR1"):
-        return _table(path, _parquet_records(path, data))
+        return _from_arrow(quoted(path), _parquet(path, data), 1)
     content = files.decode(path, data)
     if path.suffix.lower() in (".json", ".jsonl") or re.match(r'\s*(\[\s*{|{\s*")', content):
-        return _table(path, _json_records(path, content))
+        return _json(quoted(path), content)
     header = _header(content, header_words)
-    return None if header is None else _table(path, _csv_records(path, content, *header))
+    return None if header is None else _csv(quoted(path), content, *header)
 
 
-def _table(path: Path, records: Records) -> Table:
-    rows = []
-    for place, record in records:
-        if not isinstance(record, dict):
-            raise InputError(
-                f"{place} is not an object. Give each video an object with an id or a path."
-            )
-        if any(files.cell(value) is not None for value in record.values()):
-            rows.append((place, record))
-    return Table(quoted(path), list({name: None for _, row in rows for name in row}), rows)
+def from_memory(table: Any) -> Table:
+    """Dicts, or whatever `pyarrow.table` takes. Their rows count from 0, as Python's do."""
+    if isinstance(table, list | tuple | Iterator):
+        return _Objects("The table", "row", enumerate(table))
+    try:
+        made = pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot make a table of this {type(table).__name__} ({error}). Give a file, a list of "
+            "dicts, or what pyarrow.table takes."
+        ) from error
+    of_pandas = [name for name in made.column_names if name.startswith("__index_level_")]
+    return _from_arrow("The table", made.drop_columns(of_pandas), 0)
 
 
-def _parquet_records(path: Path, data: bytes) -> Records:
+def _from_arrow(name: str, table: pa.Table, first_number: int) -> Table:
+    filled = np.zeros(len(table), bool)
+    try:
+        for column in map(cells.from_arrow, table.columns):
+            column.validate(full=True)
+            filled |= ~np.asarray(pc.is_null(cells.trimmed(column), nan_is_null=True))
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{name} has text that is not UTF-8. Export it again.") from error
+    if not filled.all():
+        table = pa.table([cells.from_arrow(c).filter(filled) for c in table], table.column_names)
+    return _Columns(name, "row", np.flatnonzero(filled) + first_number, table)
+
+
+def _parquet(path: Path, data: bytes) -> pa.Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         # Parquet packs a repeated value into nothing, so its cells count too.
-        cells = file.metadata.num_rows * file.metadata.num_columns
-        files.check_size(path, max(sum(group.total_byte_size for group in groups), 8 * cells))
-        table = file.read()
-        # Python's own dates cannot hold nanoseconds, and meta is JSON in any case.
-        columns = [c.cast("string") if pa.types.is_timestamp(c.type) else c for c in table.columns]
-        records = pa.table(columns, table.column_names).to_pylist()
+        count = file.metadata.num_rows * file.metadata.num_columns
+        files.check_size(path, max(sum(group.total_byte_size for group in groups), 8 * count))
+        return file.read()
     except InputError:
         raise
-    except UnicodeDecodeError as error:
-        raise InputError(f"{quoted(path)} has text that is not UTF-8. Export it again.") from error
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{quoted(path)} is a damaged Parquet file. Export it again.") from error
-    return ((f"{quoted(path)}, row {n}", record) for n, record in enumerate(records, 1))
 
 
-def _json_records(path: Path, content: str) -> Records:
-    name = quoted(path)
+def _json(name: str, content: str) -> Table:
     if content.lstrip().startswith("["):
-        records = enumerate(files.parse_json(content, name), 1)
-        return ((f"{name}, item {n}", record) for n, record in records)
-    places = ((f"{name}, line {n}", line) for n, line in files.lines(content))
-    return (
-        (place, files.parse_json(line, f"{place}, read as JSON Lines,")) for place, line in places
+        return _Objects(name, "item", enumerate(files.parse_json(content, name), 1))
+    records = (
+        (n, files.parse_json(line, f"{name}, line {n}, read as JSON Lines,"))
+        for n, line in files.lines(content)
     )
+    return _Objects(name, "line", records)
 
 
 def _reader(content: str, separator: str, strict: bool) -> Any:
@@ -116,30 +201,33 @@ def _header(content: str, words: set[str]) -> tuple[str, int] | None:
     return found
 
 
-def _csv_records(
-    path: Path, content: str, separator: str, title_rows: int
-) -> Iterator[tuple[str, Any]]:
-    reader, name = _reader(content, separator, True), quoted(path)
-    rows = ([value.strip() for value in row] for row in reader)
-    filled = islice((row for row in rows if any(row)), title_rows, None)
-    try:
-        columns: Sequence[str] = next(filled)
-        named = [column for column in columns if column]
-        if len(set(named)) < len(named):
-            raise InputError(
-                f"{name} has two columns of one name: {some(map(repr, named))}. Rename one."
-            )
-        width = max(at for at, column in enumerate(columns) if column) + 1
-        for row in filled:
-            place = f"{name}, line {reader.line_num}"
+def _csv(name: str, content: str, separator: str, title_rows: int) -> Table:
+    reader, lines = _reader(content, separator, True), array("q")
+    rows = islice(filter(any, (list(map(str.strip, row)) for row in reader)), title_rows, None)
+
+    def body(header: Sequence[str], width: int) -> Iterator[list[str]]:
+        for row in rows:
             if any(row[width:]):
                 raise InputError(
-                    f"{place}, has more cells than the header's {width}: "
+                    f"{name}, line {reader.line_num}, has more cells than the header's {width}: "
                     f"{separator.join(row)[:200]!r}. Put quotes around a cell with {separator!r}."
                 )
-            if row != columns:  # Files that were joined repeat their header.
-                yield place, {c: v for c, v in zip(columns, row + [""] * width) if c}
+            if row != header:  # Files that were joined repeat their header.
+                lines.append(reader.line_num)
+                yield row if len(row) >= width else row + [""] * width
+
+    try:
+        header = next(rows)
+        named: dict[int, list[pa.Array]] = {at: [] for at, column in enumerate(header) if column}
+        filled = body(header, max(named) + 1)
+        while columns := list(zip(*islice(filled, cells.BATCH))):
+            for at, chunks in named.items():
+                chunks.append(pa.array(columns[at], cells.TEXT))
     except csv.Error as error:
         raise InputError(
             f"{name}, line {reader.line_num}, is not valid CSV ({error}). Check its quotes."
         ) from error
+    whole = [pa.chunked_array(chunks, cells.TEXT) for chunks in named.values()]
+    table = _Columns(name, "line", np.asarray(lines), pa.table(whole, [header[at] for at in named]))
+    table.separator = separator
+    return table

@@ -10,21 +10,28 @@ import numpy as np
 import pyarrow as pa
 
 from framestore import checks, text
-from framestore.checks import Ints
+from framestore.checks import Bools, Ints
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
+from framestore.labels.annotation import UNITS, Asked
 from framestore.sampling import draws
 from framestore.storage.locations import storage_at
+from framestore.store import notebook
+from framestore.store.annotate import annotated
+from framestore.store.annotations import Annotations
 from framestore.store.selection import Selection, Whole
 from framestore.store.video import Video
+
+Several = slice | list[int] | list[bool] | Ints | Bools
 
 
 class FrameStore(Sequence[Video]):
     """The videos of a store, as they were when it was opened: a sequence of `Video`.
 
-    `store[i]` and `store[key]` give a video. A slice or a list of positions gives a selection,
-    which is a FrameStore too, as are those of `select`, `random_split` and `segments`.
+    `store[i]` and `store[key]` give a video. A slice, a list of positions or a boolean mask gives a
+    selection, which is a FrameStore too, as are those of `select`, `random_split`, `segments` and
+    `annotate`.
 
     Args:
         path: The store's folder, or a URL that fsspec opens, such as `s3://bucket/videos.store`.
@@ -62,8 +69,8 @@ class FrameStore(Sequence[Video]):
 
     @property
     def classes(self) -> list[str]:
-        """The names of the whole store's classes: `classes[video.label]`."""
-        return list(self._snapshot.manifest.classes)
+        """The names of the whole store's classes, or of `annotate`'s: `classes[video.label]`."""
+        return list(self.selection.classes)
 
     @property
     def num_frames(self) -> int:
@@ -81,9 +88,9 @@ class FrameStore(Sequence[Video]):
     @overload
     def __getitem__(self, which: SupportsIndex | str) -> Video: ...
     @overload
-    def __getitem__(self, which: slice | list[int]) -> "FrameStore": ...
-    def __getitem__(self, which: SupportsIndex | str | slice | list[int]) -> "Video | FrameStore":
-        """The video at a position or with a key; or, for a slice or a list, a selection."""
+    def __getitem__(self, which: Several) -> "FrameStore": ...
+    def __getitem__(self, which: SupportsIndex | str | Several) -> "Video | FrameStore":
+        """The video at a position or with a key; or, for a slice, list or mask, a selection."""
         chosen = self.selection
         if isinstance(which, slice):
             return self._with(chosen.take(which))
@@ -94,10 +101,24 @@ class FrameStore(Sequence[Video]):
                     f"{which!r} has {len(found)} segments here. Use select(keys=[{which!r}])."
                 )
             which = found[0]
-        at = checks.indices("Video", which, len(self), "this store")
+        at = checks.indices("Video", self._unmasked(which), len(self), "this store")
         if at.ndim:
             return self._with(chosen.take(at))
         return Video(chosen, int(at))
+
+    def _unmasked(self, which: Any) -> Any:
+        """The positions that a boolean array selects. Other indices stay as they are."""
+        if isinstance(which, pa.Array | pa.ChunkedArray) and pa.types.is_boolean(which.type):
+            which = which.fill_null(False)  # As in Arrow's own filter.
+        mask = np.asarray(which)
+        if mask.dtype != bool or not mask.ndim:
+            return which
+        if mask.shape != (len(self),):
+            raise RangeError(
+                f"A mask needs a value for each of this store's {text.count(len(self), 'video')}; "
+                f"got shape {mask.shape}."
+            )
+        return np.flatnonzero(mask)
 
     def __contains__(self, item: object) -> bool:
         if not isinstance(item, str):
@@ -112,8 +133,11 @@ class FrameStore(Sequence[Video]):
         videos, frames = text.count(len(self), "video"), text.count(self.num_frames, "frame")
         return f"<FrameStore {text.quoted(self._snapshot.storage.describe())}: {videos}, {frames}>"
 
+    def _repr_html_(self) -> str:
+        return notebook.of_store(self.selection)
+
     def by_id(self, n: SupportsIndex) -> Video:
-        """The whole video with an id, whether or not it is in this selection.
+        """The whole video with an id, as it is stored, whether or not it is in this selection.
 
         Args:
             n: An id, such as a sample's `video_id`.
@@ -192,7 +216,7 @@ class FrameStore(Sequence[Video]):
     def random_split(self, lengths: Sequence[float], seed: int = 0) -> list["FrameStore"]:
         """Deal the videos into a selection for each length.
 
-        The segments of one video stay together, so that no frame is on both sides.
+        The segments or rows of one video stay together, so that no frame is on both sides.
 
         Args:
             lengths: Fractions that sum to 1, or counts that sum to the number of videos.
@@ -249,7 +273,9 @@ class FrameStore(Sequence[Video]):
             raise OptionError("These videos are segments already. Cut from the whole store.")
         first = checks.integers("start", _listed(start))
         end = checks.integers("stop", _listed(stop))
-        numbers = index.label[ids] if labels is None else self._label_numbers(_listed(labels))
+        of = at_hand.whole_videos()
+        of = of.take(np.searchsorted(of.ids, ids))
+        numbers = of.labels if labels is None else self._label_numbers(_listed(labels))
         if not len(ids) == len(first) == len(end) == len(numbers) > 0:
             raise OptionError(
                 f"segments needs lists of one length, above 0; got {len(ids)} keys, "
@@ -261,7 +287,50 @@ class FrameStore(Sequence[Video]):
                 f"Segment {at} runs from frame {first[at]} to {end[at]} of {video.key!r}. "
                 f"It needs 0 <= start < stop <= {len(video)}."
             )
-        return self._with(Selection(self._snapshot, ids, first.copy(), end - first, numbers))
+        annotations = of.annotations
+        if labels is not None and self.selection.annotations:
+            annotations = Annotations(annotations.meta if annotations else {}, self.classes)
+        cut = Selection(self._snapshot, ids, first.copy(), end - first, numbers, annotations)
+        return self._with(cut)
+
+    def annotate(
+        self,
+        table: Any,
+        *,
+        video: str | None = None,
+        start: str | None = None,
+        stop: str | None = None,
+        unit: str = "seconds",
+        label: str | None = None,
+        classes: Iterable[str | int] | str | os.PathLike[str] | None = None,
+    ) -> "FrameStore":
+        """A selection with one video for each row of a table, in the table's order.
+
+        All columns join `video.meta`. Rows with no video in the store, or that start past its end,
+        are left out with a warning; those of videos outside this selection, in silence.
+
+        Args:
+            table: A file as for `--labels`, a list of dicts, or whatever `pyarrow.table` takes.
+            video: The column that names the video. By default it is guessed, as in label files.
+            start: The column of starts, in the whole video: seconds or `[HH:]MM:SS.ff`. A row holds
+                the frames with start <= time + 1 ms < stop, or else the one on screen at `start`.
+            stop: The column of stops. Left out or blank, these two are the video's ends.
+            unit: "seconds", or "frames" for the source's frame numbers, `stop` exclusive.
+            label: The column of labels: names, numbers, or lists of either. By default each row
+                keeps its video's. With lists, a sample's `label` is float32 (classes,), multi-hot.
+            classes: A list or a file that numbers the names. By default they are sorted.
+
+        Example:
+            >>> rows = [{"video": "cats/a", "from": 0.5, "to": "00:02.0", "does": "jump"}]
+            >>> store = fs.FrameStore("videos.store")
+            >>> events = store.annotate(rows, start="from", stop="to", label="does")
+            >>> len(events[0]), events.classes[events[0].label], events[0].meta["from"]
+            (15, 'jump', 0.5)
+        """
+        asked = Asked(video, start, stop, checks.one_of("unit", unit, UNITS), label)
+        if not (classes is None or isinstance(classes, str | os.PathLike | Mapping)):
+            classes = _listed(classes)
+        return self._with(annotated(self.selection, table, asked, classes))
 
     def _label_numbers(self, labels: list[Any]) -> Ints:
         numbers: dict[str | None, int] = {name: n for n, name in enumerate(self.classes)}

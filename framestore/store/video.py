@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from framestore import checks, text
+from framestore import checks, text, ticks
 from framestore.checks import Floats, Ints, Pixels
-from framestore.errors import IndexTypeError, RangeError, UnknownNameError
+from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format import layout
 from framestore.format.index import NO_LABEL
 from framestore.sampling.plan import Walk
-from framestore.store import sound
+from framestore.store import notebook, sound
 from framestore.store.reader import Reader
 from framestore.store.selection import Selection
 
@@ -137,6 +137,36 @@ class Video:
         sound has no samples."""
         return sound.of_video(self._selection, self._position)
 
+    def frame_at(self, seconds: ArrayLike) -> Any:
+        """Where in `video[...]` the frame is that is on screen at a time.
+
+        It is the last one with a time of at most `seconds` + 1 ms, which forgives rounding.
+
+        Args:
+            seconds: A number or an array, counted as `times` is: in the whole video, for a segment
+                too. A time before the video or after its end is refused.
+
+        Returns:
+            An int, or an int64 array of the same shape.
+
+        Example:
+            >>> video = fs.FrameStore("videos.store")["cats/a.mp4"]
+            >>> video.frame_at(1.25), video[video.frame_at([0, 3.5])].shape
+            (12, (2, 256, 256, 3))
+        """
+        asked, times = np.asarray(seconds), self.times
+        if asked.dtype.kind not in "iuf":
+            raise OptionError(f"seconds must be a number or an array of them; got {seconds!r:.80}.")
+        asked = asked.astype(np.float64)
+        frames = ticks.shown_at(times, asked)
+        end = times[0] + self._selection.take(np.array([self._position])).durations().item()
+        if (outside := asked[(frames < 0) | ~(asked <= end + ticks.TOLERANCE)]).size:
+            raise RangeError(
+                f"{self.key!r} has no frame at {outside[0]:g} s: here it runs from {times[0]:g} to "
+                f"{end:g} s. Keep within that, with np.clip say."
+            )
+        return frames if asked.ndim else int(frames)
+
     def __len__(self) -> int:
         return self._frames
 
@@ -180,3 +210,6 @@ class Video:
 
     def __repr__(self) -> str:
         return f"Video(id={self.id}, key={self.key!r}, shape={self.shape}, label={self.label})"
+
+    def _repr_html_(self) -> str:
+        return notebook.of_video(self, self._selection.classes)
