@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from framestore.checks import Floats, Ints
 from framestore.errors import InputError, OptionError
-from framestore.format.index import NO_LABEL
 from framestore.labels import cells, columns, files, listing, numbering, numerals, tables
 from framestore.labels import classes as class_lists
 from framestore.labels.classes import ClassList
@@ -24,7 +23,7 @@ from framestore.labels.tables import Table, plain
 from framestore.text import quoted
 
 UNITS = ("seconds", "frames")
-NO_VIDEO = -1
+NONE = -1  # For a video or a label.
 
 
 class Asked(NamedTuple):
@@ -39,14 +38,14 @@ class Asked(NamedTuple):
 
 class Labels(NamedTuple):
     classes: list[str]
-    numbers: Ints  # NO_LABEL for none, and throughout if there are `lists`.
+    numbers: Ints  # NONE for none, and throughout if there are `lists`.
     lists: pa.Array | None
 
 
 @dataclass(frozen=True)
 class Rows:
     table: Table
-    video: Ints  # Its position among the keys, or NO_VIDEO.
+    video: Ints  # Its position among the keys, or NONE.
     start: Floats  # 0 for a blank.
     stop: Floats  # Infinite for a blank.
     labels: Labels | None
@@ -69,7 +68,7 @@ def read(source: Any, asked: Asked, classes: Any, keys: Sequence[str]) -> Rows:
     videos = columns.videos(table, asked.video, matcher.is_known)
     matched, _ = listing.match([videos.entries], matcher, lambda copies: copies[:1])
     position = {key: at for at, key in enumerate(keys)}
-    video = np.array([position[its[0]] if its else NO_VIDEO for its in matched])[videos.of_row]
+    video = np.array([position[its[0]] if its else NONE for its in matched])[videos.of_row]
     meta = {
         name: table.column(name) if name in videos.columns else numerals.typed(table, name)
         for name in table.columns
@@ -159,14 +158,14 @@ def _labels(table: Table, name: str, known: ClassList | None) -> Labels:
         classes, number_of = numbering.as_they_are(said, 0, "classes=")
     else:
         classes, number_of = numbering.by_name(said, [], [], "classes=")
-    distinct = [number_of.get(str(at), NO_LABEL) for at in range(len(first))]
+    distinct = [number_of.get(str(at), NONE) for at in range(len(first))]
     numbers = np.array(distinct, np.int64)[of_item]
     if not are_lists:
         return Labels(classes, numbers, None)
-    kept = numbers != NO_LABEL
+    kept = numbers != NONE
     offsets = np.searchsorted(rows[kept], np.arange(len(table) + 1))
     lists = pa.LargeListArray.from_arrays(offsets, numbers[kept])
-    return Labels(classes, np.full(len(table), NO_LABEL), lists)
+    return Labels(classes, np.full(len(table), NONE), lists)
 
 
 def _label_items(column: pa.Array) -> tuple[pa.Array, Ints, bool]:

@@ -10,9 +10,10 @@ from framestore import text, ticks
 from framestore.checks import Bools, Floats, Ints
 from framestore.errors import FrameStoreWarning
 from framestore.format import layout
+from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
 from framestore.labels import annotation
-from framestore.labels.annotation import NO_VIDEO, Asked, Labels, Rows
+from framestore.labels.annotation import NONE, Asked, Rows
 from framestore.store.annotations import Annotations
 from framestore.store.selection import Selection, by_shard
 
@@ -28,18 +29,18 @@ def annotated(selection: Selection, table: Any, asked: Asked, classes: Any) -> S
     at, first, frames = at[~late], first[~late], frames[~late]
 
     of = videos.take(np.searchsorted(videos.ids, rows.video[at]))
-    own = Annotations(rows.meta, [], rows.labels and rows.labels.lists)
+    given = rows.labels
+    own = Annotations(rows.meta, given.classes if given else of.classes, given and given.lists)
     own = own if len(at) == len(rows.video) else own.take(at)
-    labels = Labels(of.classes, of.labels, of.label_lists)
-    if rows.labels:
-        labels = Labels(rows.labels.classes, rows.labels.numbers[at], own.lists)
+    labels, lists = of.labels, of.label_lists
+    if given:
+        labels, lists = np.where(given.numbers == NONE, NO_LABEL, given.numbers)[at], own.lists
     meta = (of.annotations.meta if of.annotations else {}) | own.meta
-    annotations = Annotations(meta, labels.classes, labels.lists)
-    return Selection(snapshot, of.ids, first, frames, labels.numbers, annotations)
+    return Selection(snapshot, of.ids, first, frames, labels, Annotations(meta, own.classes, lists))
 
 
 def _warn(rows: Rows, late: Ints) -> None:
-    missing = np.flatnonzero(rows.video == NO_VIDEO)
+    missing = np.flatnonzero(rows.video == NONE)
     causes = {"with no video in the store": missing, "with a start past the video's end": late}
     said = [
         f"{len(at):,} {cause}, such as {rows.table.show(at.item(0))}"
