@@ -10,6 +10,7 @@ import shutil
 import pytest
 import typer
 
+import annotation_files
 import cards
 import framestore as fs
 from framestore.extensions import EXTENSIONS
@@ -55,6 +56,7 @@ def home(videos, tmp_path_factory):
             shutil.copy(videos / "c/4.mp4", folder / name)
         else:
             (folder / name).write_text(content)
+    annotation_files.write(folder, videos / "a/0.mp4")
     return folder
 
 
@@ -71,6 +73,8 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, home, monkeypatch)
             if "--labels" in words:
                 found = [(v.label, v.split == "train") for v in fs.FrameStore(words[2])]
                 assert found == [(0, True), (0, False)]
+    if page.name == "annotations.md":
+        annotation_files.check(names)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", content):
         assert (page.parent / target).exists()
         if anchor:

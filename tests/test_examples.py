@@ -30,6 +30,7 @@ def run(tmp_path_factory):
     [
         "stripes_rnn",
         "clip_classifier",
+        "clip_captions",
         "bucketed_rnn",
         pytest.param("mxnet_module", marks=NO_MXNET),
     ],

@@ -246,7 +246,8 @@ class FrameDataset(Dataset[Any]):
         settings = chosen.snapshot.manifest.settings
         stored = _spelled("Settings", settings, ["size", "fit", "fps", "codec", "quality"])
         options = f"({type(self).__name__!r}, {self._options()!r}, {window}, {stored})"
-        return digest([keys, frames, options])
+        rows = [chosen.annotations.digest()] if chosen.annotations else []
+        return digest([keys, frames, options, *rows])
 
 
 def _spelled(kind: str, value: object, names: list[str]) -> str:

@@ -87,8 +87,8 @@ def test_a_csv_reads_the_same_however_it_was_saved(encoding, separator, point, p
     events = plain.annotate(tmp_path / "a.csv", start="Start", stop="STOP", label="does")
     assert seen(events) == seen(plain.annotate(ROWS, **TIMED, label="does"))
     assert [v.meta for v in events] == [
-        row | {"video": video, "does": row["does"] or ""}
-        for row, video in zip(ROWS, ["b\\2", "0", "2"])
+        plain[v].meta | row | {"video": video, "does": row["does"] or ""}
+        for row, v, video in zip(ROWS, [2, 0, 2], ["b\\2", "0", "2"])
     ]
     assert type(events[0].meta["n"]) is int
 
@@ -102,7 +102,9 @@ def test_every_kind_of_table_gives_the_same(plain, tmp_path):
     for source in (*tmp_path.iterdir(), table, coded, table.to_pydict(), iter(ROWS)):
         events = plain.annotate(source, **TIMED, label="does")
         assert seen(events) == [(2, 10, 15, 1), (0, 3, 38, 0), (2, 0, 3, None)]
-        assert [video.meta for video in events] == ROWS
+        assert [video.meta for video in events] == [
+            plain[v.id].meta | r for v, r in zip(events, ROWS)
+        ]
 
 
 @pytest.mark.parametrize(
