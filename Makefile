@@ -3,6 +3,8 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VIDEOS ?= data_samples
 BIN := .venv/bin
+MOTO := .venv-moto
+export MOTO_PYTHON := $(CURDIR)/$(MOTO)/bin/python
 
 .PHONY: demo test lint bench bench-scale test-oldest
 
@@ -11,7 +13,7 @@ demo: .venv/has-torch
 	$(BIN)/framestore inspect demo.store --stripes 8
 	$(BIN)/python examples/demo.py demo.store
 
-test: .venv/has-dev
+test: .venv/has-dev $(MOTO)/ready
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 lint: .venv/has-dev
@@ -28,10 +30,16 @@ bench-scale: .venv/has-torch
 	$(BIN)/python -m benchmarks.scale $(OPTIONS)
 
 # The tests, MXNet's among them, on the lowest versions that pyproject.toml allows. Needs Python 3.11.
-test-oldest:
+test-oldest: $(MOTO)/ready
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install -q $$($(PYTHON) .ci/oldest.py) mxnet==1.9.1 -e '.[test]'
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 8 -k "not lightning and not accelerate"
+
+# The tests' S3 server. It lives apart, since its boto3 and s3fs want different botocores.
+$(MOTO)/ready:
+	$(PYTHON) -m venv $(MOTO)
+	$(MOTO)/bin/pip install -q 'moto[s3]>=5.0.15' flask flask-cors
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

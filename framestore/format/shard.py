@@ -18,6 +18,7 @@ from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.storage.storage import (
     Bytes,
+    FetchError,
     Pieces,
     Ranges,
     Storage,
@@ -41,6 +42,8 @@ def damage(storage: Storage, name: str, error: Exception) -> StoreError:
     """Why a shard cannot be read: a DamageError, unless it is the way to it that failed."""
     if isinstance(error, StoreError):
         return error
+    if isinstance(error, FetchError):
+        error = error.error
     if isinstance(error, UnreachableError):
         path = quoted(storage.describe(error.filename))
         return StoreError(f"Cannot read {path}: {error.strerror}.")
@@ -128,11 +131,14 @@ class Shard:
             table = [held.chunks_bytes], [held.frames_bytes - held.chunks_bytes - 4]
             self.guides.append(Ranges(*frames, *table, often=True))
 
-    def locate(self, frames: Sequence[int], table: Ints) -> tuple[Ranges, Sequence[Sequence[int]]]:
+    def locate(
+        self, frames: Sequence[int], table: Ints, again: bool = False
+    ) -> tuple[Ranges, Sequence[Sequence[int]]]:
         """The chunks that hold `frames`, and which frames of each those are.
 
         `table` is the second of the `guides`, as int64, if there is one. With four frames in a
         chunk, frames 2, 3 and 9 are [2, 3] of chunk 0 and [1] of chunk 2.
+        `again` is as in `Ranges`.
         """
         group, chunks = self.contents.group, frames
         picks: Sequence[Sequence[int]] = [(0,)] * len(frames)
@@ -142,7 +148,7 @@ class Shard:
             ]
             chunks, picks = zip(*parts)
         if self._chunk_bytes:
-            return self._even(layout.FRAMES, chunks, self._chunk_bytes), picks
+            return self._even(layout.FRAMES, chunks, self._chunk_bytes, again), picks
         offsets, lengths, end = [], [], self.contents.chunks_bytes
         for chunk in chunks:
             # The table's own checksum would take too long, so an entry must meet its neighbour.
@@ -151,7 +157,7 @@ class Shard:
                 raise ValueError(_BAD_TABLE)
             offsets.append(offset)
             lengths.append(length)
-        return Ranges(*self.files[layout.FRAMES], offsets, lengths), picks
+        return Ranges(*self.files[layout.FRAMES], offsets, lengths, again=again), picks
 
     def coded(self, chunks: Pieces, picks: Sequence[Sequence[int]]) -> Coded:
         """What was fetched for `locate`, as the codec takes it."""
@@ -159,13 +165,13 @@ class Shard:
             chunks = [_without_crc(chunk) for chunk in chunks]
         return Coded(self.contents.size, chunks, picks)
 
-    def _even(self, array: str, rows: Sequence[int], length: int) -> Ranges:
+    def _even(self, array: str, rows: Sequence[int], length: int, again: bool = False) -> Ranges:
         offsets: Sequence[int]
         if isinstance(rows, range):
             offsets = range(rows.start * length, rows.stop * length, rows.step * length)
         else:
             offsets = [row * length for row in rows]
-        return Ranges(*self.files[array], offsets, [length] * len(rows))
+        return Ranges(*self.files[array], offsets, [length] * len(rows), again=again)
 
     def locate_rows(self, array: str, rows: Sequence[int]) -> Ranges:
         """Some rows of an array beside the frames. A stretch of them is one piece."""

@@ -49,6 +49,7 @@ def describe(store: FrameStore) -> dict[str, Any]:
     total, lengths = totals(table), table["frames"].to_numpy()
     labels = np.bincount(table["label"].drop_null().to_numpy(), minlength=len(manifest.classes))
     warned = table.select(["key", "warning"]).drop_null().to_pylist()
+    damaged = find_missing(store.selection.snapshot)  # First: it looks at many shards at once.
     return {
         "format_version": manifest.format_version,
         "videos": len(table),
@@ -67,7 +68,7 @@ def describe(store: FrameStore) -> dict[str, Any]:
         "splits": dict(Counter(table["split"].drop_null().to_pylist()).most_common()),
         "audio": _sound(store),
         "settings": asdict(manifest.settings),
-        "damaged": find_missing(store.selection.snapshot),
+        "damaged": damaged,
         "failed": manifest.failures,
         "warnings": [Problem(key=row["key"], reason=row["warning"]) for row in warned],
     }

@@ -13,7 +13,7 @@ from fsspec.asyn import get_loop
 from framestore.errors import MissingPackageError, OptionError
 from framestore.storage import schemes, urls
 from framestore.storage.schemes import NoRangesError, PassingError
-from framestore.storage.storage import NotFoundError, UnreachableError, wrong_length
+from framestore.storage.storage import NotFoundError, unreachable, wrong_length
 from framestore.text import printable, quoted
 
 ATTEMPTS = 6
@@ -21,6 +21,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0  # Seconds. Each pause is about twice th
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "hf": "huggingface_hub"}
 _PACKAGES |= dict.fromkeys(("az", "abfs", "abfss"), "adlfs")
 _PACKAGES |= dict.fromkeys(("http", "https"), "'framestore[remote]'")
+_TRY_AGAIN = "Check the URL, storage_options and the network, and try again"
 _jitter = random.SystemRandom()  # It leaves users' seeded generator alone.
 T = TypeVar("T")
 
@@ -92,25 +93,27 @@ class Client:
                 pause = FIRST_PAUSE * 2**attempt * _jitter.uniform(0.25, 0.75)
                 await asyncio.sleep(min(max(pause, passing.after), LONGEST_PAUSE))
         cause = passing.cause if isinstance(passing.cause, str) else self._said(passing.cause)
-        return UnreachableError(name, f"{cause}, after {ATTEMPTS} tries")
+        return unreachable(name, f"{cause}, after {ATTEMPTS} tries", _TRY_AGAIN)
 
     def _failure(self, name: str, error: Exception) -> OSError:
         if isinstance(error, NoRangesError):
-            return UnreachableError(
+            return unreachable(
                 name,
                 "the server ignores Range requests",
-                "Use one that serves ranges, as buckets and nginx do, or copy the store.",
+                "Use one that serves ranges, as buckets and nginx do, or copy the store",
             )
         status = schemes.status_of(error)
         if status == 404 or (status is None and isinstance(error, FileNotFoundError)):
             return NotFoundError(errno.ENOENT, _status(404), name)
-        if status in (401, 403) or isinstance(error, PermissionError):
-            return UnreachableError(
+        # gcsfs says 403 only in words.
+        forbidden = isinstance(error, PermissionError) or str(error).startswith("Forbidden")
+        if status in (401, 403) or forbidden:
+            return unreachable(
                 name,
                 _status(status or 403),
-                "Check the URL, and the credentials in it, in storage_options or the environment.",
+                "Check the URL, and the credentials in it, in storage_options or the environment",
             )
-        return UnreachableError(name, self._said(error))
+        return unreachable(name, self._said(error), _TRY_AGAIN)
 
     def _said(self, error: Exception) -> str:
         if status := schemes.status_of(error):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from framestore.storage.mapping import Mapping, Maps
-from framestore.storage.storage import Pieces, Ranges, wrong_length
+from framestore.storage.storage import FetchError, Pieces, Ranges, wrong_length
 
 _PATIENCE = 64  # Fetches. A pause that proves wrong costs one slow batch, so it must be rare.
 _REQUEST = 128 << 10  # Linux may cut a request to read ahead at this many bytes.
@@ -63,7 +63,12 @@ class LocalStorage:
         checked: dict[str, Mapping] = {}
         fetched: list[Pieces] = []
         for name, size, offsets, lengths, often, _ in wanted:
-            mapping = checked.get(name) or checked.setdefault(name, self._checked(name, size))
+            try:
+                mapping = checked.get(name) or checked.setdefault(name, self._checked(name, size))
+            except OSError as error:
+                raise FetchError(
+                    len(fetched), OSError(error.errno, error.strerror, name)
+                ) from error
             if not often:
                 self._maps.touch(mapping, abs(offsets[-1] - offsets[0]) + lengths[-1])
                 # The whole batch is asked for before any is copied, so that the disk has a queue.
@@ -80,14 +85,11 @@ class LocalStorage:
     def _checked(self, name: str, size: int) -> Mapping:
         """The length is checked for each batch, since to touch a map past its file's end kills."""
         mapping = self._maps.get(name)
-        try:
-            status = os.stat(mapping.path if mapping else f"{self.root}/{name}")
-            if status.st_size != size:
-                raise wrong_length(name, status.st_size, size)
-            if mapping is None or mapping.identity != (status.st_ino, size):
-                mapping = self._maps.open(name, f"{self.root}/{name}", size)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, name) from error
+        status = os.stat(mapping.path if mapping else f"{self.root}/{name}")
+        if status.st_size != size:
+            raise wrong_length(name, status.st_size, size)
+        if mapping is None or mapping.identity != (status.st_ino, size):
+            mapping = self._maps.open(name, f"{self.root}/{name}", size)
         return mapping
 
     def _announcing_pays(self) -> bool:

@@ -1,18 +1,18 @@
 """A store at a URL, read by ranges through fsspec."""
 
-import copy
 import math
 import os
 import threading
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
+from itertools import count
 from typing import Any, TypeVar
 
 from framestore.errors import MissingExtraError
 from framestore.storage import urls
 from framestore.storage.cache import Cache
-from framestore.storage.storage import Pieces, Ranges, UnreachableError
+from framestore.storage.storage import FetchError, Pieces, Ranges
 from framestore.storage.transfers import Piece, Recent, Transfer, merged
 from framestore.storage.waiting import WAITER
 from framestore.text import quoted
@@ -98,7 +98,7 @@ class RemoteStorage:
         try:
             for transfer in transfers:
                 transfer.start(session.client)
-            return list(map(_collected, wanted, pieces, holders))
+            return list(map(_collected, count(), pieces, holders))
         finally:
             with session.lock:
                 for transfer in transfers:
@@ -115,13 +115,11 @@ class RemoteStorage:
         return found
 
 
-def _collected(ranges: Ranges, pieces: list[Piece], holders: dict[Piece, Transfer]) -> Pieces:
+def _collected(position: int, pieces: list[Piece], holders: dict[Piece, Transfer]) -> Pieces:
     try:
         return [holders[piece].piece(*piece) for piece in pieces]
-    except UnreachableError as shared:
-        error = copy.copy(shared)
-        error.ranges = ranges
-        raise error from None
+    except OSError as error:
+        raise FetchError(position, error) from None
 
 
 def _awaited(request: Future[T]) -> T:

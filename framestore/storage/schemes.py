@@ -189,8 +189,7 @@ def status_of(error: BaseException | None) -> int | None:
     if error is None:
         return None
     response = getattr(error, "response", None)
-    said = [getattr(error, "status", None), getattr(error, "code", None)]
-    said.append(getattr(response, "status_code", None))
+    said = [*map(vars(error).get, ("status", "code")), getattr(response, "status_code", None)]
     if isinstance(response, dict):
         said.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
     statuses = (status for status in said if isinstance(status, int) and 400 <= status < 600)

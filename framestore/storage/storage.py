@@ -1,7 +1,7 @@
 """The storage seam: what a reader needs of the place where a store lies."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,16 +28,18 @@ class NotFoundError(FileNotFoundError):
 class UnreachableError(OSError):
     """The bytes could not be had, which says nothing against the file."""
 
-    ranges: Ranges | None = None  # Those of a `fetch` that it struck.
 
-    def __init__(
-        self, name: str, cause: str, advice: str = "Check the URL and the network, and try again."
-    ) -> None:
-        super().__init__(0, f"{cause}.\n{advice}".removesuffix("."), name)
+def unreachable(name: str, cause: str, advice: str) -> OSError:
+    """`advice` has no full stop, since a message puts one after any `strerror`."""
+    return UnreachableError(0, f"{cause}.\n{advice}", name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        cause, _, advice = str(self.strerror).rpartition(".\n")
-        return UnreachableError, (self.filename, cause, advice)
+
+class FetchError(OSError):
+    """`error` struck the ranges at this `position` of those that were wanted."""
+
+    def __init__(self, position: int, error: OSError) -> None:
+        super().__init__(error.errno, error.strerror, error.filename)
+        self.position, self.error = position, error
 
 
 class Storage(Protocol):
@@ -58,7 +60,10 @@ class Storage(Protocol):
         """Straight from the file as it is now: all of it, or exactly `length` bytes."""
 
     def fetch(self, wanted: Sequence[Ranges]) -> list[Pieces]:
-        """All that a batch needs of files that never change, as read-only arrays."""
+        """All that a batch needs of files that never change, as read-only arrays.
+
+        Its failure is a FetchError.
+        """
 
 
 def exists(storage: Storage, name: str) -> bool:

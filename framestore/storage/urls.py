@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 _URL = re.compile(r"([a-z][a-z0-9+._-]*::)*[a-z][a-z0-9+._-]*://", re.IGNORECASE)
 # A user and password, the latter perhaps with a slash that nobody escaped; or a query.
-_SECRET = re.compile(r"(?<=://)([^/?\s]*@|[^/:?\s]*:(?![0-9]+/)[^@\s]*@)|\?\S*")
+_SECRET = re.compile(r"(?<=://)([^/?]*@|[^/:?]*:(?![0-9]+/|:)[^@]*@)|\?.*")
 _SHORTEST_SECRET = 4
 
 
@@ -16,7 +16,7 @@ def is_url(location: object) -> bool:
 
 def public(url: str) -> str:
     """`https://me:word@host/a.store/?signature=1` as `https://host/a.store`."""
-    return _SECRET.sub("", url.replace(" ", "%20")).rstrip("/")
+    return _SECRET.sub("", url).rstrip("/")
 
 
 def scrubbed(message: str, url: str, options: Mapping[str, object]) -> str:
@@ -24,7 +24,7 @@ def scrubbed(message: str, url: str, options: Mapping[str, object]) -> str:
     hidden = [found[0] for found in _SECRET.finditer(url)]
     parts = [part for text in hidden for part in re.split("[?&=:@]", text)]
     secrets = {*parts, *map(unquote, parts), *_words(options)}
-    message = _SECRET.sub("", message)
+    message = " ".join(_SECRET.sub("", word) for word in message.split())
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             message = message.replace(secret, "***")

@@ -1,7 +1,7 @@
 """A batch whose frames have been found in their shards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from framestore.checks import Floats, Ints
 from framestore.format.shard import Shard
@@ -30,3 +30,14 @@ class Located:
     indices: Ints  # (B,): the samples' numbers in their Dataset.
     sizes: Ints  # (B, 2): their height and width.
     runs: list[Run]
+
+    def samples(self) -> list["Located"]:
+        """Each sample as a batch of its own."""
+        rows = (slice(row, row + 1) for row in range(len(self.indices)))
+        alone = [
+            Located(self.selection, self.plan.part(r), self.indices[r], self.sizes[r], [])
+            for r in rows
+        ]
+        for run in self.runs:
+            alone[run.row].runs.append(replace(run, row=0))
+        return alone

@@ -18,7 +18,7 @@ from framestore.format.shard import HARMS, Shard, damage
 from framestore.sampling.crops import Crop, Window
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan, Walk
-from framestore.storage.storage import Pieces, Ranges
+from framestore.storage.storage import FetchError, Pieces, Ranges
 from framestore.store.fields.field import Field
 from framestore.store.groups import Group, RecentGroups, worth_keeping
 from framestore.store.located import Located, Run
@@ -62,7 +62,7 @@ class Reader:
     def frames(self, video: int, frames: Sequence[int], walk: Walk | None = None) -> Pixels:
         """Whole frames of one video. Where the codec allows, they are a read-only view."""
         [run], tables = self._runs([(0, slice(len(frames)), video, frames)], lambda *_: None)
-        [parts], _, _ = self._fetch_runs([run], tables, walk, [])
+        [(parts, _)], _ = self._fetch_runs([run], tables, walk, [])
         try:
             decoded = [part.decode(run.window.source, None) for part in parts]
         except HARMS as error:
@@ -71,12 +71,6 @@ class Reader:
 
     def fetch(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> list[Fetched]:
         """One block or, where sizes differ, one for each sample. `draws` decides random crops."""
-        if (sizes == sizes[0]).all():
-            return [self._block(plan, indices, draws, sizes)]
-        rows = (slice(row, row + 1) for row in range(len(indices)))
-        return [self._block(plan.part(r), indices[r], draws[r], sizes[r]) for r in rows]
-
-    def _block(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> Fetched:
         crop = self.crop
 
         def window(shard: Shard, row: int, slot: int) -> Window | None:
@@ -86,18 +80,25 @@ class Reader:
             return crop.window(*shard.contents.size, draws.item(row, slot), view)
 
         runs, tables = self._runs(list(plan.runs()), window)
-        batch = Located(self.selection, plan, indices, sizes, runs)
+        whole = Located(self.selection, plan, indices, sizes, runs)
+        blocks = [whole] if (sizes == sizes[0]).all() else whole.samples()
+        fetched = [Fetched(block, [], [], {name: [] for name in self.fields}) for block in blocks]
         asked = [
-            (name, run, ranges)
+            (each.for_fields[name], run, ranges)
+            for each in fetched
             for name, field in self.fields.items()
-            for run in runs
-            if (ranges := self._blaming(run, field.ranges, batch, run))
+            for run in each.batch.runs
+            if (ranges := self._blaming(run, field.ranges, each.batch, run))
         ]
-        parts, groups, pieces = self._fetch_runs(runs, tables, plan.walk, [a[2] for a in asked])
-        for_fields: dict[str, list[tuple[Run, Pieces]]] = {name: [] for name in self.fields}
-        for (name, run, _), fetched in zip(asked, pieces):
-            for_fields[name].append((run, fetched))
-        return Fetched(batch, parts, groups, for_fields)
+        runs = [run for block in blocks for run in block.runs]
+        read, pieces = self._fetch_runs(runs, tables, plan.walk, [ask[1:] for ask in asked])
+        for (for_field, run, _), arrived in zip(asked, pieces):
+            for_field.append((run, arrived))
+        owners = (each for each in fetched for _ in each.batch.runs)
+        for each, run, (parts, groups) in zip(owners, runs, read):
+            each.parts.append(parts)
+            each.groups.extend((run, group) for group in groups)
+        return fetched
 
     def decode(self, fetched: Fetched, out: Pixels) -> dict[str, NDArray[Any]]:
         """Fill `out`, which is (B, T, H, W, 3) and contiguous, and return the fields."""
@@ -128,7 +129,9 @@ class Reader:
             except StoreError as error:
                 raise self._harm(video, "", error) from error
         videos = {shard: run[2] for run, (shard, _) in zip(planned, places)}
-        guides = iter(self._fetch([r for shard in videos for r in shard.guides], videos))
+        guides = iter(
+            self._fetch([(v, shard, r) for shard, v in videos.items() for r in shard.guides])
+        )
         times, tables = {}, {}
         for shard in videos:
             [time], *table = (next(guides) for _ in shard.guides)
@@ -142,33 +145,38 @@ class Reader:
         return runs, tables
 
     def _fetch_runs(
-        self, runs: list[Run], tables: dict[Shard, Ints], walk: Walk | None, more: list[Ranges]
-    ) -> tuple[list[list[_Part]], list[tuple[Run, Group]], list[Pieces]]:
-        """The parts of each run, the kept groups among them, and the pieces of `more`."""
-        located = [self._blaming(r, r.shard.locate, r.frames, tables[r.shard]) for r in runs]
-        videos = {run.shard: run.video for run in runs}
-        pieces = self._fetch([ranges for ranges, _ in located] + more, videos)
-        parts, groups = [], []
+        self,
+        runs: list[Run],
+        tables: dict[Shard, Ints],
+        walk: Walk | None,
+        more: list[tuple[Run, Ranges]],
+    ) -> tuple[list[tuple[list[_Part], list[Group]]], list[Pieces]]:
+        """For each run its parts and the kept groups among them; and the pieces of `more`."""
+        again = walk is not None
+        located = [self._blaming(r, r.shard.locate, r.frames, tables[r.shard], again) for r in runs]
+        wanted = [(run.video, run.shard, ranges) for run, (ranges, _) in zip(runs, located)]
+        pieces = self._fetch(wanted + [(run.video, run.shard, ranges) for run, ranges in more])
+        read: list[tuple[list[_Part], list[Group]]] = []
         for run, (ranges, picks), chunks in zip(runs, located, pieces):
             if walk and (most := worth_keeping(run.shard.contents, walk)):
-                kept = []
-                for offset, chunk, wanted in zip(ranges.offsets, chunks, picks):
-                    first = wanted[0] % walk.step
+                parts, groups = [], []
+                for offset, chunk, picked in zip(ranges.offsets, chunks, picks):
+                    first = picked[0] % walk.step
                     new = Group(run.shard, chunk, first, walk.step)
-                    group = self._recent.share((run.shard, offset, first), new, most)
-                    groups.append((run, group))
-                    kept.append(_Part(len(wanted), partial(group.take, wanted)))
-                parts.append(kept)
+                    groups.append(self._recent.share((run.shard, offset, first), new, most))
+                    parts.append(_Part(len(picked), partial(groups[-1].take, picked)))
+                read.append((parts, groups))
             else:
-                parts.append(list(_parts(run, chunks, picks)))
-        return parts, groups, pieces[len(runs) :]
+                read.append((list(_parts(run, chunks, picks)), []))
+        return read, pieces[len(runs) :]
 
-    def _fetch(self, wanted: list[Ranges], videos: Mapping[Shard, int]) -> list[Pieces]:
+    def _fetch(self, wanted: list[tuple[int, Shard, Ranges]]) -> list[Pieces]:
+        """Each of the ranges comes with the video and the shard that an error should name."""
         try:
-            return self.selection.snapshot.storage.fetch(wanted)
-        except OSError as error:
-            shard = next(s for s in videos if str(error.filename).startswith(s.folder))
-            raise self._harm(videos[shard], shard.name, error) from error
+            return self.selection.snapshot.storage.fetch([ranges for _, _, ranges in wanted])
+        except FetchError as failure:
+            video, shard, _ = wanted[failure.position]
+            raise self._harm(video, shard.name, failure.error) from failure.error
 
     def _blaming(self, run: Run, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

@@ -1,10 +1,9 @@
 """The fast path: threads that write straight into the batch."""
 
 import copy
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from typing import Any, TypeGuard, cast
@@ -22,9 +21,10 @@ from framestore.training.collate import Samples, collate
 from framestore.training.epoch import Turn, carried
 from framestore.training.frame_dataset import FrameDataset, blaming
 from framestore.training.samplers import DefaultSampler, EpochSampler
+from framestore.training.threads import Decode, Pace, ReadAhead, Threads
 
 _MOST_DEFAULT_THREADS = 8
-_THREAD_NAME = "framestore-loader"
+_Part = tuple[Any, Ints, Ints]  # Of a batch, as `nesting.resolve` gives it.
 
 
 class Loader:
@@ -45,7 +45,9 @@ class Loader:
         drop_last: Leave out a short last batch.
         collate_fn: Makes a batch of a list of samples. `list` gives them unpadded.
         threads: How many read. By default one a core, and at most 8.
-        prefetch: `threads + prefetch` batches are under way.
+        prefetch: `threads + prefetch` batches are under way. From a URL, the bytes of up to 32
+            more are fetched meanwhile, within 512 MiB. A wrapper of yours is then called from up
+            to 16 threads, whatever `threads` says.
         pin_memory: Read into pinned memory. It does nothing without a GPU.
 
     Example:
@@ -85,10 +87,13 @@ class Loader:
         self.sampler = getattr(batch_sampler, "sampler", None)
         self.batch_size = progress.batch_size(batch_sampler)
         default = min(machine.cores(), _MOST_DEFAULT_THREADS)
-        self._threads = default if threads is None else checks.whole("threads", threads)
-        self._ahead = self._threads + checks.whole("prefetch", prefetch, 0)
+        threads = default if threads is None else checks.whole("threads", threads)
+        due = threads + checks.whole("prefetch", prefetch, 0)
+        storages = (leaf.store.selection.snapshot.storage for leaf in nesting.leaves(dataset))
+        ahead = max((storage.batches_ahead for storage in storages), default=0)
+        self._pace = Pace(threads, due, ahead, not all(map(_is_ours, nesting.reached(dataset))))
         self._pinned = pin_memory and torch.cuda.is_available()
-        self._pool = memory.Pool(self._ahead + 2, self._pinned)
+        self._pool = memory.Pool(due + 2, self._pinned)
         collate_fn = collate if collate_fn is None else collate_fn  # As DataLoader allows.
         self._plain = collate_fn is collate
         self._collate = _with_layout(collate_fn, dataset)
@@ -174,46 +179,66 @@ class Loader:
         position = self._progress.position
         numbered = enumerate(batches, position.batches)
         continuity = copy.copy(self._stripes.continuity) if self._stripes else None
-        pending: deque[tuple[list[int], Future[Any]]] = deque()
+        pending: deque[list[int]] = deque()
+        failure: Exception | None = None
         # A new thread would otherwise pin through GPU 0, and leave a context there.
         start = (
             partial(torch.cuda.set_device, torch.cuda.current_device()) if self._pinned else None
         )
-        threads = ThreadPoolExecutor(self._threads, _THREAD_NAME, start)
-        try:
+        with closing((ReadAhead if self._pace.ahead else Threads)(self._pace, start)) as threads:
             while True:
-                for number, indices in islice(numbered, self._ahead - len(pending)):
-                    future = threads.submit(self._batch, indices, position.turn(number))
-                    pending.append((indices, future))
+                try:
+                    for number, indices in islice(numbered, 0 if failure else threads.room()):
+                        which = np.array(indices, np.int64), position.turn(number)
+                        threads.add(partial(self._read, *which), partial(self._fetch, *which))
+                        pending.append(indices)
+                except Exception as error:  # It waits its turn, however far ahead it was met.
+                    failure = error
                 if not pending:
                     break
-                indices, future = pending.popleft()
-                batch = future.result()
+                indices, batch = pending.popleft(), threads.take()
                 if continuity:
                     continuity.check_order(indices)
                 if self._progress.position is position:  # Unless another pass has begun since.
                     position = self._progress.position = position.after(indices)
                 yield batch
+            if failure:
+                raise failure
             if self._progress.position is position:
                 self._progress.finish()
-        finally:
-            # The garbage collector may close an abandoned pass in one of these very threads.
-            inside = threading.current_thread().name.startswith(_THREAD_NAME)
-            threads.shutdown(wait=not inside, cancel_futures=True)
-
-    def _batch(self, indices: list[int], turn: Turn) -> Any:
-        with carried(turn):  # For wrappers, transforms and collate_fn.
-            batch = self._read(np.array(indices, np.int64), turn)
-        # Frames are pinned from the start. This pins the small fields, and what a transform made.
-        return memory.map_tensors(torch.Tensor.pin_memory, batch) if self._pinned else batch
 
     def _read(self, indices: Ints, turn: Turn) -> Any:
         parts = list(nesting.resolve(self.dataset, indices))
-        collated = self._plain and len(parts) == 1 and _is_ours(parts[0][0])
-        read = [self._read_part(leaf, inner, turn, collated) for leaf, inner, _ in parts]
+        return self._decode(parts, self._fetch_parts(parts, turn), turn)
+
+    def _fetch(self, indices: Ints, turn: Turn) -> Decode:
+        parts = list(nesting.resolve(self.dataset, indices))
+        return partial(self._decode, parts, list(self._fetch_parts(parts, turn)), turn)
+
+    def _fetch_parts(self, parts: list[_Part], turn: Turn) -> Iterator[Decode]:
+        """In order, since they draw from one series of seeds."""
+        for dataset, indices, _ in parts:
+            if _is_ours(dataset):
+                if dataset.continuity:
+                    dataset.continuity.check_rows(indices.tolist())
+                fetched = dataset.fetch_batch(dataset.plan_batch(indices, turn))
+                collated = self._comes_collated(parts)
+                yield partial(dataset.decode_batch, fetched, self._pool, collated=collated)
+            else:
+                yield partial(_index, dataset, indices.tolist())
+
+    def _comes_collated(self, parts: list[_Part]) -> bool:
+        return self._plain and len(parts) == 1 and _is_ours(parts[0][0])
+
+    def _decode(self, parts: list[_Part], fetched: Iterable[Decode], turn: Turn) -> Any:
+        with carried(turn):  # For wrappers, transforms and collate_fn.
+            read = [decode() for decode in fetched]
+            batch = read[0] if self._comes_collated(parts) else self._collated(parts, read, turn)
+        # Frames are pinned from the start. This pins the small fields, and what a transform made.
+        return memory.map_tensors(torch.Tensor.pin_memory, batch) if self._pinned else batch
+
+    def _collated(self, parts: list[_Part], read: list[Any], turn: Turn) -> Any:
         samples = read[0]
-        if collated:
-            return samples
         if len(parts) > 1:
             flat = [sample for part in read for sample in part]
             samples = [flat[i] for i in np.argsort(np.concatenate([part[2] for part in parts]))]
@@ -226,14 +251,10 @@ class Loader:
         with blaming(keys):
             return self._collate(Samples(samples, self._pool) if type(samples) is list else samples)
 
-    def _read_part(self, dataset: Any, indices: Ints, turn: Turn, collated: bool) -> Any:
-        if _is_ours(dataset):
-            if dataset.continuity:
-                dataset.continuity.check_rows(indices.tolist())
-            request = dataset.plan_batch(indices, turn)
-            return dataset.read_batch(request, self._pool, collated=collated)
-        batched, listed = getattr(dataset, "__getitems__", None), indices.tolist()
-        return batched(listed) if batched else [dataset[i] for i in listed]
+
+def _index(dataset: Any, indices: list[int]) -> Any:
+    batched = getattr(dataset, "__getitems__", None)
+    return batched(indices) if batched else [dataset[i] for i in indices]
 
 
 def _is_ours(dataset: object) -> TypeGuard[FrameDataset]:

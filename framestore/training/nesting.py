@@ -50,6 +50,17 @@ def layout(dataset: Any) -> str:
     return layouts[0] if layouts else "THWC"
 
 
+def reached(dataset: Any) -> Iterator[Any]:
+    """All the inner datasets that `resolve` may give."""
+    if type(dataset) is Subset:
+        yield from reached(dataset.dataset)
+    elif type(dataset) is ConcatDataset:
+        for inner in dataset.datasets:
+            yield from reached(inner)
+    else:
+        yield dataset
+
+
 def resolve(dataset: Any, indices: Ints) -> Iterator[tuple[Any, Ints, Ints]]:
     """(inner dataset, indices in it, their places in `indices`) for each that is reached."""
     indices = checks.indices("Sample", indices, len(dataset), "this dataset")

@@ -1,0 +1,165 @@
+"""Random clips from a web server that answers after 30 ms, beside the same store on disk.
+
+python -m benchmarks.remote FOLDER_OF_VIDEOS
+"""
+
+import argparse
+import resource
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+
+import framestore as fs
+from benchmarks import measure, report, server, synthetic, workload
+from benchmarks.readers import CLIP, ROWS, STRIDE
+from benchmarks.targets import Target, over
+from framestore.format import layout
+from framestore.training.epoch import Turn
+
+DELAY = 0.03
+VIDEOS, CLIPS_A_VIDEO, SHARDS = 48, 16, 5000
+PEER_CLIPS, PEER_THREADS = 96, 16  # It waits for each request, so it gets many threads.
+
+
+class Pass(NamedTuple):
+    clips: int
+    seconds: float
+    cpu_seconds: float  # Of this process, without the server's.
+    served: list[server.Served]
+
+
+def _clips(store: fs.FrameStore) -> Any:
+    return fs.ClipDataset(store, CLIP, stride=STRIDE, clips_per_video=CLIPS_A_VIDEO, seed=0)
+
+
+def _timed(url: str, clips: int, read: Callable[[], object]) -> Pass:
+    def cpu() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
+
+    server.take_log(url)
+    before, seconds = cpu(), measure.seconds(read)
+    return Pass(clips, seconds, cpu() - before, server.take_log(url))
+
+
+def _epoch(url: str, store: fs.FrameStore) -> Pass:
+    """By a new Loader with default settings."""
+    clips = _clips(store)
+    loader = fs.Loader(clips, ROWS, sampler=fs.EpochSampler(clips, shuffle=True))
+    return _timed(url, len(clips), lambda: sum(1 for _ in loader))
+
+
+def _runs(store: fs.FrameStore) -> list[Any]:
+    clips = _clips(store)
+    return list(clips.plan_batch(np.arange(len(clips)), Turn(0)).plan.runs())
+
+
+def _torchcodec(url: str, store: fs.FrameStore) -> Pass:
+    """The same clips of the videos as they come, with no resizing."""
+    from torchcodec.decoders import VideoDecoder
+
+    def read(run: Any) -> None:
+        _, _, video, frames = run
+        source = f"{url}/videos/{quote(store[video].key)}"
+        decoder = VideoDecoder(source, seek_mode="approximate", num_ffmpeg_threads=1)
+        decoder.get_frames_at(list(frames))
+
+    runs = _runs(store)
+    runs = runs[:: max(len(runs) // PEER_CLIPS, 1)]
+    with ThreadPoolExecutor(PEER_THREADS) as pool:
+        return _timed(url, len(runs), lambda: list(pool.map(read, runs)))
+
+
+def _touched_bytes(store: fs.FrameStore) -> int:
+    """Of the chunks that each clip of the first epoch touches."""
+    snapshot, total = store.selection.snapshot, 0
+    for _, _, video, frames in _runs(store):
+        shard, start = snapshot.locate(video)
+        [table] = snapshot.storage.fetch(shard.guides[1:])[0]
+        total += sum(shard.locate([start + n for n in frames], table.view("<i8"))[0].lengths)
+    return total
+
+
+def _requests(url: str) -> Iterator[Target]:
+    store = fs.FrameStore(f"{url}/store")
+    clips, firsts = _clips(store), [int(videos[0]) for videos in store.selection.by_shard()]
+    new = _timed(url, len(firsts), lambda: [clips[n * CLIPS_A_VIDEO] for n in firsts])
+    yield Target("requests for a clip from a new shard", len(new.served) / new.clips, "", most=3)
+    seen = _epoch(url, store)
+    yield Target("requests for a clip after that", len(seen.served) / seen.clips, "", most=1.2)
+
+
+def _first_batch(url: str, work: Path) -> Iterator[Target]:
+    synthetic.write(work / "many", SHARDS, 1, "h264")
+    touched: set[str] = set()
+
+    def first() -> None:
+        store = fs.FrameStore(f"{url}/many")
+        batch = next(iter(fs.Loader(fs.ClipDataset(store, 2), ROWS, shuffle=True)))
+        touched.update(store.table["shard"].take(batch["video_id"].numpy()).to_pylist())
+
+    done = _timed(url, ROWS, first)
+    asked = [s.name.split("/")[2] for s in done.served if f"/{layout.SHARDS}/" in s.name]
+    what, stray = f"{SHARDS:,} shards, to the first batch", sum(s not in touched for s in asked)
+    yield Target(f"{what}: requests for other shards", stray, "", most=0)
+    yield Target(f"{what}: time", done.seconds, "s")
+
+
+def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
+    work = workload.fresh(work / "remote")
+    workload.copy(videos, work / "videos", VIDEOS)
+    workload.build(work / "videos", work / "store", "--codec", "h264")
+    local = fs.FrameStore(work / "store")
+    with server.in_a_process(work, DELAY) as url:
+
+        def cached() -> fs.FrameStore:
+            return fs.FrameStore(f"{url}/store", cache=work / "cache", cache_size="1TiB")
+
+        for _ in fs.Loader(fs.VideoDataset(cached())):  # The first pass reads everything.
+            pass
+        rivals = {
+            "local": lambda: _epoch(url, local),
+            "remote": lambda: _epoch(url, fs.FrameStore(f"{url}/store")),
+            "cached": lambda: _epoch(url, cached()),
+            "torchcodec": lambda: _torchcodec(url, local),
+        }
+        passes = measure.in_turns(rivals, rounds)
+
+        def per_clip(name: str, figure: Callable[[Pass], float]) -> list[float]:
+            return [figure(done) / done.clips for done in passes[name]]
+
+        rate = {name: [done.clips / done.seconds for done in passes[name]] for name in rivals}
+        for name in rivals:
+            yield Target(f"{name}: random clips", rate[name], "clips/s")
+            cpu = per_clip(name, lambda done: 1000 * done.cpu_seconds)
+            yield Target(f"{name}: the reader's processor time for a clip", cpu, "ms")
+        yield Target("remote over local", over(rate["remote"], rate["local"]), "%", least=0.75)
+        yield Target("cached over local", over(rate["cached"], rate["local"]), "%", least=0.9)
+        yield Target("remote over torchcodec", over(rate["remote"], rate["torchcodec"]))
+        yield Target("cached: requests", [len(p.served) for p in passes["cached"]], "", most=0)
+        fetched = per_clip("remote", lambda done: sum(s.length for s in done.served))
+        touched = _touched_bytes(local) / len(_clips(local))
+        yield Target("bytes fetched for a clip", [n / 1000 for n in fetched], "kB")
+        yield Target("the same, over its chunks'", [n / touched for n in fetched], most=1.3)
+        peer = per_clip("torchcodec", lambda done: len(done.served))
+        yield Target("torchcodec: requests for a clip", peer, "")
+        yield from _requests(url)
+        yield from _first_batch(url, work)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("videos", type=Path, help="a folder of videos")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        found = list(targets(arguments.videos, Path(work), arguments.rounds))
+    print(report.targets(found), report.setting("fsspec", "aiohttp", "torchcodec"), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
