@@ -13,15 +13,15 @@ from framestore.format.codecs.h264 import H264
 
 _Point = tuple[int, Mapping[str, object], int]  # The group, x264's options, and the crf.
 _CRF = H264.options["crf"].default
-_CRFS = 14, 17, _CRF, 21, 23, 26, 29
+_CRFS = 14, 17, _CRF, 22, 24, 27, 30
 # Other designs, each at the crf that gives about the default's PSNR.
 _DESIGNS: dict[str, _Point] = {
-    "groups of 17": (17, {}, 19),
-    "groups of 65": (65, {}, 19),
-    "3 B-frames in a row": (33, {"bframes": 3}, 20),
-    "15 B-frames in a row": (33, {"bframes": 15}, 17),
-    "B-frames where x264 likes": (33, {"b-adapt": 1}, 21),
-    "CABAC and deblocking": (33, {"cabac": 1, "no-deblock": 0}, 19),
+    "groups of 9": (9, {}, 20),
+    "groups of 65": (65, {"rc-lookahead": 65}, 20),
+    "3 B-frames in a row": (25, {"bframes": 3}, 21),
+    "15 B-frames in a row": (33, {"bframes": 15}, 18),
+    "B-frames where x264 likes": (25, {"b-adapt": 1}, 22),
+    "CABAC and deblocking": (25, {"cabac": 1, "no-deblock": 0}, 20),
 }
 
 

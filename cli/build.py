@@ -25,7 +25,7 @@ def build(
     ] = None,
     quality: Annotated[int | None, _option("1-100", "JPEG quality (default 90).")] = None,
     crf: Annotated[
-        int | None, _option("0-51", "H.264 quality; lower is better (default 19).")
+        int | None, _option("0-51", "H.264 quality; lower is better (default 20).")
     ] = None,
     audio: Annotated[int | None, _option("RATE", "Store the sound too, at 16000 Hz, say.")] = None,
     audio_channels: Annotated[

@@ -59,7 +59,7 @@ def build(
         fps: Resample to this rate. By default every frame is stored once.
         codec: `"raw"` (the default) is the fastest to read, `"jpeg"` smaller, `"h264"` smallest.
         quality: JPEG's, from 1 to 100 (90).
-        crf: H.264's, from 0 to 51 (19). Lower is larger and more exact.
+        crf: H.264's, from 0 to 51 (20). Lower is larger and more exact.
         audio: Store the sound too, at this many samples a second.
         audio_channels: What the sound is mixed to (1).
         include: A glob or several: take just the files whose path below `source` matches.

@@ -74,7 +74,9 @@ def _places(jobs: Sequence[Job], frames: int) -> Iterator[tuple[Job, float]]:
     sizes = np.array([job.bytes() for job in jobs], np.float64)
     ends = np.cumsum(sizes)
     largest = frames * max(job.size.height * job.size.width for job in jobs)
-    count = int(np.clip(_MOST_PIXELS // largest, 1, _SAMPLES))
+    # Long chunks must not make the estimate much of a small build.
+    affordable = max(sum(job.outline.frames for job in jobs) // 20, 100) // frames
+    count = int(np.clip(min(_MOST_PIXELS // largest, affordable), 1, _SAMPLES))
     # Steps of the golden ratio, so that videos of equal length are not all met at one place.
     offsets = (0.5 + 0.618034 * np.arange(count)) % 1
     for place in (np.arange(count) + offsets) / count * ends[-1]:

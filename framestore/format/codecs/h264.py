@@ -32,10 +32,10 @@ class _Packet(NamedTuple):
 
 class H264(Codec):
     name = "h264"
-    options: ClassVar[Mapping[str, Option]] = {"crf": Option(19, 0, 51)}
-    group = 33
+    options: ClassVar[Mapping[str, Option]] = {"crf": Option(20, 0, 51)}
+    group = 25  # A keyframe, and three runs that each end on a reference frame.
     checked = True
-    typical_ratio = 50
+    typical_ratio = 60
     # Reading counts on one slice a frame and no pyramid. The rest is what docs/benchmarks.md found.
     x264: ClassVar[Mapping[str, object]] = {
         "keyint": "infinite",
@@ -46,7 +46,12 @@ class H264(Codec):
         "ref": 1,
         "cabac": 0,  # It and deblocking would double the time to decode.
         "no-deblock": 1,
-        "partitions": "none",
+        "8x8dct": 0,
+        "partitions": "i4x4,p8x8",
+        "subme": 4,
+        "me": "dia",
+        "rc-lookahead": group,
+        "chroma-qp-offset": -2,  # An error in colour spoils all three of R, G and B.
         "weightp": 0,
         "weightb": 0,
         "psy": 0,  # It and adaptive quantisation please an eye, at the cost of error.

@@ -12,7 +12,8 @@ import numpy as np
 
 from framestore.checks import Box, Pixels, Size
 
-_CHROMA = np.array([[-37.797, -74.203, 112, 128 * 255], [112, -93.786, -18.214, 128 * 255]]) / 255
+_MATRIX = np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]])
+_TO_YUV = np.c_[_MATRIX / 255, [16, 128, 128]]
 _SERIAL = 320 * 240 - 1  # For more pixels OpenCV wakes its own threads, which only hinder ours.
 
 
@@ -28,7 +29,7 @@ def from_rgb(frame: Pixels) -> Pixels:
     planes = np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420), np.uint8)
     # OpenCV takes a block's colour from its corner. The mean is nearer to all four.
     means = cv2.resize(frame, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
-    planes[height:].reshape(2, -1)[:] = cv2.transform(means, _CHROMA).reshape(-1, 2).T
+    planes[height:].reshape(2, height // 2, -1)[:] = cv2.split(cv2.transform(means, _TO_YUV))[1:]
     return planes
 
 
@@ -40,13 +41,16 @@ def to_rgb(frame: av.VideoFrame, size: Size, box: Box, out: Pixels) -> None:
     height, width = even(Size(box.top - top + box.height, box.left - left + box.width))
     blocks = out if out.shape[:2] == (height, width) else np.empty((height, width, 3), np.uint8)
 
-    def view(plane: Any, by: int) -> Pixels:
+    def whole_rows(plane: Any, by: int) -> Pixels:
+        """With the decoder's margin: OpenCV merges one long row far faster than many short."""
         step = plane.line_size
-        corner = top // by * step + left // by
-        return np.ndarray((height // by, width // by), np.uint8, plane, corner, (step, 1))
+        return np.ndarray((height // by, step), np.uint8, plane, top // by * step)
 
     luma, blue, red = frame.planes
-    light, colour = view(luma, 1), cv2.merge((view(blue, 2), view(red, 2)))
+    light = whole_rows(luma, 1)[:, left : left + width]
+    colour = cv2.merge((whole_rows(blue, 2), whole_rows(red, 2)))[
+        :, left // 2 : (left + width) // 2
+    ]
     band = max(_SERIAL // width & ~1, 2)
     for row in range(0, height, band):
         rows, halves = slice(row, row + band), slice(row // 2, (row + band) // 2)
