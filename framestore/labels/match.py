@@ -25,8 +25,9 @@ def _tails(path: str) -> Iterator[str]:
 
 def clean(video: str) -> str:
     """One spelling of a path, from whichever system it comes."""
-    video = _RAW_BYTES.sub(lambda found: as_key(found[0]), video)
-    return "/".join(part for part in re.split(r"[/\\]", normal(video)) if part not in ("", "."))
+    if not video.isascii():
+        video = normal(_RAW_BYTES.sub(lambda found: as_key(found[0]), video))
+    return "/".join([part for part in video.replace("\\", "/").split("/") if part not in ("", ".")])
 
 
 class Found(NamedTuple):
@@ -58,8 +59,9 @@ class Matcher:
         self.keys = keys
         self._paths = paths = {key: clean(key) for key in keys}
         self._names = _Index((path, key) for key, path in paths.items())
-        self._stems = _Index((stem(path), key) for key, path in paths.items())
-        self._ids = _Index((kinetics.without_times(stem(path)), key) for key, path in paths.items())
+        stems = [(stem(path), key) for key, path in paths.items()]
+        self._stems = _Index(stems)
+        self._ids = _Index((kinetics.without_times(bare), key) for bare, key in stems)
         self._folders = {name for path in paths.values() for name in path.split("/")[:-1]}
 
     def is_known(self, video: str) -> bool:

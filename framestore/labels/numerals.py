@@ -27,12 +27,20 @@ def _floats(column: pa.Array) -> Floats:
     return np.array(column.cast(pa.float64(), safe=False))
 
 
-def _with_points(column: pa.Array, separator: str | None) -> pa.Array:
-    """1.5 for 1,5, unless the column leaves it open whether 1,234 is above a thousand."""
-    commas = np.asarray(pc.match_substring(column, ",").fill_null(False))
-    if not commas.any() or pc.any(pc.match_substring(column, ".")).as_py():
+def _plain(column: pa.Array, separator: str | None, commas_may_list: bool = False) -> pa.Array:
+    """1234.5 for 1,234.5 and 1.234,5. A column that leaves open what 1,234 is stays as it is."""
+    if not _is(column, r"[-+\d:.]*\d[,' \xa0\x{202f}]\d.*").any():
         return column
-    sure = separator == ";" or (commas & ~_is(column, r"[-+]?[1-9]\d{0,2}(,\d{3})+")).any()
+    for group, point in ((r"[,' \xa0\x{202f}]", r"\."), (r"[.' \xa0\x{202f}]", ",")):
+        thousands = rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+"
+        if _is(column, rf"{thousands}{point}\d+").any():
+            bare = pc.replace_substring_regex(column, group, "")
+            column = pc.if_else(_is(column, rf"{thousands}({point}\d+)?"), bare, column)
+            separator = ";" if point == "," else separator
+    if commas_may_list or _is(column, r".*\..*").any():
+        return column
+    commas, open_ = _is(column, ".*,.*"), _is(column, r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+    sure = separator == ";" or (commas & ~open_).any()
     return pc.replace_substring(column, ",", ".") if sure else column
 
 
@@ -42,8 +50,8 @@ def typed(table: Table, name: str) -> pa.Array:
     if table.separator is None:
         return column
     text = cells.trimmed(column)
-    if table.separator != ",":  # There, "3,7" is more likely a list.
-        text = _with_points(text, table.separator)
+    # Beside commas, "3,7" is more likely a list.
+    text = _plain(text, table.separator, commas_may_list=table.separator == ",")
     numbers, blank = _is(text, _NUMBER), np.asarray(text.is_null())
     if not numbers.any() or not _is(text.filter(~numbers & ~blank), _MISSING).all():
         return column
@@ -67,7 +75,7 @@ def times(table: Table, name: str, unit: str) -> Floats:
                 for v in cells.to_python(column)
             )
             column = pa.array(spelled, cells.TEXT)
-        values, unread = _spelled_times(_with_points(cells.trimmed(column), table.separator), unit)
+        values, unread = _spelled_times(_plain(cells.trimmed(column), table.separator), unit)
     if unread.any():
         wanted = 'seconds, such as 75.5 or 01:15.5; or, for frame numbers, pass unit="frames"'
         raise InputError(

@@ -5,7 +5,7 @@ import io
 import re
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
@@ -175,7 +175,8 @@ def _json(name: str, content: str) -> Table:
 
 
 def _reader(content: str, separator: str, strict: bool) -> Any:
-    text = io.StringIO(content, newline="")
+    # A StringIO would take four bytes for each character.
+    text = io.TextIOWrapper(io.BytesIO(content.encode()), "utf-8", newline="")
     return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
@@ -203,26 +204,33 @@ def _header(content: str, words: set[str]) -> tuple[str, int] | None:
 
 def _csv(name: str, content: str, separator: str, title_rows: int) -> Table:
     reader, lines = _reader(content, separator, True), array("q")
-    rows = islice(filter(any, (list(map(str.strip, row)) for row in reader)), title_rows, None)
 
-    def body(header: Sequence[str], width: int) -> Iterator[list[str]]:
-        for row in rows:
-            if any(row[width:]):
-                raise InputError(
-                    f"{name}, line {reader.line_num}, has more cells than the header's {width}: "
-                    f"{separator.join(row)[:200]!r}. Put quotes around a cell with {separator!r}."
-                )
-            if row != header:  # Files that were joined repeat their header.
-                lines.append(reader.line_num)
-                yield row if len(row) >= width else row + [""] * width
+    def body(header: list[str], width: int) -> Iterator[list[str]]:
+        for row in reader:
+            if len(row) != width or row[0].strip() in ("", header[0]):
+                row = [value.strip() for value in row]
+                if not any(row) or row == header:  # Files that were joined repeat their header.
+                    continue
+                if any(row[width:]):
+                    raise InputError(
+                        f"{name}, line {reader.line_num}, has more cells than the header's "
+                        f"{width}: {separator.join(row)[:200]!r}. Put quotes around a cell with "
+                        f"{separator!r}."
+                    )
+                row = (row + [""] * width)[:width]
+            lines.append(reader.line_num)
+            yield row
 
     try:
-        header = next(rows)
+        filled = filter(any, ([value.strip() for value in row] for row in reader))
+        header = next(islice(filled, title_rows, None))
         named: dict[int, list[pa.Array]] = {at: [] for at, column in enumerate(header) if column}
-        filled = body(header, max(named) + 1)
-        while columns := list(zip(*islice(filled, cells.BATCH))):
+        width = max(named) + 1
+        # One flat list of cells: lists of rows would keep the garbage collector busy.
+        flat = chain.from_iterable(body(header, width))
+        while batch := list(islice(flat, cells.BATCH * width)):
             for at, chunks in named.items():
-                chunks.append(pa.array(columns[at], cells.TEXT))
+                chunks.append(pc.utf8_trim_whitespace(pa.array(batch[at::width], cells.TEXT)))
     except csv.Error as error:
         raise InputError(
             f"{name}, line {reader.line_num}, is not valid CSV ({error}). Check its quotes."

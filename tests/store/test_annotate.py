@@ -112,6 +112,9 @@ def test_every_kind_of_table_gives_the_same(plain, tmp_path):
     [
         (["1", "", "NA", "-2"], [1, None, None, -2]),
         (["1", "+.5", "1e3", "#N/A"], [1.0, 0.5, 1000.0, None]),
+        (['"1,250.5"', '"2,000"', "0.5"], [1250.5, 2000.0, 0.5]),
+        (["1 250.5", "3"], [1250.5, 3.0]),
+        (['"1,250"', "3"], ["1,250", "3"]),
         (["007", "8"], None),
         (["1", "x"], None),
         (['"3,7"', "1"], ["3,7", "1"]),
@@ -122,6 +125,13 @@ def test_every_kind_of_table_gives_the_same(plain, tmp_path):
 def test_a_csvs_column_is_numbers_only_if_all_of_it_is(cells, values, plain, tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["video,x", *(f"0,{cell}" for cell in cells)]))
     assert repr([v.meta["x"] for v in plain.annotate(tmp_path / "a.csv")]) == repr(values or cells)
+
+
+@pytest.mark.parametrize("group", ["", ".", "\xa0", "\u202f"])
+def test_thousands_are_read_beside_decimal_commas(group, plain, tmp_path):
+    content = f"video;x\n0;1{group}250,5\n0;2{group}000\n0;0,125"
+    (tmp_path / "a.csv").write_bytes(content.encode())
+    assert [v.meta["x"] for v in plain.annotate(tmp_path / "a.csv")] == [1250.5, 2000, 0.125]
 
 
 def test_values_of_no_one_type_stay_as_they_are(plain):
