@@ -45,7 +45,7 @@ see = nn.Sequential(
 read = nn.Linear(len(WORDS), 8)
 optimizer = torch.optim.Adam([*see.parameters(), *read.parameters()], 1e-2)
 loader = fs.Loader(captioned(train, "random"), batch_size=16, shuffle=True)
-for _ in range(30):
+for _ in range(15):
     for batch in loader:
         scores = similarity(batch["frames"], batch["caption"])
         # A clip's own caption is on the diagonal.

@@ -86,7 +86,7 @@ class FrameStore(Sequence[Video]):
         return len(self.selection.ids)
 
     @overload
-    def __getitem__(self, which: SupportsIndex | str) -> Video: ...
+    def __getitem__(self, which: SupportsIndex | str) -> Video: ...  # type: ignore[overload-overlap]
     @overload
     def __getitem__(self, which: Several) -> "FrameStore": ...
     def __getitem__(self, which: SupportsIndex | str | Several) -> "Video | FrameStore":
