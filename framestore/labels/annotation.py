@@ -2,7 +2,7 @@
 
 import ast
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -125,10 +125,8 @@ def _class_list(classes: Any) -> ClassList | None:
         return None
     if isinstance(classes, str | os.PathLike):
         return class_lists.read(Path(classes).expanduser())
-    if isinstance(classes, Mapping) or not classes or None in map(files.cell, classes):
-        raise OptionError(
-            f"classes must be a file, or a list of names in their order; got {classes!r:.80}."
-        )
+    if not classes or None in map(files.cell, classes):
+        raise OptionError(f"classes must name every class; got {classes!r:.80}.")
     return class_lists.listed("classes=", [str(files.cell(name)) for name in classes])
 
 

@@ -21,7 +21,7 @@ from framestore.checks import Ints
 from framestore.errors import InputError
 from framestore.extensions import is_video_name
 from framestore.labels import cells, files
-from framestore.text import quoted, some
+from framestore.text import printable, quoted, some
 
 _TITLE_ROWS = 30
 Record = Mapping[str, Any]
@@ -50,7 +50,8 @@ class Table(ABC):
 
     def show(self, row: int) -> str:
         [record] = self.records(np.array([row]))
-        return f"{self.place(row)} ({some((f'{k}={v!r:.60}' for k, v in record.items()), 20)})"
+        shown = (f"{printable(name)}={value!r:.60}" for name, value in record.items())
+        return f"{self.place(row)} ({some(shown, 20)})"
 
     @abstractmethod
     def column(self, name: str) -> pa.Array: ...

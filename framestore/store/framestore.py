@@ -328,7 +328,11 @@ class FrameStore(Sequence[Video]):
             (15, 'jump', 0.5)
         """
         asked = Asked(video, start, stop, checks.one_of("unit", unit, UNITS), label)
-        if not (classes is None or isinstance(classes, str | os.PathLike | Mapping)):
+        if isinstance(classes, set | frozenset | Mapping):
+            raise OptionError(
+                f"classes must be a file, or a list of names in their order; got {classes!r:.80}."
+            )
+        if not (classes is None or isinstance(classes, str | os.PathLike)):
             classes = _listed(classes)
         return self._with(annotated(self.selection, table, asked, classes))
 

@@ -222,6 +222,8 @@ def test_rows_that_are_left_out_are_counted_unless_outside_the_selection(plain):
         ("0,1,2,z", {"label": "does", "classes": ["a"]}, "line 3.*'z', which classes= lacks"),
         ("0,1,2,a", {"label": "does", "classes": ["a", "a"]}, "twice"),
         ("0,1,2,a", {"label": "does", "classes": {"a": 1}}, "a list of names"),
+        ("0,1,2,a", {"label": "does", "classes": {"a", "b"}}, "in their order"),
+        ("0,1,2,a", {"label": "does", "classes": []}, "every class"),
         ("0,1,2,a", {"classes": ["a"]}, "label="),
         ("0,1,2,a", {"start": 1}, "name of a column"),
         ("0,1,2,a", {"unit": "ms"}, "seconds, frames"),
@@ -246,6 +248,21 @@ def test_what_is_no_table_of_these_videos_is_refused(plain, tmp_path):
     ]:
         with pytest.raises(fs.InputError, match=words):
             plain.annotate(table)
+
+
+def test_rows_find_their_videos_as_in_label_files(tmp_path):
+    for key in ("a/1.mp4", "b/1.mp4", "b/007.mp4", "a/xyz_000010_000020.mp4"):
+        cards.video(tmp_path / "videos" / key, 2)
+    store = cards.build(tmp_path / "videos", tmp_path / "store")
+    for rows, key in [
+        ([{"id": 5, "Video ID": "C:\\data\\b\\1.avi"}], "b/1.mp4"),
+        ([{"youtube_id": "xyz", "time_start": 10, "time_end": 20}], "a/xyz_000010_000020.mp4"),
+        ([{"path": "a/1.mp4"}, {"video": "a/1"}], "a/1.mp4"),
+    ]:
+        assert [video.key for video in store.annotate(rows)] == [key] * len(rows)
+    for name, words in [("1", "row 1.*ambiguous"), (7, "row 1.*leading zeros")]:
+        with pytest.raises(fs.InputError, match=words):
+            store.annotate([{"video": "a/1"}, {"video": name}])
 
 
 def test_labels_are_numbered_by_classes_or_sorted_or_as_they_are(plain, tmp_path):
