@@ -1,4 +1,6 @@
+import gc
 import json
+import os
 import tracemalloc
 
 import numpy as np
@@ -123,6 +125,18 @@ def test_memory_does_not_grow_with_the_sound(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert store.table["audio_samples"][0].as_py() == 1200 * RATE and peak < 1200 * RATE * 2 / 10
+
+
+def test_a_build_leaves_no_threads_for_a_forked_worker_to_collect(ordinary, out):
+    gc.collect()
+    gc.disable()
+    try:
+        cards.build(ordinary / "aac.mp4", out, audio=RATE, codec="jpeg")
+        threads = len(os.listdir("/proc/self/task"))
+    finally:
+        gc.enable()
+    gc.collect()
+    assert len(os.listdir("/proc/self/task")) >= threads
 
 
 def test_verify_covers_sound_and_inspect_shows_it(ordinary, out):

@@ -14,6 +14,7 @@ from typing import Any
 import av
 import numpy as np
 from av.container import InputContainer
+from av.filter import Graph
 from av.stream import Disposition
 from numpy.typing import NDArray
 
@@ -26,7 +27,7 @@ from framestore.sources.video.properties import Properties
 Samples = NDArray[np.int16]  # (samples, channels)
 _SLIP = 0.0005  # Seconds by which the sound may stray from its timestamps.
 _WITNESSES = 8  # Pieces that must agree on a slip, since timestamps are rounded, and jitter.
-_BLOCK = 1 << 16
+_BLOCK = 1 << 14
 _LONGEST_SILENCE = 6 * 3600
 
 
@@ -101,13 +102,31 @@ class Sound:
 
     def _converted(self, frames: Iterator[Any]) -> Iterator[Samples]:
         """For frames of one format that follow each other."""
-        resampler = av.AudioResampler("s16", f"{self._channels}c", self._rate, _BLOCK // 8)
         try:
-            for frame in chain(frames, [None]):
-                for converted in resampler.resample(frame):
-                    yield np.asarray(converted.to_ndarray(), np.int16).reshape(-1, self._channels)
+            graph = self._converter(first := next(frames))
+            for frame in chain([first], frames, [None]):
+                graph.push(frame)
+                with suppress(av.BlockingIOError, av.EOFError):
+                    while True:
+                        yield np.asarray(graph.pull().to_ndarray()).reshape(-1, self._channels)
         except (av.FFmpegError, ValueError) as error:
             self._damaged(error)
+
+    def _converter(self, frame: Any) -> Graph:
+        graph = Graph()
+        # Only the garbage collector frees a graph. In a forked worker, it would wait for ever for
+        # the threads of one that had any.
+        graph.threads = 1
+        wanted = f"sample_fmts=s16:sample_rates={self._rate}:channel_layouts={self._channels}c"
+        graph.link_nodes(
+            graph.add_abuffer(
+                sample_rate=frame.sample_rate, format=frame.format, layout=frame.layout
+            ),
+            graph.add("aformat", wanted),
+            graph.add("abuffersink"),
+        ).configure()
+        graph.set_audio_frame_size(_BLOCK)
+        return graph
 
     def _damaged(self, error: Exception | str) -> None:
         cause = getattr(error, "strerror", error)
