@@ -21,6 +21,7 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from framestore.ingest.build import build as build
     from framestore.ingest.report import BuildReport as BuildReport
+    from framestore.sampling.crops import AspectCrop as AspectCrop
     from framestore.sampling.crops import CenterCrop as CenterCrop
     from framestore.sampling.crops import RandomCrop as RandomCrop
     from framestore.sampling.crops import RandomResizedCrop as RandomResizedCrop
@@ -41,7 +42,7 @@ _MODULES = {
     "ingest.report": ["BuildReport"],
     "store.framestore": ["FrameStore"],
     "store.video": ["Video"],
-    "sampling.crops": ["CenterCrop", "RandomCrop", "RandomResizedCrop", "ThreeCrop"],
+    "sampling.crops": ["AspectCrop", "CenterCrop", "RandomCrop", "RandomResizedCrop", "ThreeCrop"],
     "training.collate": ["collate"],
     "training.dataiter": ["DataIter"],
     "training.datasets": ["ClipDataset", "StripeDataset", "VideoDataset"],

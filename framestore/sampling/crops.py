@@ -1,6 +1,7 @@
 """Crops. Each only says which pixels; the reader applies it while it copies them."""
 
 import math
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
@@ -27,6 +28,15 @@ class Window(NamedTuple):
     def of(cls, source: Box, size: Size, flip: bool = False) -> "Window":
         """All of `source`, at `size`."""
         return cls(source, size, Box(0, 0, *size), flip)
+
+    @classmethod
+    def after_resizing(cls, frame: Size, resized: Size, box: Box) -> "Window":
+        """`box` of the whole frame at the size `resized`."""
+        return (
+            cls.of(box, Size(*box[2:]))
+            if resized == frame
+            else cls(Box(0, 0, *frame), resized, box)
+        )
 
     @staticmethod
     @lru_cache
@@ -70,21 +80,15 @@ def _size(size: Any) -> Size:
 
 @dataclass(init=False)
 class Crop:
-    size: Size
     views: ClassVar[int] = 1  # Samples for each clip.
     random: ClassVar[bool] = False
 
     def sizes(self, frames: Ints) -> Ints:
         """(B, 2): the height and width that it makes of frames of these."""
-        return np.full_like(frames, self.size)
+        raise NotImplementedError
 
     def check(self, height: int, width: int) -> None:
         """Refuse a frame that this crop does not fit."""
-        if self.size[0] > height or self.size[1] > width:
-            raise OptionError(
-                f"A crop of {self.size} does not fit frames of {width}×{height}. "
-                f"Use a crop of at most ({height}, {width}), or CenterCrop's resize."
-            )
 
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         """The pixels to take from a frame. A random crop is a pure function of `draw`."""
@@ -92,7 +96,22 @@ class Crop:
 
 
 @dataclass(init=False)
-class CenterCrop(Crop):
+class _OneSize(Crop):
+    size: Size
+
+    def sizes(self, frames: Ints) -> Ints:
+        return np.full_like(frames, self.size)
+
+    def check(self, height: int, width: int) -> None:
+        if self.size[0] > height or self.size[1] > width:
+            raise OptionError(
+                f"A crop of {self.size} does not fit frames of {width}×{height}. "
+                f"Use a crop of at most ({height}, {width}), or CenterCrop's resize."
+            )
+
+
+@dataclass(init=False)
+class CenterCrop(_OneSize):
     """The centre of the frame. A Dataset's `crop=224` is short for `CenterCrop(224)`.
 
     Args:
@@ -128,9 +147,7 @@ class CenterCrop(Crop):
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         resized = self._resized(height, width)
         corner = self._corner(resized[0] - self.size[0], resized[1] - self.size[1], view)
-        if resized == (height, width):
-            return Window.of(Box(*corner, *self.size), self.size)
-        return Window(Box(0, 0, height, width), resized, Box(*corner, *self.size))
+        return Window.after_resizing(Size(height, width), resized, Box(*corner, *self.size))
 
 
 @dataclass(init=False)
@@ -154,7 +171,7 @@ class ThreeCrop(CenterCrop):
 
 
 @dataclass(init=False)
-class RandomCrop(Crop):
+class RandomCrop(_OneSize):
     """A window at a random place, drawn once a clip; in stripes, once a video an epoch.
 
     Args:
@@ -180,7 +197,7 @@ class RandomCrop(Crop):
 
 
 @dataclass(init=False)
-class RandomResizedCrop(Crop):
+class RandomResizedCrop(_OneSize):
     """A window of random size, shape and place, resized: bilinear, with antialiasing.
 
     It is drawn once a clip; in stripes, once a video an epoch.
@@ -231,6 +248,49 @@ class RandomResizedCrop(Crop):
         ratio = min(max(width / height, self.ratio[0]), self.ratio[1])
         down, across = min(height, round(width / ratio)), min(width, round(height * ratio))
         return Size(max(down, 1), max(across, 1))
+
+
+@dataclass(init=False)
+class AspectCrop(Crop):
+    """Aspect-ratio buckets: each video gets the size whose shape is nearest its own.
+
+    It is resized to just cover that size (bilinear, with antialiasing), and the centre is taken.
+    `BucketSampler` makes batches of one size.
+
+    Args:
+        sizes: (height, width) pairs. Of two that are equally near, the first is taken. Frames come
+            out as uint8 (T, height, width, 3).
+
+    Example:
+        >>> crop = fs.AspectCrop([(128, 128), (96, 160), (160, 96)])
+        >>> fs.ClipDataset(fs.FrameStore("videos.store"), 4, crop=crop)[0]["frames"].shape
+        torch.Size([4, 96, 160, 3])
+    """
+
+    buckets: tuple[Size, ...]
+
+    def __init__(self, sizes: Iterable[tuple[int, int]]) -> None:
+        pairs = list(sizes) if isinstance(sizes, Iterable) else []
+        if not pairs or not all(isinstance(pair, Sized) for pair in pairs):
+            raise OptionError(
+                f"sizes must be (height, width) pairs, as in [(64, 64), (48, 80)]; got {sizes!r}."
+            )
+        self.buckets = tuple(map(_size, pairs))
+
+    def sizes(self, frames: Ints) -> Ints:
+        buckets = np.array(self.buckets, np.int64)
+        shapes, each = np.unique(frames[:, 1] / frames[:, 0], return_inverse=True)
+        # Twice as wide is as far as twice as tall.
+        distances = abs(np.log(shapes[:, None] * buckets[:, 0] / buckets[:, 1])).round(9)
+        nearest: Ints = buckets[distances.argmin(1)[each]]
+        return nearest
+
+    def window(self, height: int, width: int, draw: int, view: int) -> Window:
+        down, across = self.sizes(np.array([[height, width]]))[0].tolist()
+        factor = max(down / height, across / width)
+        resized = Size(round(height * factor), round(width * factor))
+        box = Box((resized.height - down) // 2, (resized.width - across) // 2, down, across)
+        return Window.after_resizing(Size(height, width), resized, box)
 
 
 def _place(size: Size, height: int, width: int, random: Random) -> Box:

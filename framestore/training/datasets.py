@@ -1,21 +1,19 @@
 """Stripes, clips and whole videos."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
-from framestore import checks, ticks
+from framestore import checks
 from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.clips import Clips, Wholes
 from framestore.sampling.draws import Hashes
-from framestore.sampling.plan import Plan
 from framestore.sampling.stripes import Stripes
 from framestore.store.fields.audio import Spacing
 from framestore.store.fields.naming import FieldsOption
 from framestore.store.framestore import FrameStore
+from framestore.store.timing import Timing
 from framestore.training import ranks
 from framestore.training.continuity import Continuity
 from framestore.training.epoch import Turn
@@ -35,6 +33,7 @@ class StripeDataset(FrameDataset):
         clip_len: The frames of a sample. With None it is one frame, and no field has a time axis.
         overlap: How many frames a sample shares with the one before it in its row.
         stride: Keep frames 0, stride, 2 × stride... of each video.
+        fps: Instead, keep the frame on screen every 1 / fps seconds.
         tail: What fills the ragged end, where `mask` is False: the stream's start ("wrap"), its
             last frame ("repeat"), zeros ("pad"), or nothing ("shrink"). "drop" cuts it off.
         shuffle: Give each epoch its own order of whole videos.
@@ -62,6 +61,7 @@ class StripeDataset(FrameDataset):
         *,
         overlap: int = 0,
         stride: int = 1,
+        fps: float | None = None,
         tail: str = "wrap",
         shuffle: bool = False,
         seed: int = 0,
@@ -75,8 +75,9 @@ class StripeDataset(FrameDataset):
         self.batch_size, self._seed = checks.whole("batch_size", batch_size), checks.seed(seed)
         given = world_size is not None
         self.world_size = checks.whole("world_size", world_size) if given else ranks.current()[1]
+        self._timing = Timing(store.selection, stride, fps)
         self._stripes = Stripes(
-            store.selection.frames,
+            self._timing.lengths(),
             self.batch_size * self.world_size,
             1 if clip_len is None else checks.whole("clip_len", clip_len),
             overlap,
@@ -99,11 +100,12 @@ class StripeDataset(FrameDataset):
         return len(self._stripes)
 
     def _options(self) -> object:
-        s = self._stripes
-        return s.rows, s.clip_len, s.hop, s.stride, s.tail, s.seed, self._seed
+        s, fps = self._stripes, self._timing.fps
+        options = s.rows, s.clip_len, s.hop, s.stride, s.tail, s.seed, self._seed
+        return options if fps is None else (*options, fps)
 
     def plan_batch(self, indices: Ints, turn: Turn) -> Request:
-        plan = self._stripes.plan(indices, turn.epoch)
+        plan = self._timing.to_frames(self._stripes.plan(indices, turn.epoch))
         if self._random_crop:  # Once a video an epoch, so that motion stays continuous.
             return Request(indices, plan, draws.mix(self._seed, turn.epoch, draws.CROP, plan.video))
         return Request(indices, plan, np.zeros(plan.video.shape, np.uint64))
@@ -120,14 +122,10 @@ class PerVideoDataset(FrameDataset):
 
     def _positions(self, stride: int, fps: float | None, seed: int | None) -> Ints:
         """Take the options that clips and videos share, and count each video's frames or ticks."""
-        self._fps = None if fps is None else checks.rate("fps", fps)
+        self._timing = Timing(self.store.selection, stride, fps)
         self._seed = None if seed is None else checks.seed(seed)
         self._views = self._crop.views if self._crop else 1
-        if self._fps is None:
-            return self.store.selection.frames
-        if stride != 1:
-            raise OptionError(f"stride={stride} and fps={fps} both set the spacing. Leave one out.")
-        return ticks.count(self.store.selection.durations(), self._fps).clip(1)
+        return self._timing.lengths()
 
     def _use(self, picker: Clips | Wholes) -> None:
         self._picker = picker
@@ -149,7 +147,7 @@ class PerVideoDataset(FrameDataset):
     def _options(self) -> object:
         names = "clip_len stride sampling per_video hop tail max_len random span"
         picking = {n: getattr(self._picker, n) for n in names.split() if hasattr(self._picker, n)}
-        return picking, self._fps, self._seed
+        return picking, self._timing.fps, self._seed
 
     def length_range(self) -> tuple[int, int]:
         return self._picker.length_range()
@@ -164,17 +162,8 @@ class PerVideoDataset(FrameDataset):
         hashes: Hashes = np.zeros(len(clips), np.uint64)
         if self._picker.random or self._random_crop:
             hashes = draws.mix(self._seeds(len(clips), turn), turn.epoch, clips)
-        plan = self._picker.plan(clips, hashes)
-        if self._fps is not None:
-            plan = replace(plan, frame=self._on_screen(plan, self._fps))
+        plan = self._timing.to_frames(self._picker.plan(clips, hashes))
         return Request(indices, plan, hashes[:, None].repeat(plan.frame.shape[1], 1))
-
-    def _on_screen(self, plan: Plan, fps: float) -> Ints:
-        shown = [
-            ticks.on_screen(self.store[video].times, row.clip(0), fps)
-            for video, row in zip(plan.video[:, 0].tolist(), plan.frame)
-        ]
-        return np.where(plan.frame < 0, -1, shown)
 
 
 def _entropy(count: int) -> Ints:

@@ -227,7 +227,13 @@ class FrameDataset(Dataset[Any]):
 
     def require_one_size(self, who_needs: str) -> None:
         """Refuse samples whose frames would differ in size."""
-        if self._crop is None and len(sizes := self.store.selection.sizes()) > 1:
+        sizes = self.store.selection.sizes()
+        if self._crop and len(np.unique(self._crop.sizes(np.array([*sizes])), axis=0)) > 1:
+            raise OptionError(
+                f"{who_needs} frames of one size, but this {type(self._crop).__name__} gives "
+                "several. Use a crop of one size."
+            )
+        if self._crop is None and len(sizes) > 1:
             (height, width), side = next(iter(sizes)), min(min(size) for size in sizes)
             found = text.tally({str(size): n for size, n in sizes.items()})
             raise OptionError(

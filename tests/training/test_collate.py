@@ -104,3 +104,30 @@ def test_what_cannot_be_collated_is_named(store):
     ):
         with pytest.raises(fs.FrameStoreError, match=words):
             action()
+
+
+def test_kinds_say_how_to_batch_what_is_as_long_as_the_clip(store):
+    def transform(sample):
+        tokens = {"ids": list(range(8)), "attention": torch.ones(8)}
+        return sample | {"tokens": tokens, "boxes": torch.ones(8, 4), "phase": np.ones((8, 8))}
+
+    samples = list(fs.ClipDataset(store[:2], 8, transform=transform))
+    kinds = {"tokens": "stack", "boxes": "list", "phase": "time"}
+    batch = fs.collate(samples, length=5, kinds=kinds)
+    assert batch["tokens"]["ids"].shape == batch["tokens"]["attention"].shape == (2, 8)
+    assert [boxes.shape for boxes in batch["boxes"]] == [(8, 4)] * 2
+    assert type(batch["boxes"]) is list and batch["phase"].shape == (2, 5, 8)
+
+
+def test_a_kind_that_does_not_fit_is_refused(store):
+    videos = fs.VideoDataset(store[:2], transform=lambda s: s | {"x": s["frame"][1:], "text": "a"})
+    for kinds, words in (
+        ({"x": "stack"}, r"'x' is of the kind 'stack', but has the shapes \(40,\), \(21,\)"),
+        ({"x": "time"}, r"for \[41, 22\] frames"),
+        ({"text": "stack"}, "does not hold numbers"),
+        ({"x": "pad"}, "must be one of stack, list, time"),
+        ({"y": "list"}, "kinds names 'y', but the samples have .*'x'"),
+        (["x"], "must be a dict"),
+    ):
+        with pytest.raises(fs.FrameStoreError, match=words):
+            fs.collate(list(videos), kinds=kinds)

@@ -139,3 +139,27 @@ def test_a_crop_must_fit_every_selected_video(mixed):
     with pytest.raises(ValueError, match="does not fit frames of 48×80"):
         fs.ClipDataset(mixed, 2, crop=fs.RandomCrop(50))
     assert fs.ClipDataset(mixed[:1], 2, crop=fs.RandomCrop(50))[0]["size"].tolist() == [50, 50]
+
+
+def test_an_aspect_crop_covers_the_nearest_shape_about_the_centre(ramps):
+    frames = fs.VideoDataset(ramps, crop=fs.AspectCrop([(50, 20), (30, 40), (10, 30)]))[0]["frames"]
+    assert frames.equal(fs.VideoDataset(ramps, crop=fs.CenterCrop((30, 40), 30))[0]["frames"])
+    uncut = fs.VideoDataset(ramps, crop=fs.AspectCrop(np.array([[60, 60], [40, 100]])))[0]["frames"]
+    assert np.array_equal(uncut, ramps[0][:][:, 10:50])
+
+
+def test_aspect_buckets_are_batched_apart(mixed):
+    crop = fs.AspectCrop([(32, 32), (24, 40), (160, 96)])
+    clips = fs.ClipDataset(mixed, 2, clips_per_video=2, crop=crop)
+    batches = fs.Loader(clips, batch_sampler=fs.BucketSampler(clips, batch_size=4))
+    found = {batch["frames"].shape[2:4]: sorted(batch["video_id"].tolist()) for batch in batches}
+    assert found == {(24, 40): [0, 0, 2, 2], (160, 96): [1, 1]}
+    for refused in (lambda: fs.DataIter(clips), lambda: fs.StripeDataset(mixed, 1, crop=crop)):
+        with pytest.raises(fs.OptionError, match="AspectCrop gives several"):
+            refused()
+
+
+@pytest.mark.parametrize("sizes", [[], 224, (256, 320), [(1, 2, 3)], [(0, 4)], "256x320"])
+def test_an_aspect_crop_needs_pairs(sizes):
+    with pytest.raises(fs.OptionError, match="must be"):
+        fs.AspectCrop(sizes)

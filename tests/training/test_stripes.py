@@ -183,3 +183,16 @@ def test_mixed_sizes_need_a_crop(mixed):
     with pytest.raises(ValueError, match=r"96×64 \(2 videos\), 48×80 \(1\)\.\nPass crop=48"):
         fs.StripeDataset(mixed, 2)
     assert fs.StripeDataset(mixed, 1, 26, crop=48)[0]["label"].tolist()[11::9] == [0, 1]
+
+
+@pytest.mark.parametrize("fps", [4, 25])
+def test_stripes_with_fps_hold_the_frames_that_videos_with_it_do(fps, store):
+    batches = list(fs.Loader(fs.StripeDataset(store, 3, 5, fps=fps, tail="pad")))
+    videos = fs.VideoDataset(store, fps=fps)
+    expected = [(n, frame) for n, video in enumerate(videos) for frame in video["frame"].tolist()]
+    assert cards.places(batches, real=True) == expected
+    assert sum(batch["reset"].sum() for batch in batches) == 5 + 2
+    for batch in batches:
+        cards.assert_true_to_its_fields(batch)
+    with pytest.raises(fs.OptionError, match="both set the spacing"):
+        fs.StripeDataset(store, 3, stride=2, fps=fps)
