@@ -161,6 +161,7 @@ def gradient(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", LOADERS)
+@pytest.mark.parametrize("codec", ["raw", "jpeg"], scope="session")  # Those that 0.1 had.
 def test_a_loader_gives_the_released_batches_and_resumes_a_released_state(
     name, store, codec, released
 ):
