@@ -100,7 +100,7 @@ def peer(
         return shares
 
     work = [(len(batch), shares_of(batch)) for batch in pattern.batches(dataset)]
-    shape = ROWS, CLIP, *(crop.size if crop else size), 3
+    shape = ROWS, CLIP, *(crop.window(*size, 0, 0).size if crop else size), 3
     # Aligned as ours are, which can double the speed.
     outs = [aligned(math.prod(shape)).reshape(shape) for _ in range(buffers)]
     # A row of stripes stays with one thread, so that its decoder reads in order.

@@ -135,6 +135,15 @@ def test_a_field_that_a_transform_turns_into_something_else_is_guessed_at(rich):
     assert (batch["caption"].tolist(), batch["move"].tolist()) == ([8, 8], [[1, 9], [2, 5]])
 
 
+def test_lists_of_labels_are_not_taken_for_time_and_are_padded_with_zeros(store):
+    rows = [{"video": "c/4.mp4", "tags": ["a", "c"]}, {"video": "b/3.mp4", "tags": ["b"]}]
+    tagged = store.annotate(rows, video="video", label="tags")
+    clips = fs.ClipDataset(tagged, 3, transform=adding)
+    assert fs.collate(list(clips), length=2)["label"].tolist() == [[1, 0, 1], [0, 1, 0]]
+    [batch] = fs.Loader(fs.StripeDataset(tagged, 2, 20, tail="shrink"))
+    assert batch["label"].sum(1).tolist() == [[8, 12, 8], [0, 8, 0]]
+
+
 def test_a_dict_renames_and_says_which_is_meant(rich):
     names = {"text": "meta.label", "n": "meta.both", "row": "arrays.both", "theirs": "meta.key"}
     sample = fs.ClipDataset(rich, 2, sampling="sliding", fields=names)[1]

@@ -108,7 +108,8 @@ class Sound:
                 graph.push(frame)
                 with suppress(av.BlockingIOError, av.EOFError):
                     while True:
-                        yield np.asarray(graph.pull().to_ndarray()).reshape(-1, self._channels)
+                        packed = np.asarray(graph.pull().to_ndarray(), np.int16)
+                        yield packed.reshape(-1, self._channels)
         except (av.FFmpegError, ValueError) as error:
             self._damaged(error)
 

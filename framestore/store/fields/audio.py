@@ -56,9 +56,11 @@ class Audio(Field):
 
     def values(self, batch: Located, fetched: Sequence[tuple[Run, Pieces]]) -> NDArray[np.float32]:
         longest = max(extent.length for extent in self.extents(batch))
-        values = np.zeros((len(batch.runs), self.channels, longest), np.float32)
-        for run, pieces in fetched:
-            heard = run.shard.rows(layout.AUDIO, pieces)
-            values[run.row, :, : len(heard)] = heard.T
-        values *= 1 / sound.FULL_SCALE
+        # Row by row, so that each is converted and scaled while it is in the core's cache.
+        values = np.empty((len(batch.runs), self.channels, longest), np.float32)
+        heard = {run.row: run.shard.rows(layout.AUDIO, pieces).T for run, pieces in fetched}
+        for row, out in enumerate(values):
+            samples = heard.get(row, out[:, :0])
+            out[:, : samples.shape[1]], out[:, samples.shape[1] :] = samples, 0
+            out *= 1 / sound.FULL_SCALE
         return values
