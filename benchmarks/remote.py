@@ -8,6 +8,7 @@ import resource
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -18,7 +19,8 @@ import framestore as fs
 from benchmarks import measure, report, server, synthetic, workload
 from benchmarks.readers import CLIP, ROWS, STRIDE
 from benchmarks.targets import Target, over
-from framestore.format import layout
+from framestore.digest import digest
+from framestore.format import index, layout
 from framestore.training.epoch import Turn
 
 DELAY = 0.03
@@ -93,8 +95,21 @@ def _requests(url: str) -> Iterator[Target]:
     yield Target("requests for a clip after that", len(seen.served) / seen.clips, "", most=1.2)
 
 
+def _many_shards(root: Path) -> None:
+    """All are links to one, since to write and sync thousands would take minutes."""
+    synthetic.write(root, 1, 1, "h264")
+    snapshot, names = fs.FrameStore(root).selection.snapshot, [f"{n:024x}" for n in range(SHARDS)]
+    [row] = snapshot.index.table.to_pylist()
+    for name in names:
+        layout.shard_path(root, name).symlink_to(row["shard"])
+    data = index.encode(index.to_table([row | {"key": name, "shard": name} for name in names]))
+    (root / snapshot.manifest.index).write_bytes(data)
+    manifest = replace(snapshot.manifest, index_checksum=digest(data))
+    (root / layout.MANIFEST).write_bytes(manifest.encode())
+
+
 def _first_batch(url: str, work: Path) -> Iterator[Target]:
-    synthetic.write(work / "many", SHARDS, 1, "h264")
+    _many_shards(work / "many")
     touched: set[str] = set()
 
     def first() -> None:
