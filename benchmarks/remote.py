@@ -25,7 +25,7 @@ from framestore.training.epoch import Turn
 
 DELAY = 0.03
 VIDEOS, CLIPS_A_VIDEO, SHARDS = 48, 16, 5000
-PEER_CLIPS, PEER_THREADS = 96, 16  # It waits for each request, so it gets many threads.
+PEER_CLIPS, PEER_THREADS = 64, 16  # It waits for each request, so it gets many threads.
 
 
 class Pass(NamedTuple):
@@ -169,7 +169,7 @@ def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", type=Path, help="a folder of videos")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         found = list(targets(arguments.videos, Path(work), arguments.rounds))

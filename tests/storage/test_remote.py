@@ -19,6 +19,12 @@ from torch.utils.data import DataLoader
 import cards
 import framestore as fs
 from benchmarks import synthetic
+from framestore.checks import Size
+from framestore.digest import digest
+from framestore.format import index, layout
+from framestore.format.contents import Column
+from framestore.format.manifest import Manifest, Settings
+from framestore.format.writer import ShardWriter
 from framestore.storage import remote, transfers
 
 VERSION_1 = sorted(
@@ -111,6 +117,43 @@ def test_samples_of_several_sizes_are_read_from_a_url(mixed, web):
     far = web.open(Path(mixed.selection.snapshot.storage.describe()))
     [there] = fs.Loader(fs.VideoDataset(far), 3, collate_fn=list)
     cards.assert_same(there, [fs.VideoDataset(mixed)[n] for n in range(3)])
+
+
+def write_with_sound_and_an_array(root, codec):
+    (root / layout.SHARDS).mkdir(parents=True)
+    settings, rows = Settings("native", codec=codec, audio=8000, audio_channels=2), []
+    random, columns = np.random.default_rng(0), {"möve+1": Column("float64", (3,))}
+    with ShardWriter(root / "new", Size(64, 96), settings.coder, 2, columns) as shard:
+        for key, count in ("a.mp4", 40), ("b.mp4", 9):
+            frames = ((cards.card(n), n / 10, n) for n in range(count))
+            sound = random.integers(-9999, 9999, (800 * count, 2), np.int16)
+            row = shard.add(frames, {"möve+1": [random.random((count, 3))]}, [sound])
+            rows.append(row | {"key": key, "fingerprint": "", "fps": 10.0, "duration": count / 10})
+        rows = shard.finish(layout.shard_path(root, digest(0)), rows, {"failures": []})
+    (root / "index-1.parquet").write_bytes(data := index.encode(index.to_table(rows)))
+    manifest = Manifest("sound", settings, 1, "index-1.parquet", digest(data))
+    (root / layout.MANIFEST).write_bytes(manifest.encode())
+
+
+def test_annotations_arrays_and_sound_are_read_from_a_url(web, codec, out, tmp_path):
+    write_with_sound_and_an_array(out, codec)
+    table = [
+        {"video": "a.mp4", "start": 2.5, "stop": 3.9, "caption": "late"},
+        {"video": "b.mp4", "start": 0.1, "stop": 0.4, "caption": "short"},
+    ]
+
+    def read(store):
+        events = store.annotate(table, video="video", start="start", stop="stop")
+        clips = fs.ClipDataset(events, 4, stride=2, seed=0, fields=["audio", "möve+1", "caption"])
+        [batch] = fs.Loader(clips, 2)
+        assert batch.pop("caption") == ["late", "short"] and batch["audio"].any()
+        return batch, events[0].audio.tolist(), events[1].arrays["möve+1"].tolist()
+
+    batch, *rest = read(fs.FrameStore(out))
+    for far in web.open(out), web.open_as_s3(out), web.open(out, cache=tmp_path / "cache"):
+        far_batch, *far_rest = read(far)
+        cards.assert_same(far_batch, batch)
+        assert far_rest == rest
 
 
 @pytest.mark.parametrize("scheme", ["file", "zip", "memory"])
