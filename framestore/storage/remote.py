@@ -17,7 +17,7 @@ from framestore.storage.transfers import Piece, Recent, Transfer, merged
 from framestore.storage.waiting import WAITER
 from framestore.text import quoted
 
-MOST_TABLES = 1 << 30  # Bytes. At 8.5 a frame of H.264, they serve 125 million frames.
+MOST_TABLES = 1 << 30  # Bytes. At 8.5 a frame of H.264, they serve over 100 million frames.
 MOST_RECENT = 256 << 20
 T = TypeVar("T")
 

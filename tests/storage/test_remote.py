@@ -123,7 +123,7 @@ def write_with_sound_and_an_array(root, codec):
     (root / layout.SHARDS).mkdir(parents=True)
     settings, rows = Settings("native", codec=codec, audio=8000, audio_channels=2), []
     random, columns = np.random.default_rng(0), {"möve+1": Column("float64", (3,))}
-    with ShardWriter(root / "new", Size(64, 96), settings.coder, 2, columns) as shard:
+    with ShardWriter(root / "new", Size(64, 96), settings.coder, 1, columns, 2) as shard:
         for key, count in ("a.mp4", 40), ("b.mp4", 9):
             frames = ((cards.card(n), n / 10, n) for n in range(count))
             sound = random.integers(-9999, 9999, (800 * count, 2), np.int16)
