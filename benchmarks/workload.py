@@ -12,6 +12,7 @@ from framestore import machine
 from framestore.extensions import is_video_name
 from framestore.format import codecs
 from framestore.format.manifest import Settings
+from framestore.sources.file import File
 from framestore.sources.video import command, ffmpeg_binary
 from framestore.sources.video.decode import Decoder
 from framestore.sources.video.probe import probe
@@ -62,7 +63,9 @@ def build(videos: Path, store: Path, *options: object, size: str = SIZE) -> meas
 
 def bare_build(videos: Path, out: Path) -> float:
     """Bare ffmpegs that write and sync the same raw frames."""
-    graphs = {v: ",".join(command.filters(probe(str(v)), _SETTINGS)) for v in measure.files(videos)}
+    graphs = {
+        v: ",".join(command.filters(probe(File(str(v))), _SETTINGS)) for v in measure.files(videos)
+    }
 
     def decode(video: Path) -> None:
         options = "-vf", graphs[video], "-f", "rawvideo", "-pix_fmt", "rgb24"
@@ -92,7 +95,7 @@ def jpeg_folder(videos: Path, out: Path) -> float:
 
     def extract(video: Path) -> None:
         (out / video.stem).mkdir()
-        decoder = Decoder("", str(video), probe(str(video)), _SETTINGS, 1, lambda: None)
+        decoder = Decoder("", File(str(video)), probe(File(str(video))), _SETTINGS, 1, lambda: None)
         for n, (frame, _) in enumerate(decoder.frames()):
             (out / video.stem / f"{n:06}.jpg").write_bytes(codecs.named("jpeg", {}).encode([frame]))
 

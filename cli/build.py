@@ -11,7 +11,10 @@ def _option(metavar: str, help: str) -> Any:
 
 
 def build(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of videos, or one.")],
+    source: Annotated[
+        str,
+        typer.Argument(metavar="SOURCE", help="A folder of videos, one video, a tar or a store."),
+    ],
     store: Store,
     size: Annotated[
         str | None, _option("256|340x256|native", "Short side (default 256), or WIDTHxHEIGHT.")
@@ -31,12 +34,19 @@ def build(
     audio_channels: Annotated[
         int | None, _option("N", "Mix the sound to these (default 1).")
     ] = None,
+    sidecars: Annotated[
+        str | None, _option("SUFFIX,...", "Files beside each video, as in txt,json,action.npy.")
+    ] = None,
     include: Annotated[
         list[str] | None, _option("GLOB", "Take just the files that match; repeatable.")
     ] = None,
     exclude: Annotated[
         list[str] | None, _option("GLOB", "Leave out the files that match; repeatable.")
     ] = None,
+    images: Annotated[
+        float | None, _option("FPS", "Take each folder of images as a video at this rate.")
+    ] = None,
+    prefix: Annotated[str | None, _option("TEXT", "Put this before every key.")] = None,
     labels: Annotated[
         list[str] | None, _option("[SPLIT=]FILE", "A label file or a quoted glob; repeatable.")
     ] = None,
@@ -94,8 +104,11 @@ def build(
         crf=crf,
         audio=audio,
         audio_channels=audio_channels,
+        sidecars=sidecars,
         include=include,
         exclude=exclude,
+        images=images,
+        prefix=prefix,
         labels=labels,
         add_labels=add_labels,
         video_column=video_column,

@@ -21,6 +21,7 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from framestore.ingest.build import build as build
     from framestore.ingest.report import BuildReport as BuildReport
+    from framestore.ingest.writer import Writer as Writer
     from framestore.sampling.crops import AspectCrop as AspectCrop
     from framestore.sampling.crops import CenterCrop as CenterCrop
     from framestore.sampling.crops import RandomCrop as RandomCrop
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "ingest.build": ["build"],
     "ingest.report": ["BuildReport"],
+    "ingest.writer": ["Writer"],
     "store.framestore": ["FrameStore"],
     "store.video": ["Video"],
     "sampling.crops": ["AspectCrop", "CenterCrop", "RandomCrop", "RandomResizedCrop", "ThreeCrop"],

@@ -8,6 +8,7 @@ _USUAL = """
 USUAL = frozenset(_USUAL.split())
 # Previews and cameras' proxies lie beside the real videos, so a build takes them only on request.
 EXTENSIONS = USUAL | {".gif", ".lrv"}
+IMAGES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 
 
 def extension(path: str) -> str:

@@ -13,6 +13,7 @@ import typer
 import annotation_files
 import cards
 import framestore as fs
+import originals
 from framestore.extensions import EXTENSIONS
 from framestore_cli.main import app
 
@@ -56,6 +57,7 @@ def home(videos, tmp_path_factory):
             shutil.copy(videos / "c/4.mp4", folder / name)
         else:
             (folder / name).write_text(content)
+    originals.for_the_docs(folder, videos / "c/4.mp4")
     annotation_files.write(folder, videos / "a/0.mp4")
     return folder
 

@@ -32,6 +32,7 @@ def run(tmp_path_factory):
         "clip_classifier",
         "clip_captions",
         "bucketed_rnn",
+        "simulator_actions",
         "sound_classifier",
         pytest.param("mxnet_module", marks=NO_MXNET),
     ],

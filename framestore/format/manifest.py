@@ -31,6 +31,8 @@ class Settings:
     crf: int | None = None
     audio: int | None = None  # Samples a second.
     audio_channels: int | None = None
+    # Suffixes, with commas between. No finished shard depends on them, so more may be added.
+    sidecars: str | None = field(default=None, compare=False)
 
     @property
     def coder(self) -> Codec:

@@ -4,9 +4,7 @@ import errno
 import json
 import os
 from array import array
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,6 +14,7 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
+from framestore import parallel
 from framestore.checks import Pixels, Size
 from framestore.format import contents, disk, layout
 from framestore.format.codecs.codec import Codec
@@ -33,6 +32,7 @@ class Chunk(NamedTuple):
     data: bytes | memoryview
     times: Sequence[float]
     source_frames: Sequence[int]
+    lengths: Sequence[int] | None = None  # If it is several chunks, back to back.
 
 
 class _File:
@@ -86,8 +86,15 @@ class ShardWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for file in self._files.values():
             file.close()
+
+    @property
+    def written(self) -> int:
+        return sum(file.end for file in self._files.values())
 
     def add(
         self,
@@ -100,18 +107,21 @@ class ShardWriter:
         `arrays` and then `audio` are read when the frames have ended, so they may be generators
         that depend on which frames there were.
         """
-        return self.add_chunks(self._encoded(iter(frames)), arrays, audio)
+        return self.add_chunks(self.encoded(iter(frames)), arrays, audio)
 
     def add_chunks(
         self,
         chunks: Iterable[Chunk],
         arrays: Mapping[str, Blocks] | None = None,
         audio: Blocks = (),
+        approve: Callable[[str], None] | None = None,
     ) -> Row:
-        """The same, for frames that are encoded already."""
+        """The same, for frames that are encoded already. `approve` may refuse the checksum."""
         first, ends = len(self._lengths), {name: file.end for name, file in self._files.items()}
         try:
             place = self._append(chunks, arrays or {}, audio)
+            if approve:
+                approve(place["checksum"])
         except BaseException:
             del self._lengths[first:]
             for name, end in ends.items():
@@ -129,7 +139,8 @@ class ShardWriter:
     def _append(self, chunks: Iterable[Chunk], arrays: Mapping[str, Blocks], audio: Blocks) -> Row:
         hashed, times, sources = xxhash.xxh3_64(), array("d"), array("q")
         for chunk in chunks:
-            self._lengths.append(self._files[layout.FRAMES].append(chunk.data))
+            length = self._files[layout.FRAMES].append(chunk.data)
+            self._lengths.extend(chunk.lengths or [length])
             hashed.update(chunk.data)
             times.extend(chunk.times)
             sources.extend(chunk.source_frames)
@@ -154,7 +165,7 @@ class ShardWriter:
                 raise ValueError(f"{name} has {rows:,} rows for {len(times):,} frames")
         return place | {"checksum": hashed.hexdigest()}
 
-    def _encoded(self, frames: Iterator[Frame]) -> Iterator[Chunk]:
+    def encoded(self, frames: Iterator[Frame]) -> Iterator[Chunk]:
         def encode(group: list[Frame]) -> Chunk:
             pixels, times, sources = zip(*group)
             data = self._codec.encode(pixels)
@@ -164,16 +175,8 @@ class ShardWriter:
 
         groups = iter(lambda: list(islice(frames, self._codec.group)), [])
         # With one thread's share of the machine, encoding still overlaps ffmpeg's decoding.
-        if self._threads == 1 or self._codec.typical_ratio == 1:
-            yield from map(encode, groups)
-            return
-        with ThreadPoolExecutor(self._threads) as pool:
-            pending: deque[Future[Chunk]] = deque()
-            for group in groups:
-                pending.append(pool.submit(encode, group))
-                if len(pending) > self._threads + max(self._threads // self._codec.group, 1):
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
+        threads = 1 if self._codec.typical_ratio == 1 else self._threads
+        return parallel.in_order(encode, groups, threads, self._codec.group)
 
     def finish(self, final: Path, rows: Iterable[Row], attributes: dict[str, Any]) -> list[Row]:
         """Sync the shard and rename it to `final`. If another task got there first, that wins.

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 
 from framestore import checks, machine
@@ -12,12 +13,14 @@ from framestore.ingest import options, pipeline, workspace
 from framestore.ingest.report import BuildReport
 from framestore.ingest.workers import AGAIN, Crew
 from framestore.labels.files import Location
-from framestore.sources import discover
+from framestore.sources import origins
+from framestore.storage.urls import is_url
+from framestore.store.framestore import FrameStore
 from framestore.text import quoted
 
 
 def build(
-    source: Location,
+    source: Location | FrameStore,
     store: Location,
     *,
     size: int | str | None = None,
@@ -28,8 +31,11 @@ def build(
     crf: int | None = None,
     audio: int | None = None,
     audio_channels: int | None = None,
+    sidecars: str | Sequence[str] | None = None,
     include: str | Sequence[str] | None = None,
     exclude: str | Sequence[str] | None = None,
+    images: float | None = None,
+    prefix: str | None = None,
     labels: Location | Sequence[Location] | None = None,
     add_labels: Location | Sequence[Location] | None = None,
     video_column: str | None = None,
@@ -52,7 +58,8 @@ def build(
     is taken from the store or its unfinished build, and otherwise has the default given here.
 
     Args:
-        source: A folder of videos, or one video.
+        source: A folder of videos, one video or a tar; or a store, by its path or URL, or any
+            selection of one. For a new `store`, options that are left out are then that one's.
         store: A new or empty folder on a disk, or a store to add to.
         size: The short side (256), an exact `"WIDTHxHEIGHT"`, or `"native"`.
         fit: How an exact size is reached: `"crop"` (the default), `"pad"` or `"stretch"`.
@@ -62,8 +69,12 @@ def build(
         crf: H.264's, from 0 to 51 (20). Lower is larger and more exact.
         audio: Store the sound too, at this many samples a second.
         audio_channels: What the sound is mixed to (1).
+        sidecars: Suffixes, as in `"txt,json,action.npy"`, of files beside each video. Text and
+            JSON join its `meta`, and .npy files become its `arrays`.
         include: A glob or several: take just the files whose path below `source` matches.
         exclude: A glob or several: leave out the files that match.
+        images: Take each folder of images as a video at this rate, in place of video files.
+        prefix: Text to put before every key of this build. It makes no class or split.
         labels: A `"[SPLIT=]FILE"` or several; FILE may be a glob. They replace the store's
             labels, splits and meta. By default, folders give the classes.
         add_labels: As `labels`, but videos that are not listed keep what they have.
@@ -94,13 +105,16 @@ def build(
         raise OptionError("--overwrite and --repair exclude each other. Leave one out.")
     if scheduler is not None and executor is not None:
         raise OptionError("scheduler and executor exclude each other. Leave one out.")
+    root = Path(options.local("STORE", store))
     command = options.Command(
-        source=options.local("SOURCE", source, "Copy the videos to a disk, or mount them."),
+        source="",
         **options.settings(size=size, fit=fit, fps=fps, codec=codec, quality=quality, crf=crf),
-        **options.settings(audio=audio, audio_channels=audio_channels),
+        **options.settings(audio=audio, audio_channels=audio_channels, sidecars=sidecars),
         shard_size=None if shard_size is None else options.shard_bytes(shard_size),
         include=options.globs("--include", include),
         exclude=options.globs("--exclude", exclude),
+        images=None if images is None else checks.rate("--images", images),
+        prefix=options.prefix(prefix),
         labels=options.label_files(labels),
         add_labels=options.label_files(add_labels),
         video_column=video_column,
@@ -110,17 +124,25 @@ def build(
         overwrite=bool(overwrite),
         repair=bool(repair),
     )
-    root = options.local("STORE", store, "Build on a disk, then copy the store there.")
     threads = machine.cores() if workers is None else checks.whole("--workers", workers, 1, 4096)
     report = BuildReport(os.fspath(store), dry_run)
-    discover.require(Path(command.source))
+    origin = origins.opened(_store_or_path(source), root)
+    command = replace(command, source=origin.name)
     try:
-        with workspace.claim(Path(root), overwrite, dry_run) as claimed:
+        with workspace.claim(root, overwrite, dry_run) as claimed:
             crew = Crew(threads, scheduler, executor)
-            pipeline.run(command, claimed, crew, report, strict=strict, quiet=quiet)
+            pipeline.run(command, origin, claimed, crew, report, strict=strict, quiet=quiet)
     except OSError as error:
         raise BuildError(
             f"Cannot build {quoted(store)}: {error.strerror or error}.\nMend that, then {AGAIN}"
         ) from error
     report.seconds = time.monotonic() - began
     return report
+
+
+def _store_or_path(source: Location | FrameStore) -> FrameStore | str:
+    if isinstance(source, FrameStore):
+        return source
+    if is_url(source):
+        return FrameStore(source)
+    return options.local("SOURCE", source, "Give a store's URL as a str; copy videos to a disk.")

@@ -9,6 +9,7 @@ from framestore.digest import digest
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest
 from framestore.ingest.workspace import Workspace, index_number
+from framestore.labels.assign import Labelling
 
 _EARLIER_INDEXES = 3  # For a reader that has read the manifest, and not yet its index.
 
@@ -51,5 +52,9 @@ def commit(
 def _says_the_same(old: Manifest, draft: Manifest) -> bool:
     # Another list of failures is no reason to lock earlier releases out of a store.
     failures = old.failures == draft.failures or old.format_version != draft.format_version
-    names = "shard_size", "classes", "labelling"
-    return failures and all(getattr(old, name) == getattr(draft, name) for name in names)
+
+    def rest(manifest: Manifest) -> tuple[object, ...]:
+        labelling = Labelling(**manifest.labelling)  # An older one leaves some of it out.
+        return manifest.shard_size, manifest.classes, labelling, manifest.settings.sidecars
+
+    return failures and rest(old) == rest(draft)

@@ -21,7 +21,8 @@ _SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
 def fit(jobs: Sequence[Job], settings: Settings, workers: Workers) -> tuple[int, int]:
     """The bytes that the jobs need, and those that are free. Refuses what cannot fit."""
     coder, root = settings.coder, workers.site.root
-    need = _bytes(jobs, coder, workers)
+    unknown = [job for job in jobs if job.outline.bytes is None]
+    need = _known(jobs) + (_bytes(unknown, coder, workers) if unknown else 0)
     free = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
     if need > free:
         smallest = max(codecs.CODECS.values(), key=lambda codec: codec.typical_ratio).name
@@ -46,18 +47,23 @@ def line(jobs: Sequence[Job], need: int, free: int) -> str:
 
 def rows(jobs: Sequence[Job], need: int) -> list[Row]:
     """What a dry run expects the index to say of them."""
-    scale = need / max(sum(job.bytes() for job in jobs), 1)
+    raw = sum(job.bytes() for job in jobs if job.outline.bytes is None)
+    scale = (need - _known(jobs)) / max(raw, 1)
     return [
         {
             "key": job.key,
             "frames": job.outline.frames,
             **job.size._asdict(),
             "fps": job.outline.fps,
-            "bytes": int(job.bytes() * scale),
+            "bytes": job.outline.bytes or int(job.bytes() * scale),
             "warning": None,
         }
         for job in jobs
     ]
+
+
+def _known(jobs: Sequence[Job]) -> int:
+    return sum(job.outline.bytes or 0 for job in jobs)
 
 
 def _bytes(jobs: Sequence[Job], codec: Codec, workers: Workers) -> int:

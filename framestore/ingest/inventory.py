@@ -1,6 +1,7 @@
 """SOURCE against the store: which videos are done, which are to decode, and which cannot be."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -14,6 +15,7 @@ from framestore.ingest import tasks
 from framestore.ingest.packing import Job
 from framestore.ingest.workers import Workers
 from framestore.problems import Problem
+from framestore.sources.found import Found
 from framestore.sources.source import Source
 from framestore.store.integrity import find_damage
 
@@ -25,8 +27,7 @@ class Inventory:
 
     def __init__(
         self,
-        sources: dict[str, Source],
-        failed: dict[str, str],
+        found: Found,
         before: Snapshot | None,
         finished: Sequence[Row],
         settings: Settings,
@@ -41,10 +42,11 @@ class Inventory:
         self._examined: set[str] = set()
         # Dicts keep their order, so a video that changes keeps its id.
         self.stored = {row["key"]: row for row in before.index.table.to_pylist()} if before else {}
-        self.sources = _under_known_keys(sources, [*self.stored, *self._finished])
+        self.sources = _under_known_keys(found.sources, [*self.stored, *self._finished])
         self.new: dict[str, Row] = {}  # Decoded, and not yet committed.
         self.jobs: dict[str, Job] = {}
-        self.failed = failed
+        self.failed, self._partly_listed = found.failed, found.warnings
+        self.meta: dict[str, dict[str, Any]] = {}  # What sidecars say.
         self.damaged: set[str] = set()  # In the store.
         self.decoded = 0
 
@@ -73,7 +75,9 @@ class Inventory:
         calls = ((todo[i : i + step], self._settings) for i in range(0, len(todo), step))
         with progress.bar("Probing", len(todo), self._quiet, "videos", delay=3) as advance:
             for _, found in self._workers.map(tasks.examine, calls):
-                for key, result in found.items():
+                for key, (result, meta) in found.items():
+                    if meta is not None:
+                        self.meta[key] = meta
                     if isinstance(result, Job):
                         self.jobs[key] = result
                     elif not isinstance(result, str):
@@ -82,11 +86,20 @@ class Inventory:
                         self.new[key] = row
                 advance(len(found))
         self.jobs = dict(sorted(self.jobs.items()))  # They came in as the workers finished.
+        if clashes := [key for key, job in self.jobs.items() if self._clashes(job)]:
+            raise BuildError(
+                f"The store has other videos under {text.count(len(clashes), 'key')} of SOURCE: "
+                f"{text.some(map(repr, clashes), 3)}.\nPass --prefix to keep both."
+            )
+
+    def _clashes(self, job: Job) -> bool:
+        row = None if job.source.replaces else self.stored.get(job.key)
+        return row is not None and row["fingerprint"] != job.fingerprint
 
     def leave_out(self, keys: Iterable[str]) -> None:
         """Forget these sources. What is stored of them stays."""
         for key in keys:
-            for found in (self.sources, self.new, self.jobs, self.failed):
+            for found in (self.sources, self.new, self.jobs, self.failed, self.meta):
                 found.pop(key, None)
 
     def settle(self, rows: Sequence[Row], failures: Sequence[Problem]) -> None:
@@ -96,7 +109,7 @@ class Inventory:
         self.jobs, self.decoded = {}, len(rows)
 
     def _current(self) -> dict[str, Row]:
-        return self.stored | dict(sorted(self.new.items()))
+        return self.stored | {key: self.new[key] for key in self.sources if key in self.new}
 
     def table(self, labels: Mapping[str, Row]) -> pa.Table:
         """The store's videos as they now stand, in id order."""
@@ -105,9 +118,11 @@ class Inventory:
     def failures(self) -> list[Problem]:
         return [Problem(key=key, reason=reason) for key, reason in sorted(self.failed.items())]
 
-    def warnings(self) -> list[Problem]:
-        rows = self._current().values()
-        return [Problem(key=row["key"], reason=row["warning"]) for row in rows if row["warning"]]
+    def warnings(self, of_source: bool = False) -> list[Problem]:
+        """Of all the store's videos, or only of those in SOURCE."""
+        rows = [row for key, row in self._current().items() if not of_source or key in self.sources]
+        said = self._partly_listed | {row["key"]: row["warning"] for row in rows if row["warning"]}
+        return [Problem(key=key, reason=reason) for key, reason in said.items()]
 
 
 def _under_known_keys(sources: dict[str, Source], known: list[str]) -> dict[str, Source]:

@@ -1,7 +1,6 @@
 """Labelling a build's videos, which also decides which of them are stored."""
 
 import warnings
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from framestore.ingest.tasks import Health
 from framestore.ingest.workers import Workers
 from framestore.labels.assign import Labelling, LabelOptions, Labels, assign
 from framestore.labels.files import expand
+from framestore.sources.found import Found
 
 Copies = tuple[str, ...]  # The keys of one clip, sorted.
 
@@ -23,7 +23,7 @@ def label(
     command: Command,
     videos: Inventory,
     before: Snapshot | None,
-    empty_folders: Sequence[str],
+    found: Found,
     workers: Workers,
     quiet: bool,
 ) -> Labels:
@@ -39,12 +39,15 @@ def label(
             only_listed=command.only_listed,
             video_column=command.video_column,
             label_column=command.label_column,
+            prefix=command.prefix or "",
         ),
         videos.stored,
         before.manifest.classes if before else [],
         Labelling(**before.manifest.labelling if before else {}),
         best_copy=lambda keys: chosen.setdefault(tuple(sorted(keys)), min(keys)),
-        empty_folders=empty_folders,
+        empty_folders=found.empty_folders,
+        found=found.sources,
+        carried=found.carried,
     )
     # The first pass learns which clips have copies, so that the workers can try all at once.
     labels = assigned()

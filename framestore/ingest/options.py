@@ -14,7 +14,10 @@ from framestore.errors import BuildError, OptionError
 from framestore.format import codecs
 from framestore.format.manifest import Settings
 from framestore.labels.files import Location, expand
+from framestore.sources import sidecars
 from framestore.sources.geometry import MAX_PIXELS, MAX_SIDE
+from framestore.storage.urls import is_url, public
+from framestore.text import as_key
 
 FITS = ("crop", "pad", "stretch")
 SHARD_SIZE = 1 << 30
@@ -37,9 +40,12 @@ class Command:
     crf: int | None = None
     audio: int | None = None
     audio_channels: int | None = None
+    sidecars: str | None = None
     shard_size: int | None = None
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    images: float | None = None
+    prefix: str | None = None
     labels: Sequence[str] = ()
     add_labels: Sequence[str] = ()
     video_column: str | None = None
@@ -55,6 +61,11 @@ class Command:
         chosen = {name: value for name, value in vars(self).items() if value or type(value) is int}
         return {name: value for name, value in chosen.items() if name not in left}
 
+    @property
+    def choice(self) -> tuple[object, ...]:
+        """What says which keys SOURCE has, but for those that are left out."""
+        return list(self.include), self.images, self.prefix
+
     def filled_from(self, other: "Command") -> Self:
         return replace(self, **other.given() | self.given())
 
@@ -66,7 +77,7 @@ class Command:
 
         return replace(
             self,
-            source=str(Path(self.source).resolve()),
+            source=self.source if is_url(self.source) else str(Path(self.source).resolve()),
             labels=anchored(self.labels),
             add_labels=anchored(self.add_labels),
             classes=self.classes and str(Path(self.classes).absolute()),
@@ -74,6 +85,8 @@ class Command:
 
     def shares_source(self, earlier: "Command") -> bool:
         """A SOURCE that is no longer there is taken to have moved here."""
+        if is_url(self.source) or is_url(earlier.source):
+            return self.source == earlier.source
         return not os.path.exists(earlier.source) or os.path.samefile(self.source, earlier.source)
 
     def words(self) -> list[str]:
@@ -91,12 +104,15 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def local(name: str, location: Location, instead: str) -> str:
+def local(
+    name: str, location: Location, instead: str = "Build on a disk, then copy the store there."
+) -> str:
     path = os.fspath(location)
     if not path:
         raise OptionError(f"{name} must be a path; got an empty one. Use . for this folder.")
     if re.match(r"[a-zA-Z][\w+.:-]+:/", path):  # A Path has made one slash of the two.
-        raise OptionError(f"{name} must be a path; got the URL {path!r}. {instead}")
+        url = public(re.sub(r":/+", "://", path, count=1))
+        raise OptionError(f"{name} must be a path; got the URL {url!r}. {instead}")
     return os.path.expanduser(path)
 
 
@@ -127,6 +143,12 @@ def shard_bytes(size: int | str) -> int:
     return checks.byte_count("--shard-size", size)
 
 
+def prefix(given: Any) -> str | None:
+    if not isinstance(given, str | None):
+        raise OptionError(f"--prefix must be text such as 'ucf/'; got {given!r}.")
+    return as_key(given) if given else None
+
+
 def globs(flag: str, given: Any) -> list[str]:
     patterns = given if isinstance(given, list | tuple) else [] if given is None else [given]
     if not all(isinstance(pattern, str) and pattern for pattern in patterns):
@@ -142,6 +164,7 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     **{option: partial(codecs.checked, option) for option in codecs.OPTIONS},
     "audio": partial(checks.whole, "--audio", least=1_000, most=384_000),
     "audio_channels": partial(checks.whole, "--audio-channels", least=1, most=8),
+    "sidecars": sidecars.setting,
 }
 
 
@@ -150,11 +173,17 @@ def settings(**given: Any) -> dict[str, Any]:
     return {name: _SETTINGS[name](value) for name, value in given.items() if value is not None}
 
 
-def settle(command: Command, stored: Settings | None) -> Settings:
+def suffixes(setting: str | None) -> list[str]:
+    return setting.split(",") if setting else []
+
+
+def settle(command: Command, stored: Settings | None, defaults: Settings) -> Settings:
     """Fill in what was left out, from the store if there is one, and refuse what conflicts."""
     kept = {field.name for field in fields(Settings)}
     chosen = {name: value for name, value in command.given().items() if name in kept}
     if stored is not None:
+        if command.sidecars and {*suffixes(stored.sidecars)} <= {*suffixes(command.sidecars)}:
+            stored = replace(stored, sidecars=command.sidecars)
         for name, value in chosen.items():
             if (old := getattr(stored, name)) != value:
                 had = f"no {_flag(name)}" if old is None else f"{_flag(name)} {old}"
@@ -164,6 +193,12 @@ def settle(command: Command, stored: Settings | None) -> Settings:
                     "replacing it."
                 )
         return stored
+    # A default that belongs to another size or codec does not carry over.
+    if "x" not in chosen.get("size", defaults.size):
+        defaults = replace(defaults, fit=Settings.fit)
+    if chosen.get("codec", defaults.codec) != defaults.codec:
+        chosen = dict.fromkeys(codecs.OPTIONS) | chosen
+    chosen = vars(defaults) | chosen
     new = Settings(**chosen)
     if new.fit != "crop" and "x" not in new.size:
         raise OptionError(
@@ -171,7 +206,7 @@ def settle(command: Command, stored: Settings | None) -> Settings:
         )
     codecs.refuse_strange_options(new.codec, chosen)
     if new.audio:
-        chosen.setdefault("audio_channels", 1)
+        chosen["audio_channels"] = new.audio_channels or 1
     elif new.audio_channels:
         raise OptionError("--audio-channels needs --audio RATE. Add it, or leave it out.")
     return Settings(**chosen | new.coder.settings)

@@ -12,6 +12,11 @@ from framestore.sources.source import Footage, Outline, Source
 _TASKS = 32  # A small job is cut into about this many, to spread it and to lose little in a crash.
 
 
+def kind(outline: Outline) -> Hashable:
+    """What the videos of one shard have in common."""
+    return outline.geometry.stored, contents.encode_arrays(outline.arrays or {})
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """One video to decode."""
@@ -28,11 +33,6 @@ class Job:
     @property
     def size(self) -> Size:
         return self.outline.geometry.stored
-
-    @property
-    def kind(self) -> Hashable:
-        """What the videos of one shard have in common."""
-        return self.size, contents.encode_arrays(self.outline.arrays or {})
 
     def bytes(self, ratio: float = 1) -> int:
         frames, arrays = self.outline.frames, self.outline.arrays or {}
@@ -66,12 +66,12 @@ def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str
     shards: list[list[Job]] = []
     filling: dict[Hashable, tuple[list[Job], int]] = {}
     for job in sorted(jobs, key=lambda job: job.key):
-        shard, used = filling.get(job.kind, ([], 0))
+        shard, used = filling.get(alike := kind(job.outline), ([], 0))
         if not shard or used + job.bytes(ratio) > target:
             shard, used = [], 0
             shards.append(shard)
         shard.append(job)
-        filling[job.kind] = shard, used + job.bytes(ratio)
+        filling[alike] = shard, used + job.bytes(ratio)
 
     def name(shard: list[Job]) -> str:
         return digest([build_id, asdict(settings), [(j.key, j.fingerprint) for j in shard]])

@@ -3,7 +3,6 @@ in which videos they find already done."""
 
 from contextlib import ExitStack
 from dataclasses import asdict
-from pathlib import Path
 
 from framestore import progress, text
 from framestore.errors import BuildError
@@ -13,20 +12,19 @@ from framestore.ingest.commit import commit
 from framestore.ingest.decoding import decode
 from framestore.ingest.inventory import Inventory
 from framestore.ingest.labelling import label
-from framestore.ingest.options import SHARD_SIZE, Command
+from framestore.ingest.options import SHARD_SIZE, Command, suffixes
 from framestore.ingest.packing import pack
 from framestore.ingest.report import BuildReport, describe
 from framestore.ingest.tasks import preflight
 from framestore.ingest.workers import Crew
 from framestore.ingest.workspace import Workspace
 from framestore.problems import problem_lines
-from framestore.sources.discover import discover
-from framestore.sources.source import Source
-from framestore.sources.video.file import VideoFile
+from framestore.sources.found import Origin, Wanted
 
 
 def run(
     typed: Command,
+    origin: Origin,
     workspace: Workspace,
     crew: Crew,
     report: BuildReport,
@@ -35,34 +33,36 @@ def run(
     quiet: bool,
 ) -> None:
     """Bring the store up to date, and fill in `report`."""
-    command, settings, finished = resume.take_up(typed, workspace, quiet)
+    command, settings, finished = resume.take_up(typed, origin.settings, workspace, quiet)
     before = None if command.overwrite else workspace.committed
     shard_size = command.shard_size or (before.manifest.shard_size if before else SHARD_SIZE)
     workspace.record(command)
     with ExitStack() as stack:
         with workspace.forgotten_if_refused():
-            found = discover(Path(command.source), command.include, command.exclude)
-            sources: dict[str, Source] = {k: VideoFile(k, path) for k, path in found.paths.items()}
-            kinds = {type(source) for source in sources.values()}
-            workers = stack.enter_context(crew.start(workspace.site(command.source), kinds))
+            beside = suffixes(settings.sidecars)
+            wanted = Wanted(command.include, command.exclude, command.images, beside)
+            found = origin.find(wanted).under(command.prefix or "")
+            tools = set(filter(None, (source.tools() for source in found.sources.values())))
+            workers = stack.enter_context(crew.start(workspace.site(command.source), tools))
 
-            videos = Inventory(sources, found.failed, before, finished, settings, workers, quiet)
+            videos = Inventory(found, before, finished, settings, workers, quiet)
             if command.repair:
                 videos.find_damage()
             resume.protect(finished, videos, command, workspace)
-            labels = label(command, videos, before, found.empty_folders, workers, quiet)
+            labels = label(command, videos, before, found, workers, quiet)
             videos.examine(videos.sources)
+            labels = labels.with_sidecars(videos.meta)
             _judge(videos, strict, quiet)
 
-            report.passed_over, jobs = found.passed_over, list(videos.jobs.values())
-            if jobs:
+            report.passed_over, report.missing_sidecars = found.passed_over, found.missing_sidecars
+            if jobs := list(videos.jobs.values()):
                 report.estimated_bytes, report.free_bytes = estimate.fit(jobs, settings, workers)
             if report.dry_run:
                 videos.settle(estimate.rows(jobs, report.estimated_bytes), [])
                 describe(report, videos.table(labels.of), videos, labels, quiet)
                 return
             if jobs and workers.share_memory:  # Other workers were checked as they started.
-                preflight(workers.site, kinds)
+                preflight(workers.site, tools)
 
         resume.drop_unused(videos, workspace, quiet)
         if jobs:
@@ -95,7 +95,7 @@ def _judge(videos: Inventory, strict: bool, quiet: bool) -> None:
     """Refuse to go on if the problems so far decide the build."""
     failed = videos.failures()
     # A stored warning counts only at the end: its video may be about to be decoded again.
-    warned = [] if videos.jobs else [p for p in videos.warnings() if p["key"] in videos.sources]
+    warned = [] if videos.jobs else videos.warnings(of_source=True)
     if not (videos.stored or videos.new or videos.jobs):
         what, fix = "No video could be stored", "Check SOURCE."
     elif strict and (failed or warned):

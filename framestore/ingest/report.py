@@ -34,6 +34,7 @@ class BuildReport:
         unlisted: The videos that no label file lists, whether stored or skipped.
         rows_without_video: The rows of label files that match no video.
         passed_over: How many files below SOURCE were not taken, by extension.
+        missing_sidecars: How many videos lack a sidecar, by its suffix.
         failed: A `{"key", "reason"}` for each video that could not be read.
         warnings: The same for each video that is stored, but damaged.
 
@@ -62,6 +63,7 @@ class BuildReport:
     failed: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     passed_over: dict[str, int] = field(default_factory=dict)
+    missing_sidecars: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         held = f"{text.count(self.videos, 'video')}, {text.count(self.frames, 'frame')}"
@@ -91,6 +93,7 @@ class BuildReport:
         if self.passed_over:
             lines.append(f"Passed over: {describe_passed_over(self.passed_over)}.")
         for number, noun, what in (
+            *((n, "video", f"with no .{s} sidecar") for s, n in self.missing_sidecars.items()),
             (self.unlisted, "video", "not listed in the label files"),
             (self.unlabelled if self.classes else 0, "video", "stored with no label"),
             (self.rows_without_video, "label row", "with no video"),

@@ -16,7 +16,7 @@ from framestore.sources.globs import Globs
 
 
 def take_up(
-    typed: Command, workspace: Workspace, quiet: bool
+    typed: Command, defaults: Settings, workspace: Workspace, quiet: bool
 ) -> tuple[Command, Settings, list[Row]]:
     """The command to run, its settings, and the rows that are finished with those."""
     killed, finished, committed = workspace.journal.command, workspace.finished, workspace.committed
@@ -24,18 +24,16 @@ def take_up(
     if not typed.overwrite:
         # A journal of version 0.1 has no command, and names only its label flags.
         if committed and ((killed and killed.overwrite) or finished.keys() - {stored}):
-            _refuse("It replaces the store, so it needs --overwrite again.", workspace)
+            refuse("It replaces the store, so it needs --overwrite again.", workspace)
         lacking = [flag for flag in workspace.journal.label_flags if flag not in typed.words()]
         if finished and lacking:
-            _refuse(
-                f"It was started with {' and '.join(lacking)}, and needs that again.", workspace
-            )
+            refuse(f"It was started with {' and '.join(lacking)}, and needs that again.", workspace)
     command = typed
     if killed and _continues(typed, killed, bool(finished)):
         command = typed.filled_from(killed)
         if command != typed:
             progress.say(quiet, f"note: Going on as: {command.line(workspace.root)}")
-    settings = options.settle(command, None if command.overwrite else stored)
+    settings = options.settle(command, None if command.overwrite else stored, defaults)
     return command, settings, finished.get(settings, [])
 
 
@@ -53,20 +51,20 @@ def protect(finished: list[Row], videos: Inventory, command: Command, workspace:
     """Refuse to drop finished videos, unless it is plain that they are no longer wanted."""
     killed = workspace.journal.command or command.absolute()
     moved = killed.source != command.absolute().source
-    if command.overwrite and (moved or killed.include != command.include):
+    if command.overwrite and (moved or killed.choice != command.choice):
         return
     # --strict asks for a damaged video to be removed.
     keys = {row["key"] for row in finished if not row["warning"]}
     videos.examine(sorted(keys))
     # In the same SOURCE, a video that has changed is simply decoded again.
     found = videos.new.keys() if moved else videos.sources.keys() - videos.failed.keys()
-    excluded = Globs(exclude=command.exclude).excludes
-    lost = sorted(key for key in keys - found if not excluded(key))
+    excluded, prefix = Globs(exclude=command.exclude).excludes, command.prefix or ""
+    lost = sorted(key for key in keys - found if not excluded(key.removeprefix(prefix)))
     # A few files that are gone from among others were deleted. More may be a missing mount.
     folders = set(map(dirname, videos.sources)) if lost else ()
     deleted = all(key not in videos.sources and dirname(key) in folders for key in lost)
     if lost and not (deleted and 2 * len(lost) < len(keys)):
-        _refuse(
+        refuse(
             f"It has decoded {text.count(len(lost), 'video')} that this one cannot find, such as "
             f"{lost[0]!r}. Put them back, or --exclude them.",
             workspace,
@@ -85,7 +83,7 @@ def drop_unused(videos: Inventory, workspace: Workspace, quiet: bool) -> None:
     workspace.begin(keep={row["shard"] for row in videos.new.values()})
 
 
-def _refuse(why: str, workspace: Workspace) -> NoReturn:
+def refuse(why: str, workspace: Workspace) -> NoReturn:
     killed, root = workspace.journal.command, workspace.root
     again = f": {killed.line(root)}" if killed else " its command again"
     leftover = root / layout.JOURNAL if workspace.committed else root

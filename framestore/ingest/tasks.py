@@ -19,10 +19,10 @@ from framestore.errors import BuildError
 from framestore.format import layout, shard
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.format.writer import Frame, ShardWriter
+from framestore.format.writer import Chunk, ShardWriter
 from framestore.ingest.packing import Job, Task
 from framestore.problems import Problem
-from framestore.sources.source import BadVideoError, Heartbeat, Source
+from framestore.sources.source import BadVideoError, Footage, Heartbeat, Outline, Source, Tools
 from framestore.storage.local import LocalStorage
 from framestore.text import quoted
 
@@ -31,7 +31,7 @@ from framestore.text import quoted
 class Site:
     """The paths of a build, as every worker must see them."""
 
-    source: Path
+    source: Path | None  # None if it is a URL.
     root: Path
     running: Path | None  # A file in the build's scratch folder. None in a dry run.
 
@@ -55,7 +55,7 @@ class Site:
         return beat
 
     def check(self) -> None:
-        if not self.source.exists():
+        if self.source and not self.source.exists():
             raise BuildError(
                 f"A worker cannot see {quoted(self.source)}. "
                 "Workers must share the file system, at the same paths."
@@ -63,14 +63,14 @@ class Site:
         self.heartbeat()()
 
 
-def preflight(site: Site, kinds: Iterable[type[Source]]) -> None:
+def preflight(site: Site, tools: Iterable[Tools]) -> None:
     site.check()
     if site.running and not os.access(site.running.parent, os.W_OK):
         raise BuildError(
             f"A worker may not write to {quoted(site.root)}. Run workers as its owner."
         )
-    for kind in kinds:
-        kind.require_tools()
+    for require in tools:
+        require()
 
 
 class Candidate(NamedTuple):
@@ -79,20 +79,24 @@ class Candidate(NamedTuple):
     known: tuple[str, ...]  # The fingerprints with which it is already stored.
 
 
-def examine(
-    site: Site, batch: Sequence[Candidate], settings: Settings
-) -> dict[str, str | Job | BadVideoError]:
-    """By key: the fingerprint if it is a known one, else what to decode, or why not."""
+class Examined(NamedTuple):
+    result: str | Job | BadVideoError  # A known fingerprint, else what to decode, or why not.
+    meta: dict[str, Any] | None = None
+
+
+def examine(site: Site, batch: Sequence[Candidate], settings: Settings) -> dict[str, Examined]:
     site.check()
     beat = site.heartbeat()
-    found: dict[str, str | Job | BadVideoError] = {}
+    found = {}
     for key, source, known in batch:
         beat()
         try:
             now = source.fingerprint()
-            found[key] = now if now in known else Job(key, source, now, source.probe(settings))
+            result = now if now in known else Job(key, source, now, source.probe(settings))
+            found[key] = Examined(result, source.meta())
         except BadVideoError as error:
-            found[key] = BadVideoError(str(error))  # Its traceback would keep a decoder alive.
+            # Its traceback would keep a decoder alive.
+            found[key] = Examined(BadVideoError(str(error)))
     return found
 
 
@@ -145,18 +149,10 @@ def write_shard(
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with turn:
             site.check()
-            out = ShardWriter(
-                folder,
-                first.size,
-                task.settings.coder,
-                threads,
-                first.outline.arrays,
-                task.settings.audio_channels,
-            )
-            stack.enter_context(out)
+            out = stack.enter_context(new_shard(folder, first.outline, task.settings, threads))
             for job in task.jobs:
                 try:
-                    rows.append(_write_video(job, site.heartbeat(), threads, out, advance))
+                    rows.append(_write_job(job, site.heartbeat(), threads, out, advance))
                 except BadVideoError as error:
                     site.check()  # A file system that went away is not the video's fault.
                     failures.append(Problem(key=job.key, reason=str(error)))
@@ -167,23 +163,40 @@ def write_shard(
     return shard.attributes(LocalStorage(site.root), task.name)
 
 
-def _write_video(
+def new_shard(folder: Path, like: Outline, settings: Settings, threads: int) -> ShardWriter:
+    size, channels = like.geometry.stored, settings.audio_channels
+    return ShardWriter(folder, size, settings.coder, threads, like.arrays, channels)
+
+
+def write_video(
+    out: ShardWriter,
+    footage: Footage,
+    threads: int,
+    beat: Heartbeat,
+    watched: Callable[[Iterator[Chunk]], Iterator[Chunk]] = iter,
+) -> Row:
+    """Returns its index row, less its key, its fingerprint and its labels."""
+    with footage.read(threads, beat) as reading:
+        chunks = watched(reading.chunks or out.encoded(reading.frames))
+        place = out.add_chunks(chunks, reading.arrays, reading.audio, reading.approve)
+    return place | footage.outline.geometry.columns() | reading.columns()
+
+
+def _write_job(
     job: Job,
     beat: Heartbeat,
     threads: int,
     out: ShardWriter,
     advance: Callable[[int], None] | None,
 ) -> Row:
-    def watched(frames: Iterable[Frame]) -> Iterator[Frame]:
-        for frame in frames:
+    def watched(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
             beat()
-            yield frame
+            yield chunk
             if advance:
-                advance(1)
+                advance(len(chunk.times))
         if job.source.fingerprint() != job.fingerprint:
             raise BadVideoError("it changed during the build; build again to store it")
 
-    with job.footage.read(threads, beat) as reading:
-        place = out.add(watched(reading.frames), reading.arrays, reading.audio)
     origin = {"key": job.key, "fingerprint": job.fingerprint}
-    return origin | place | reading.columns() | job.outline.geometry.columns()
+    return origin | write_video(out, job.footage, threads, beat, watched)

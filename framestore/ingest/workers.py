@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from framestore.errors import BuildError, FrameStoreError, MissingExtraError
 from framestore.ingest import tasks
 from framestore.ingest.tasks import Site
-from framestore.sources.source import Source
+from framestore.sources.source import Tools
 
 T = TypeVar("T")
 _CONNECT_SECONDS = 10
@@ -69,11 +69,11 @@ class Crew:
     executor: Executor | None = None
 
     @contextmanager
-    def start(self, site: Site, kinds: Collection[type[Source]]) -> Iterator[Workers]:
-        """Workers that can read these kinds of source."""
+    def start(self, site: Site, tools: Collection[Tools]) -> Iterator[Workers]:
+        """Workers that have these tools."""
         with ExitStack() as stack:
             if self.scheduler is not None:
-                workers = Workers(_cluster(self.scheduler, site, kinds, stack), site, self.threads)
+                workers = Workers(_cluster(self.scheduler, site, tools, stack), site, self.threads)
             elif self.executor is not None:
                 workers = Workers(self.executor, site, self.threads)
             else:
@@ -83,13 +83,11 @@ class Crew:
                 workers = Workers(own, site, self.threads, bounded=True)
             stack.callback(workers.stop)
             if self.executor is not None:
-                list(workers.map(tasks.preflight, [(kinds,)]))
+                list(workers.map(tasks.preflight, [(tools,)]))
             yield workers
 
 
-def _cluster(
-    address: str, site: Site, kinds: Collection[type[Source]], stack: ExitStack
-) -> Executor:
+def _cluster(address: str, site: Site, tools: Collection[Tools], stack: ExitStack) -> Executor:
     try:
         from distributed import Client
     except ModuleNotFoundError as error:
@@ -103,7 +101,7 @@ def _cluster(
         ) from error
     stack.callback(client.close)
     try:
-        client.run_on_scheduler(len, [site, *kinds])  # It unpickles every task that it hands on.
+        client.run_on_scheduler(len, [site, *tools])  # It unpickles every task that it hands on.
     except (ImportError, AttributeError) as error:
         raise BuildError(
             f"The scheduler at {address!r} cannot load the tasks: {error}. It needs the same "
@@ -116,7 +114,7 @@ def _cluster(
             f"The scheduler at {address!r} has had no worker for {_FIRST_WORKER_SECONDS} s. "
             "Start one, then build again."
         ) from error
-    for worker, result in client.run(tasks.preflight, site, kinds, on_error="return").items():
+    for worker, result in client.run(tasks.preflight, site, tools, on_error="return").items():
         if isinstance(result, BaseException):
             advice = (
                 "" if isinstance(result, FrameStoreError) else " Install this framestore on it."

@@ -18,6 +18,7 @@ from framestore.format.snapshot import Snapshot
 from framestore.ingest.options import Command
 from framestore.ingest.tasks import Site
 from framestore.storage.local import LocalStorage
+from framestore.storage.urls import is_url
 from framestore.text import quoted
 
 
@@ -94,7 +95,9 @@ class Workspace:
         running = None if self._dry_run else self.scratch.resolve() / "running"
         if running:
             running.touch()
-        return Site(Path(source).resolve(), self.root.resolve(), running)
+        return Site(
+            None if is_url(source) else Path(source).resolve(), self.root.resolve(), running
+        )
 
     def record(self, command: Command) -> None:
         """Note the command before any work, so that a resume knows it however early the kill."""
@@ -109,6 +112,18 @@ class Workspace:
             if set(_shards(self.root)) <= set(self._shards):
                 self._write(self._found)
             raise
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """For work that is never resumed: what the block has not committed is deleted."""
+        self._write(Journal(self.build_id))
+        self.begin(keep=())
+        try:
+            yield
+        finally:
+            with suppress(StoreError):  # It is being overwritten for being damaged.
+                self.committed = _committed(self.root, self.journal, overwrite=False)
+                self.end(keep=self.committed_names())
 
     def _write(self, journal: Journal | None) -> None:
         if self._dry_run:

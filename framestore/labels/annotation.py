@@ -2,7 +2,6 @@
 
 import ast
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -52,7 +51,7 @@ class Rows:
     meta: dict[str, pa.Array]
 
 
-def read(source: Any, asked: Asked, classes: Any, keys: Sequence[str]) -> Rows:
+def read(source: Any, asked: Asked, classes: Any, matcher: Matcher) -> Rows:
     named = {k: v for k, v in asked._asdict().items() if v is not None and k != "unit"}
     for option, name in named.items():
         if not isinstance(name, str):
@@ -64,10 +63,9 @@ def read(source: Any, asked: Asked, classes: Any, keys: Sequence[str]) -> Rows:
     start, stop = _stretches(table, found.get("start"), found.get("stop"), asked.unit)
     labels = _labels(table, found["label"], _class_list(classes)) if "label" in found else None
 
-    matcher = Matcher(keys)
     videos = columns.videos(table, asked.video, matcher.is_known)
     matched, _ = listing.match([videos.entries], matcher, lambda copies: copies[:1])
-    position = {key: at for at, key in enumerate(keys)}
+    position = {key: at for at, key in enumerate(matcher.keys)}
     video = np.array([position[its[0]] if its else NONE for its in matched])[videos.of_row]
     meta = {
         name: table.column(name) if name in videos.columns else numerals.typed(table, name)

@@ -1,19 +1,19 @@
 """Each video's label, split and meta, and the store's list of classes."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from framestore.digest import digest
 from framestore.errors import OptionError
+from framestore.labels import beside, files, kinetics, losses, numbering
 from framestore.labels import classes as class_lists
-from framestore.labels import files, kinetics, losses, numbering
 from framestore.labels.classes import ClassList
 from framestore.labels.columns import Chosen
 from framestore.labels.files import Entry, LabelFile, Row, Said
-from framestore.labels.folders import Folders
+from framestore.labels.folders import Folders, Prefixes
 from framestore.labels.listing import Listing, read
+from framestore.labels.prefixes import matcher
 from framestore.text import count, some
 
 
@@ -27,6 +27,7 @@ class LabelOptions:
     only_listed: bool = False
     video_column: str | None = None
     label_column: str | None = None
+    prefix: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,41 @@ class Labelling:
     numbered: bool = False  # The classes are the label files' bare integers.
     class_numbers: list[int] | None = None  # Those of the --classes file, in the classes' order.
     split_folders: bool | None = None  # None until there is a video inside a folder.
+    prefixes: dict[str, bool | None] = field(default_factory=dict)  # The same, for each --prefix.
+    from_sidecars: list[str] = field(default_factory=list)  # Names in meta.
+
+    @property
+    def are_splits(self) -> dict[str, bool | None]:
+        return {"": self.split_folders, **self.prefixes}
+
+    def with_splits(self, are_splits: Mapping[str, bool | None]) -> "Labelling":
+        prefixes = {prefix: are_splits[prefix] for prefix in sorted(are_splits) if prefix}
+        return replace(self, split_folders=are_splits.get(""), prefixes=prefixes)
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What videos bring along from another store. Their labels are names."""
+
+    said: Mapping[str, Said]
+    classes: list[str]
+    labelling: Labelling
+
+    def joined(
+        self, classes: list[str], how: Labelling, prefix: str
+    ) -> tuple[list[str], Labelling]:
+        """The store's classes and labelling, once these are among them."""
+        theirs = self.labelling
+        moved = {prefix + inner: splits for inner, splits in theirs.are_splits.items()}
+        decided = {k: splits for k, splits in how.are_splits.items() if splits is not None}
+        how = replace(
+            how.with_splits(how.are_splits | moved | decided),
+            numbered=(how.numbered or not classes) and (theirs.numbered or not self.classes),
+            class_numbers=how.class_numbers if classes else theirs.class_numbers,
+            from_sidecars=sorted({*how.from_sidecars, *theirs.from_sidecars}),
+        )
+        classes = list(dict.fromkeys([*classes, *self.classes]))
+        return classes, replace(how, numbered=how.numbered and bool(classes))
 
 
 @dataclass(frozen=True)
@@ -51,6 +87,13 @@ class Labels:
     warnings: list[str] = field(default_factory=list)  # Of losses, so said even under --quiet.
     spare: set[str] = field(default_factory=set)  # Copies of listed videos, which are not stored.
 
+    def with_sidecars(self, fresh: Mapping[str, beside.Meta]) -> "Labels":
+        """`fresh` is what those of some videos say now."""
+        cells = {key: self.of[key]["meta"] for key in fresh}
+        cells, names = beside.renewed(cells, fresh, set(self.labelling.from_sidecars))
+        of = self.of | {key: self.of[key] | {"meta": cell} for key, cell in cells.items()}
+        return replace(self, of=of, labelling=replace(self.labelling, from_sidecars=names))
+
 
 def assign(
     keys: Sequence[str],
@@ -61,23 +104,33 @@ def assign(
     *,
     best_copy: Callable[[list[str]], str] = min,
     empty_folders: Sequence[str] = (),
+    found: Container[str] = (),
+    carried: Carried | None = None,
 ) -> Labels:
     """Label `keys`, which are the stored videos and the new ones.
 
     `stored`, `classes` and `before` are the store's. `best_copy` chooses among the files of one
     Kinetics clip, and `empty_folders` are those near the top of SOURCE that hold no video.
+    `found` are the keys of SOURCE.
     """
-    listing = _read(options, keys, stored, before, best_copy)
-    rows, folders = listing.entries, Folders(keys, before.split_folders)
+    earlier = {key: _from_store(row, classes) for key, row in stored.items()}
+    if carried and not (options.files and stored):
+        # A store that no label file has labelled follows its source.
+        classes, before = carried.joined(classes, before, options.prefix)
+        earlier = {**carried.said, **earlier} if before.files else {**earlier, **carried.said}
+    prefixes = Prefixes(before.prefixes, options.prefix, () if carried else found)
+    listing = _read(options, keys, prefixes, stored, before, best_copy)
+    rows, folders = listing.entries, Folders(keys, before.are_splits, prefixes)
     known = None if options.class_file is None else class_lists.read(options.class_file)
     only_listed = options.only_listed or (before.only_listed and not options.files)
-    how = replace(before, only_listed=only_listed, split_folders=folders.are_splits)
+    how = replace(before.with_splits(folders.are_splits), only_listed=only_listed)
     if options.files:
         how, kept = replace(how, files=listing.digest, numbered=False), {}
         if how.files != before.files and not (how.class_numbers and _suits(rows, folders, classes)):
             classes, how = [], replace(how, class_numbers=None)
     else:
-        kept = {key: _from_store(row, classes, how) for key, row in stored.items()}
+        staying = stored if options.only_listed and rows else keys
+        kept = {key: _as_kept(earlier[key], how) for key in staying if key in earlier}
     unlisted = set(keys) - rows.keys() - kept.keys() if rows or how.files else set()
     spare = listing.spare | _copies(unlisted - stored.keys(), stored)
     unlisted -= spare
@@ -86,6 +139,10 @@ def assign(
     said = {key: folders.of(key) for key in keys}
     said |= {key: Said(None, said[key].split) for key in unlisted | spare} | kept
     said |= _from_rows(listing, folders, known, names, kept, how)
+    if theirs := set(how.from_sidecars).difference(*(row.meta for row in rows.values())):
+        both = said.keys() & earlier.keys()
+        said |= {key: beside.carried_over(said[key], earlier[key].meta, theirs) for key in both}
+    how = replace(how, from_sidecars=sorted(theirs))
     labelled = {key: s for key, s in said.items() if s.label is not None}
     after, numbers, how = _number(labelled, listing.missing, folders, known, classes, how)
     of = {k: {"label": numbers.get(k), "split": s.split, "meta": s.meta} for k, s in said.items()}
@@ -99,13 +156,14 @@ def assign(
         warnings.append(f"{known.place} gives the store's classes other numbers.")
     if not known and not any(s.row for s in labelled.values()):
         warnings += folders.empty(empty_folders, after, len(classes))
-    notes = _notes(rows, sorted(spare - listing.spare)) if how.files else folders.stray()
+    notes = _notes(rows, sorted(spare - listing.spare)) if how.files or carried else folders.stray()
     return Labels(after, how, of, unlisted, len(listing.missing), notes, warnings, spare)
 
 
 def _read(
     options: LabelOptions,
     keys: Sequence[str],
+    prefixes: Prefixes,
     stored: Mapping[str, Row],
     before: Labelling,
     best_copy: Callable[[list[str]], str],
@@ -115,7 +173,7 @@ def _read(
 
     chosen = Chosen(options.video_column, options.label_column)
     if options.files or options.added:
-        return read([*options.files, *options.added], chosen, keys, take)
+        return read([*options.files, *options.added], chosen, matcher(keys, prefixes), take)
     for flag, given in {
         "--only-listed": options.only_listed and before.files is None,
         "--video-column": chosen.video is not None,
@@ -145,9 +203,12 @@ def _copies(new: set[str], stored: Mapping[str, Row]) -> set[str]:
     return {key for key in new if clips and kinetics.clip(key, True) in clips}
 
 
-def _from_store(row: Row, classes: list[str], how: Labelling) -> Said:
-    label = row["label"] if how.numbered or row["label"] is None else classes[row["label"]]
-    return Said(label, row["split"], row["meta"])
+def _from_store(row: Row, classes: list[str]) -> Said:
+    return Said(None if row["label"] is None else classes[row["label"]], row["split"], row["meta"])
+
+
+def _as_kept(said: Said, how: Labelling) -> Said:
+    return said._replace(label=int(said.label)) if how.numbered and said.label else said
 
 
 def _from_rows(
@@ -162,7 +223,7 @@ def _from_rows(
     said = {}
     literal = set() if known or how.class_numbers else set(names)  # Folders may be called 0 and 1.
     for key, row in listing.entries.items():
-        meta = json.dumps(row.meta, default=str) if row.meta else None
+        meta = beside.encoded(row.meta)
         split = folders.of(key).split if row.split is None else row.split or None
         number = None if row.label in literal else files.integer(row.label or "")
         said[key] = Said(row.label if number is None else number, split, meta, row)

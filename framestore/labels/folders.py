@@ -1,7 +1,8 @@
 """What a video's folders say of its class and split. Nothing else reads meaning into a key."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from framestore.labels import files, kinetics
 from framestore.labels.classes import ClassList
@@ -10,25 +11,63 @@ from framestore.labels.match import clean
 from framestore.text import some
 
 SPLITS = frozenset({"train", "val", "valid", "validation", "test"})
+_TAR = re.compile(r"[^/]*\.tar/", re.I)
+
+
+class Prefixes:
+    """The parts of keys that mean nothing: a `--prefix`, and a tar's name.
+
+    `known` are the store's prefixes, and this build has put `current` before the keys in `found`.
+    """
+
+    def __init__(
+        self, known: Iterable[str] = (), current: str = "", found: Container[str] = ()
+    ) -> None:
+        self.current, self._found = current, found
+        self._known = {*known, current}
+        self._lengths = sorted(set(map(len, self._known)), reverse=True)
+
+    def of(self, key: str) -> str:
+        if key in self._found:
+            return self.current
+        return next((key[:n] for n in self._lengths if key[:n] in self._known), "")
+
+    def plain(self, key: str) -> str:
+        return _without_tars(key.removeprefix(self.of(key)))
+
+
+def _without_tars(path: str) -> str:
+    return _TAR.sub("", path) if ".tar/" in path.lower() else path
 
 
 class Folders:
-    """`are_splits` is whether the top folders are splits, or None if this build decides it."""
+    """`are_splits` says, for each prefix, whether the top folders are splits. Where it has None
+    or nothing, this build decides."""
 
-    def __init__(self, keys: Sequence[str], are_splits: bool | None) -> None:
-        names = defaultdict(list)
+    def __init__(
+        self, keys: Sequence[str], are_splits: Mapping[str, bool | None], prefixes: Prefixes
+    ) -> None:
+        self._prefixes = prefixes
+        names, tops = defaultdict(list), defaultdict(set)
         for key in keys:
-            if "/" in key:
-                names[key.partition("/")[0].lower()].append(key.rpartition("/")[2])
+            if "/" in (path := prefixes.plain(key)):
+                names[top := path.partition("/")[0].lower()].append(path.rpartition("/")[2])
+                tops[prefixes.of(key)].add(top)
         self._mended = _mended(names)
-        self._tops = names.keys() - self._mended
-        self.are_splits = self._tops <= SPLITS if are_splits is None and names else are_splits
+        self.are_splits = {prefixes.current: None, **are_splits}
+        for prefix, found in tops.items():
+            if self.are_splits.get(prefix) is None:
+                self.are_splits[prefix] = found - self._mended <= SPLITS
+        self._tops = tops[prefixes.current] - self._mended
 
     def of(self, key: str) -> Said:
-        folders, split = files.class_name(key).split("/")[:-1], None
+        return self._read(self._prefixes.plain(key), self._prefixes.of(key))
+
+    def _read(self, path: str, prefix: str) -> Said:
+        folders, split = files.class_name(path).split("/")[:-1], None
         if folders and folders[0].lower() in self._mended:
             return Said(None, None)
-        if self.are_splits and folders and folders[0].lower() in SPLITS:
+        if self.are_splits.get(prefix) and folders and folders[0].lower() in SPLITS:
             split = folders.pop(0).lower()
         return Said(folders[0] if folders else None, split)
 
@@ -45,8 +84,9 @@ class Folders:
 
     def empty(self, paths: Iterable[str], classes: list[str], kept: int) -> list[str]:
         """A warning, if folders with no video moved the classes after the first `kept`."""
-        depth, taken, last = int(bool(self.are_splits)), set(classes), max(classes[kept:] or [""])
-        inside = (self.of(f"{path}/") for path in paths if path.count("/") == depth)
+        prefix, taken, last = self._prefixes.current, set(classes), max(classes[kept:] or [""])
+        depth = int(bool(self.are_splits[prefix]))
+        inside = (self._read(f"{path}/", prefix) for path in paths if path.count("/") == depth)
         names = {str(said.label) for said in inside if said.label and bool(said.split) == depth}
         if not (moved := sorted(name for name in names - taken if name < last)):
             return []
@@ -111,4 +151,4 @@ def _are_classes(folders: Mapping[str, str]) -> bool:
 
 
 def _parent(row: Entry) -> str:
-    return files.class_name(clean(row.video)).rpartition("/")[0].rpartition("/")[2]
+    return files.class_name(_without_tars(clean(row.video))).rpartition("/")[0].rpartition("/")[2]

@@ -24,11 +24,10 @@ class Listing:
 def read(
     label_files: Sequence[LabelFile],
     chosen: Chosen,
-    keys: Sequence[str],
+    matcher: Matcher,
     take: Callable[[Sequence[str]], Sequence[str]],
 ) -> Listing:
     """`take` chooses among the copies of a Kinetics clip."""
-    matcher = Matcher(keys)
     by_file, digests = _read_files(label_files, chosen, matcher)
     found, spare = match(by_file, matcher, take)
     listed: dict[str, Entry] = {}
@@ -87,7 +86,7 @@ def _read_files(
             entries = columns.entries(table, chosen, matcher.is_known)
             names += table.columns
         else:
-            entries = lists.read_list(path, files.decode(path, data), matcher.is_known)
+            entries = lists.read_list(path, files.decode(path, data), matcher)
         if not entries:
             raise InputError(f"{quoted(path)} has no rows. Give a file that lists videos.")
         for entry in entries:

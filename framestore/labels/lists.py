@@ -1,4 +1,4 @@
-"""Label lists, which have no header: `path label` as in mmaction2 and UCF101, and HMDB51's."""
+"""Label lists, which have no header: `path label`, mmaction2's `folder count label`, HMDB51's."""
 
 import csv
 import re
@@ -10,6 +10,7 @@ from framestore.errors import InputError
 from framestore.extensions import EXTENSIONS, is_video_name
 from framestore.labels import files
 from framestore.labels.files import NO_SPLIT, Entry
+from framestore.labels.match import Matcher
 from framestore.text import as_key, quoted
 
 _HMDB_NAME = re.compile(r"(.+)_test_split[0-9]+\.txt", re.I)
@@ -47,11 +48,18 @@ def _spaced(line: str) -> Cells:
     return [found[1].strip(), found[2]] if found else line.rsplit(maxsplit=1)
 
 
-def read_list(path: Path, content: str, is_known: Callable[[str], bool]) -> list[Entry]:
+def _before(count: int, line: str) -> Cells:
+    """The path ends before this many numbers."""
+    cells = line.rsplit(maxsplit=count)
+    return cells if all(files.integer(cell) is not None for cell in cells[1:]) else [line]
+
+
+def read_list(path: Path, content: str, matcher: Matcher) -> list[Entry]:
     """Paths and labels may hold any separator, so the reading that finds most videos is taken."""
-    numbered = list(files.lines(content))
+    numbered, is_known = list(files.lines(content)), matcher.is_known
+    has_folders = not all(map(is_video_name, matcher.keys))  # Of images.
     ways: list[Callable[[str], Cells]] = [partial(_separated, s) for s in "\t;,|" if s in content]
-    ways += [lambda line: [line.strip('"')], _spaced]
+    ways += [lambda line: [line.strip('"')], _spaced, *(partial(_before, n) for n in (2, 3, 4))]
     way = max(ways, key=lambda way: sum(is_known(way(line)[0]) for _, line in numbered))
     hmdb, entries = _HMDB_NAME.fullmatch(as_key(path.name)), []
     for number, line in numbered:
@@ -60,6 +68,9 @@ def read_list(path: Path, content: str, is_known: Callable[[str], bool]) -> list
             video, *rest = next(
                 (c for other in ways if is_known((c := other(line))[0])), [video, *rest]
             )
+        counted = re.fullmatch(r"[0-9]+\s+(-?[0-9]+)", " ".join(rest))  # Its frames, and its label.
+        if counted and has_folders and not is_video_name(video):
+            rest = [counted[1]]
         label = rest[0] if rest else None
         entry = Entry(place, video, label, certain=is_video_name(video) or is_known(video))
         if entry.certain and (len(rest) > 1 or re.fullmatch(r"[0-9]+(\s+[0-9]+)+", label or "")):

@@ -1,124 +1,166 @@
-"""Finding the videos below SOURCE."""
+"""Finding the videos among files: video files, the members of tars, and folders of images."""
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 from pathlib import Path
 
 from framestore.errors import InputError
-from framestore.extensions import USUAL, extension
+from framestore.extensions import IMAGES, USUAL, extension
+from framestore.format.manifest import Settings
+from framestore.sources import sidecars, tar
+from framestore.sources.file import File
+from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
+from framestore.sources.images.folder import ImageFolder
+from framestore.sources.source import BadVideoError, Source
+from framestore.sources.video.file import VideoFile
+from framestore.sources.walk import walk
 from framestore.text import as_key, printable, quoted, some
 
-_Inode = tuple[int, int]
 _CLASS_DEPTH = 2  # As in train/jump/.
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
-    paths: dict[str, str]  # Absolute, by key, in key order.
-    failed: dict[str, str]  # Why an entry could not be listed.
-    passed_over: dict[str, int]  # Files by `extension`, the commonest first. None is hidden.
-    empty_folders: list[str]  # That could name a class, and that no glob leaves out.
+@dataclass(frozen=True)
+class Files:
+    """A folder, or one file, which is taken whatever its name."""
 
+    name: str
+    settings = Settings()
 
-def require(source: Path) -> None:
-    try:
-        source.stat()
-    except OSError as error:
-        raise InputError(
-            f"Cannot read SOURCE {quoted(source)}: {error.strerror}. "
-            "Give a folder of videos, or one video."
-        ) from error
-
-
-def discover(source: Path, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Found:
-    """A `source` that is one file is taken whatever its name."""
-    if not source.is_dir():
-        return Found({as_key(source.name): str(source.absolute())}, {}, {}, [])
-    root, globs = source.resolve(), Globs(include, exclude)
-    paths: dict[str, str] = {}
-    failed: dict[str, str] = {}
-    passed_over: Counter[str] = Counter()
-    empty: set[str] = set()
-    for relative in _walk(root, failed):
-        key = as_key(relative)
-        if key.endswith("/"):
-            if key.count("/") <= _CLASS_DEPTH and globs.reach(key[:-1]):
-                empty.add(key[:-1])
-            continue
-        taken = globs.takes(key)
-        if taken or extension(key) in USUAL:  # A folder is not empty for being left out.
-            empty.difference_update(accumulate(key.split("/")[:-1], "{}/{}".format))
-        if not taken:
-            passed_over[extension(key)] += 1
-        elif key in paths:
-            failed[f"{key} (second)"] = "another file's name is spelled the same; rename one"
+    def find(self, wanted: Wanted) -> Found:
+        source, search = Path(self.name), _Search(wanted)
+        if source.is_dir():
+            search.folder(source := source.resolve())
         else:
-            paths[key] = f"{root}/{relative}"
-    counts = dict(sorted(passed_over.items(), key=lambda item: (-item[1], item[0])))
-    found = Found(dict(sorted(paths.items())), failed, counts, sorted(empty))
-    if not paths:
-        raise InputError(_no_videos(source, found, bool(include or exclude)))
-    return found
+            search.take(as_key(source.name), File(str(source := source.absolute())))
+        if wanted.sidecars and as_key(source.name) in search.found.sources:
+            search.beside(source)
+        found = search.finish()
+        if not found.sources:
+            raise InputError(_no_videos(self.name, found, wanted))
+        return found
 
 
-def _no_videos(source: Path, found: Found, chosen: bool) -> str:
-    message = f"There are no videos in {quoted(source)}"
+class _Search:
+    def __init__(self, wanted: Wanted) -> None:
+        self.found, self._wanted = Found(), wanted
+        self._globs = Globs(wanted.include, wanted.exclude)
+        self._passed_over: Counter[str] = Counter()
+        self._empty: set[str] = set()
+        self._beside: dict[str, File] = {}  # The files that are named as sidecars are, by key.
+
+    def folder(self, root: Path) -> None:
+        chosen = self._chosen(root, IMAGES if self._wanted.images else USUAL)
+        if not self._wanted.images:
+            for relative in chosen:
+                self.take(as_key(relative), File(f"{root}/{relative}"))
+            return
+        for folder, inside in groupby(chosen, os.path.dirname):
+            listing = "/".join(sorted(map(os.path.basename, inside)))
+            images = ImageFolder(f"{root}/{folder}", listing, self._wanted.images)
+            self._add(as_key(folder or root.name), images)
+
+    def _chosen(self, root: Path, usual: frozenset[str]) -> Iterator[str]:
+        for relative in walk(root, self.found.failed):
+            key = as_key(relative)
+            if key.endswith("/"):
+                if key.count("/") <= _CLASS_DEPTH and self._globs.reach(key[:-1]):
+                    self._empty.add(key[:-1])
+                continue
+            taken = self._globs.takes(key, usual)
+            if taken or extension(key) in usual:  # A folder is not empty for being left out.
+                self._empty.difference_update(accumulate(key.split("/")[:-1], "{}/{}".format))
+            if taken:
+                yield relative
+            else:
+                self._pass_over(key, File(f"{root}/{relative}"))
+
+    def take(self, key: str, file: File) -> None:
+        if not tar.is_tar(key):
+            self._add(key, VideoFile(key, file))
+            return
+        try:
+            files, others, warning = tar.members(file)
+        except BadVideoError as error:
+            self.found.failed[key] = str(error)
+            return
+        self._passed_over.update(map(extension, others))
+        if warning:
+            self.found.warnings[key] = warning
+        for name, member in files.items():
+            inner = f"{key}/{name}"
+            if extension(name) in USUAL and not self._globs.excludes(inner):
+                self._add(inner, VideoFile(inner, member))
+            else:
+                self._pass_over(inner, member)
+
+    def beside(self, source: Path) -> None:
+        """The sidecars of a SOURCE that is itself a video lie outside it."""
+        for name in os.listdir(source.parent):
+            if name.startswith(source.stem):
+                self._pass_over(as_key(name), File(str(source.parent / name)), counted=False)
+
+    def _add(self, key: str, source: Source) -> None:
+        if self.found.sources.setdefault(key, source) is not source:
+            self.found.failed[f"{key} (second)"] = "another's name is spelled the same; rename one"
+
+    def _pass_over(self, key: str, file: File, counted: bool = True) -> None:
+        self._passed_over[extension(key)] += counted
+        if sidecars.spelling(key, self._wanted.sidecars):
+            self._beside[key] = file
+
+    def _add_sidecars(self) -> Iterable[str]:
+        """Returns the keys of those that have a video."""
+        suffixes, sources, used = self._wanted.sidecars, self.found.sources, set[str]()
+        files = {sidecars.spelling(key, suffixes) or "": key for key in self._beside}
+        missing: Counter[str] = Counter()
+        for key, source in sources.items():
+            own = sidecars.find(key, bool(self._wanted.images), suffixes, files)
+            sources[key] = sidecars.WithSidecars(source, {s: self._beside[own[s]] for s in own})
+            used.update(own.values())
+            missing.update(suffix for suffix in suffixes if suffix not in own)
+        self.found.missing_sidecars = dict(sorted(missing.items()))
+        return used
+
+    def finish(self) -> Found:
+        found = self.found
+        if self._wanted.sidecars:
+            self._passed_over.subtract(map(extension, self._add_sidecars()))
+        counts = (+self._passed_over).items()
+        found.passed_over = dict(sorted(counts, key=lambda item: (-item[1], item[0])))
+        found.sources, found.empty_folders = (
+            dict(sorted(found.sources.items())),
+            sorted(self._empty),
+        )
+        return found
+
+
+def _no_videos(source: str, found: Found, wanted: Wanted) -> str:
+    chosen = bool(wanted.include or wanted.exclude)
+    message = f"There are no {'images' if wanted.images else 'videos'} in {quoted(source)}"
+    if problems := found.failed | found.warnings:
+        key, cause = next(iter(problems.items()))
+        return f"{message} that can be read: {key!r}: {cause}."
     if chosen:
         message += " that --include and --exclude let through"
-    if found.failed:
-        message += f" ({next(iter(found.failed.values()))})"
     if found.passed_over:
         message += f". Passed over: {describe_passed_over(found.passed_over)}"
+    if not wanted.images and not IMAGES.isdisjoint(found.passed_over):
+        return f"{message}. To store each folder of images as a video, add --images FPS."
     if chosen:
         return f"{message}. A glob must match the whole path below SOURCE, as 'train/*' does."
+    if wanted.images:
+        return f"{message}. Give a folder with .jpg, .png, .webp, .bmp or .tif files below it."
     return (
         f"{message}. Give a folder with files such as .mp4, .mkv, .mov, .webm or .avi in it or "
-        "below it, or name others with --include, as in --include '*.gif'."
+        f"below it, or name others with --include, as in --include "
+        f"'*{'.tar' if '.tar' in found.passed_over else '.gif'}'."
     )
 
 
 def describe_passed_over(counts: Mapping[str, int]) -> str:
     """For example `12 .jpg, 1 with no extension`."""
     return some(f"{n:,} {printable(kind) or 'with no extension'}" for kind, n in counts.items())
-
-
-def _inode(path: str | Path) -> _Inode:
-    status = os.stat(path)
-    return status.st_dev, status.st_ino
-
-
-def _walk(root: Path, failed: dict[str, str]) -> Iterator[str]:
-    """Every file, and before them their folder, which ends in a slash.
-
-    Links are followed, but not to a folder above them, nor from link to link to one seen.
-    """
-    seen: set[_Inode] = set()
-    stack = [("", frozenset(map(_inode, root.parents)), 0)]
-    while stack:
-        prefix, above, links = stack.pop()
-        try:
-            inode = _inode(root / prefix)
-            if inode in above or (links > 1 and inode in seen):
-                continue
-            seen.add(inode)
-            with os.scandir(root / prefix) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name, reverse=True)
-        except OSError as error:
-            failed[as_key(prefix) or "./"] = f"cannot list the folder: {error.strerror}"
-            continue
-        if prefix:
-            yield prefix
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name == "lost+found":
-                continue
-            # A link that cannot be followed is no folder to isdir, where is_dir would raise.
-            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                stack.append(
-                    (f"{prefix}{entry.name}/", above | {inode}, links + entry.is_symlink())
-                )
-            else:
-                yield prefix + entry.name

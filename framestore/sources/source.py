@@ -6,18 +6,19 @@ and picklable, and hold nothing open, since they travel to a cluster's workers.
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from framestore.checks import Pixels
 from framestore.format.contents import Column
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.format.writer import Blocks, Frame
+from framestore.format.writer import Blocks, Chunk, Frame
 
 if TYPE_CHECKING:
     from framestore.sources.geometry import Geometry
 
 Heartbeat = Callable[[], None]  # Call it many times a second. It raises if the build has stopped.
+Tools = Callable[[], None]  # It refuses the build on a machine that lacks them.
 
 
 class BadVideoError(Exception):
@@ -33,15 +34,19 @@ class Outline(NamedTuple):
     work: int  # Pixels to decode.
     arrays: Mapping[str, Column] | None = None  # What a row of each is.
     sound_bytes: int = 0
+    bytes: int | None = None  # Of all that is stored, if that is known with no sample.
 
 
 class Reading(NamedTuple):
-    """One pass over a video. `arrays`, `audio` and last `columns` are read after `frames`."""
+    """One pass over a video. All else is read after `frames`, or `chunks`; and `columns` last."""
 
     frames: Iterator[Frame]  # At least one, all of the stored size.
-    columns: Callable[[], Row]  # The index's `fps`, `duration` and `warning`.
+    columns: Callable[[], Row]  # The index's `fps`, `duration` and `warning`, at least.
+    length: Callable[[], int]  # The frames that the source has, whether stored or not.
     arrays: Mapping[str, Blocks] | None = None  # A row for each of `frames`.
     audio: Blocks = ()  # int16 (samples, channels) as the settings say, from the first frame on.
+    chunks: Iterator[Chunk] | None = None  # `frames`, if they are at hand as they will be stored.
+    approve: Callable[[str], None] | None = None  # Sees the checksum of what was written.
 
 
 class Footage(Protocol):
@@ -56,12 +61,22 @@ class Footage(Protocol):
         """Up to `count` frames in a row from about this far in, to estimate the stored size by."""
 
 
-class Source(Protocol):
-    @staticmethod
-    def require_tools() -> None:
-        """Refuse the build if this machine cannot read sources of this kind."""
+class Source:
+    __slots__ = ()
+    # Whether a stored video with its key and another fingerprint is an earlier state of it.
+    replaces: ClassVar[bool] = True
+
+    def tools(self) -> Tools | None:
+        """What it takes to read sources of this kind."""
+        return None
 
     def fingerprint(self) -> str:
         """Quick to take. It changes with the content, and not with a move or a copy."""
+        raise NotImplementedError
 
-    def probe(self, settings: Settings) -> Footage: ...
+    def meta(self) -> dict[str, Any] | None:
+        """What its sidecars say now, if any are asked for. It is no part of the fingerprint."""
+        return None
+
+    def probe(self, settings: Settings) -> Footage:
+        raise NotImplementedError

@@ -1,4 +1,4 @@
-"""From ffmpeg's timestamps to stored frames: times from zero that never go back, then `--fps`."""
+"""From timestamps to stored frames: times from zero that never go back, then `--fps`."""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -31,14 +31,30 @@ def without_strays(decoded: Iterable[tuple[_T, float | None]]) -> Iterator[tuple
 
 
 class Timeline:
-    def __init__(self, nominal_rate: float, fps: float | None) -> None:
-        self._nominal, self._fps = nominal_rate, fps
+    def __init__(
+        self, nominal_rate: float, fps: float | None, seconds: float | None = None
+    ) -> None:
+        """`seconds` is the source's length, if that is known and its rate is the nominal one."""
+        self._nominal, self._fps, self._seconds = nominal_rate, fps, seconds
         self._times = array("d")
         self._ticks = 0
 
     def frames(self, decoded: Iterable[Stamped]) -> Iterator[Frame]:
-        timed = self._timed(without_strays(decoded))
+        return self.exactly(self._timed(without_strays(decoded)))
+
+    def exactly(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        """For frames whose times and numbers are right as they are."""
+        timed = map(self._noted, frames)
         return timed if self._fps is None else self._resampled(timed, self._fps)
+
+    def _noted(self, frame: Frame) -> Frame:
+        pixels, time, number = frame
+        self._times.append(time := round(time, 6))
+        return pixels, time, number
+
+    def length(self) -> int:
+        """The source's frames so far."""
+        return len(self._times)
 
     def _timed(self, decoded: Iterable[Stamped]) -> Iterator[Frame]:
         origin = None
@@ -49,7 +65,6 @@ class Timeline:
                 if origin is None or stamp - origin < last - RESTART:
                     origin = stamp - time
                 time = max(stamp - origin, last)
-            self._times.append(time := round(time, 6))
             yield pixels, time, number
 
     def _resampled(self, timed: Iterator[Frame], fps: float) -> Iterator[Frame]:
@@ -67,6 +82,8 @@ class Timeline:
             shown, self._ticks = following, passed
 
     def _source_timing(self) -> tuple[float, float]:
+        if self._seconds:
+            return self._nominal, self._seconds
         span, gaps = self._times[-1], np.diff(self._times)
         # Containers round times to the millisecond, so where they agree the header is more exact.
         if not span or abs(len(gaps) / self._nominal - span) < 0.0015:

@@ -14,13 +14,18 @@ from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
 from framestore.labels import annotation
 from framestore.labels.annotation import NONE, Asked, Rows
+from framestore.labels.folders import Prefixes
+from framestore.labels.prefixes import matcher
 from framestore.store.annotations import Annotations
 from framestore.store.selection import Selection, by_shard
 
 
 def annotated(selection: Selection, table: Any, asked: Asked, classes: Any) -> Selection:
     snapshot, videos = selection.snapshot, selection.whole_videos()
-    rows = annotation.read(table, asked, classes, snapshot.index.keys.to_pylist())
+    prefixes = Prefixes(snapshot.manifest.labelling.get("prefixes", ()))
+    rows = annotation.read(
+        table, asked, classes, matcher(snapshot.index.keys.to_pylist(), prefixes)
+    )
     at = np.flatnonzero(np.isin(rows.video, videos.ids))
     first, frames, late = _frames(
         snapshot, rows.video[at], rows.start[at], rows.stop[at], asked.unit

@@ -111,7 +111,7 @@ def test_a_url_is_refused_and_makes_no_folder(url, videos, tmp_path, monkeypatch
     with pytest.raises(fs.OptionError, match=r"STORE .*URL.*Build on a disk, then copy"):
         fs.build(videos, url)
     with pytest.raises(fs.OptionError, match=r"SOURCE .*URL"):
-        fs.build(url, "out")
+        fs.build(Path(url), "out")  # As a str, it would be opened as a store.
     assert not os.listdir()
 
 
@@ -147,7 +147,7 @@ def test_a_build_that_cannot_fit_is_refused_with_the_flags_that_shrink_it(videos
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with pytest.raises(fs.FrameStoreError) as caught:
         fs.build(videos, out, size=9000, fps=1000)
-    assert caught.match(r"needs about 4\.5 TiB.*\n.*--codec jpeg \(about .*--size.*--fps")
+    assert caught.match(r"needs about 4\.5 TiB.*\n.*--codec h264 \(about .*--size.*--fps")
     assert not out.exists()
 
 
@@ -195,7 +195,11 @@ def test_a_video_that_fails_midway_leaves_its_shard_whole(tmp_path, out, monkeyp
     action = f'"{cards.BUNDLED}" "$@"; exit 1'
     monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.wrapped_ffmpeg(tmp_path, "/1.mp4", action))
     store = cards.build(source, out, codec=codec)
-    assert store.table["start"].to_pylist() == [0, 3, 0]
+    assert store.table["start"].to_pylist() == [
+        0,
+        max(3, store.table["chunk_frames"][0].as_py()),
+        0,
+    ]
     assert cards.numbers(store["2.mp4"][:]) == [20, 21, 22]
     assert cards.run("verify", out).returncode == 0
 

@@ -9,9 +9,9 @@ import cards
 import framestore as fs
 
 
-@pytest.fixture
-def old(codec, tmp_path):
-    return shutil.copytree(cards.ROOT / "tests/format/version_1" / codec, tmp_path / "old")
+@pytest.fixture(params=["raw", "jpeg"])
+def old(request, tmp_path):
+    return shutil.copytree(cards.ROOT / "tests/format/version_1" / request.param, tmp_path / "old")
 
 
 def version(folder):

@@ -3,10 +3,15 @@
 import pytest
 
 from framestore.errors import InputError
-from framestore.sources.discover import discover
+from framestore.sources.discover import Files
+from framestore.sources.found import Wanted
 
 VIDEOS = ["top.dav", "train/a/1.mp4", "train/a/2 [x].MKV", "val/a/3.mp4", "val/e\u0301/4.mp4"]
 OTHERS = ["train/a/1.gif", "train/a/1.LRV", "train/notes/1.txt", "val.d/README", "all.tar"]
+
+
+def discover(folder, *globs, **named):
+    return Files(str(folder)).find(Wanted(*globs, **named))
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +32,7 @@ def folder(tmp_path_factory):
 
 def test_what_is_not_taken_is_counted_by_extension_unless_hidden(folder):
     found = discover(folder)
-    assert list(found.paths) == VIDEOS
+    assert list(found.sources) == VIDEOS
     assert found.passed_over == {"": 1, ".gif": 1, ".lrv": 1, ".tar": 1, ".txt": 1}
     assert discover(folder, exclude=["val/*"]).passed_over == found.passed_over | {".mp4": 2}
 
@@ -39,7 +44,7 @@ def test_what_is_not_taken_is_counted_by_extension_unless_hidden(folder):
         (["./train/"], [], VIDEOS[1:3]),
         (["*.lrv"], [], ["train/a/1.LRV"]),
         (["*", "*.gif"], [], sorted([*VIDEOS, "train/a/1.gif"])),
-        (["*.tar", "*/README"], [], ["all.tar", "val.d/README"]),
+        (["*.txt", "*/README"], [], ["train/notes/1.txt", "val.d/README"]),
         (["*.mp4"], ["val/*"], ["train/a/1.mp4"]),
         (["train/a/2 [x].MKV"], [], ["train/a/2 [x].MKV"]),
         (["val/\xe9/*"], [], VIDEOS[4:]),
@@ -47,7 +52,7 @@ def test_what_is_not_taken_is_counted_by_extension_unless_hidden(folder):
     ],
 )
 def test_globs_match_the_whole_path(include, exclude, taken, folder):
-    assert list(discover(folder, include, exclude).paths) == taken
+    assert list(discover(folder, include, exclude).sources) == taken
 
 
 @pytest.mark.parametrize(

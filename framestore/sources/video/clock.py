@@ -7,6 +7,7 @@ from typing import NamedTuple
 import av
 from av.format import Flags
 
+from framestore.sources.file import File
 from framestore.sources.timeline import RESTART, without_strays
 from framestore.sources.video.probe import opened
 from framestore.sources.video.properties import Properties
@@ -28,8 +29,8 @@ class _Part(NamedTuple):
 class Clock:
     """Ask it for the timestamps of another stream, in that stream's order."""
 
-    def __init__(self, path: str, properties: Properties) -> None:
-        self._parts = _parts(path, properties)[::-1]  # The present one is last.
+    def __init__(self, file: File, properties: Properties) -> None:
+        self._parts = _parts(file, properties)[::-1]  # The present one is last.
         self._last = -math.inf
 
     def seconds(self, stamp: float) -> float:
@@ -43,12 +44,12 @@ class Clock:
         return stamp + parts[-1].shift
 
 
-def _parts(path: str, properties: Properties) -> list[_Part]:
+def _parts(file: File, properties: Properties) -> list[_Part]:
     """Where the picture's clock jumps, the next frame is stored as following the last."""
     parts, shift, start, last = [], -properties.origin, 0.0, None
     # An MP4 stores durations, so it cannot jump. PyAV raises IndexError for a late stream.
     if properties.container != "mov":
-        with suppress(av.FFmpegError, IndexError), opened(path) as container:
+        with suppress(av.FFmpegError, IndexError), opened(file) as container:
             stream = container.streams.video[properties.stream]
             jumps = container.format.flags & Flags.ts_discont.value  # type: ignore[operator]
             back, forward = _JUMPS if jumps else (RESTART, math.inf)

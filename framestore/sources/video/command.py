@@ -8,12 +8,13 @@ from collections.abc import Iterator
 import ffmpeg
 
 from framestore.format.manifest import Settings
+from framestore.sources.file import File
 from framestore.sources.geometry import MAX_PIXELS
 from framestore.sources.video import files
 from framestore.sources.video.ffmpeg_binary import is_recent
 from framestore.sources.video.properties import Properties, Start
 
-_INPUT = "<input>"  # Stands in for the path, which ffmpeg-python refuses unless it is UTF-8.
+_INPUT = "<input>"  # Stands in for the URL, which ffmpeg-python refuses unless it is UTF-8.
 
 
 def _deinterlace(properties: Properties, rebuilt: bool) -> Iterator[str]:
@@ -55,7 +56,7 @@ def filters(properties: Properties, settings: Settings, recent: bool = True) -> 
 
 
 def command(
-    program: str, path: str, properties: Properties, settings: Settings, threads: int, stamps: int
+    program: str, file: File, properties: Properties, settings: Settings, threads: int, stamps: int
 ) -> list[str]:
     """Frames go to stdout, and each one's time in microseconds to the descriptor `stamps`."""
     recent = is_recent(program)
@@ -67,7 +68,7 @@ def command(
     ]
     opened = ffmpeg.input(
         _INPUT,
-        **files.open_options(path),
+        **files.open_options(file),
         # PyAV cannot see a container's crop, so the rest would be stretched to the probed size.
         **({"apply_cropping": "codec"} if recent else {}),
         **(properties.colour.input_options(properties.codec) if recent else {}),
@@ -89,4 +90,4 @@ def command(
         **{"bsf:v": "setts=ts=N"},
     )
     general = ["-nostdin", "-loglevel", "repeat+level+warning", "-filter_threads", str(threads)]
-    return [f"file:{path}" if w == _INPUT else w for w in output.compile([program, *general])]
+    return [files.url(file) if w == _INPUT else w for w in output.compile([program, *general])]

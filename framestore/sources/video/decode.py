@@ -16,6 +16,7 @@ import numpy as np
 from framestore.checks import Pixels
 from framestore.errors import BuildError, OptionError
 from framestore.format.manifest import Settings
+from framestore.sources.file import File
 from framestore.sources.source import BadVideoError
 from framestore.sources.video import ffmpeg_binary
 from framestore.sources.video.command import command
@@ -42,14 +43,14 @@ class Decoder:
     def __init__(
         self,
         key: str,
-        path: str,
+        file: File,
         properties: Properties,
         settings: Settings,
         threads: int,
         heartbeat: Callable[[], None],
     ) -> None:
         """`heartbeat` is called many times a second, and stops the decoding if it raises."""
-        self._key, self._path, self._properties, self._settings = key, path, properties, settings
+        self._key, self._file, self._properties, self._settings = key, file, properties, settings
         self._threads, self._heartbeat = threads, heartbeat
         self._log = FfmpegLog(properties.container, properties.codec, properties.other_codecs)
         self._stamps: deque[float | None] = deque()
@@ -77,7 +78,7 @@ class Decoder:
             process = subprocess.Popen(
                 command(
                     ffmpeg_binary.find(),
-                    self._path,
+                    self._file,
                     self._properties,
                     self._settings,
                     self._threads,

@@ -4,8 +4,8 @@ from uuid import UUID
 
 import av
 
+from framestore.sources.file import File
 from framestore.sources.source import BadVideoError
-from framestore.sources.video import files
 
 # The objects that Windows Media DRM and PlayReady add to an ASF header.
 _ASF_DRM = (
@@ -19,12 +19,12 @@ def refusal() -> BadVideoError:
     return BadVideoError("encrypted (DRM), so only an unprotected copy can be stored")
 
 
-def check(path: str, container: str, stream: av.VideoStream) -> None:
+def check(file: File, container: str, stream: av.VideoStream) -> None:
     """MP4 is not here, since it marks each packet and may begin with some that are clear."""
     if (
         "enc_key_id" in stream.metadata  # Matroska's and WebM's.
-        or (container == "asf" and _is_protected(files.head(path)))
-        or (container == "mpegts" and _is_scrambled(files.head(path), stream.id))
+        or (container == "asf" and _is_protected(file.head()))
+        or (container == "mpegts" and _is_scrambled(file.head(), stream.id))
     ):
         raise refusal()
 

@@ -7,32 +7,38 @@ from dataclasses import dataclass
 from framestore.checks import Pixels
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.sources.source import Heartbeat, Outline, Reading
+from framestore.sources.file import File
+from framestore.sources.source import Heartbeat, Outline, Reading, Source, Tools
 from framestore.sources.timeline import Timeline
-from framestore.sources.video import ffmpeg_binary, files
+from framestore.sources.video import ffmpeg_binary
 from framestore.sources.video.decode import Decoder, stall_seconds
 from framestore.sources.video.properties import Properties
 
 # What needs PyAV is imported late: it is slow, and a build with nothing new never needs it.
 
 
-@dataclass(frozen=True, slots=True)
-class VideoFile:
-    key: str
-    path: str
+def require_ffmpeg() -> None:
+    stall_seconds()
+    ffmpeg_binary.find()
 
-    @staticmethod
-    def require_tools() -> None:
-        stall_seconds()
-        ffmpeg_binary.find()
+
+@dataclass(frozen=True, slots=True)
+class VideoFile(Source):
+    """On a disk, or in a tar."""
+
+    key: str
+    file: File
+
+    def tools(self) -> Tools:
+        return require_ffmpeg
 
     def fingerprint(self) -> str:
-        return files.fingerprint(self.path)
+        return self.file.fingerprint()
 
     def probe(self, settings: Settings) -> "VideoFootage":
         from framestore.sources.video.probe import probe
 
-        found = probe(self.path)
+        found = probe(self.file)
         outline = Outline(
             found.geometry(settings),
             found.stored_frames(settings),
@@ -45,7 +51,7 @@ class VideoFile:
 
 @dataclass(frozen=True, slots=True)
 class VideoFootage:
-    file: VideoFile
+    video: VideoFile
     properties: Properties
     settings: Settings
     outline: Outline
@@ -54,10 +60,10 @@ class VideoFootage:
     def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[Reading]:
         from framestore.sources.video.sound import Sound
 
-        file, properties, settings = self.file, self.properties, self.settings
-        decoder = Decoder(file.key, file.path, properties, settings, threads, heartbeat)
+        file, properties, settings = self.video.file, self.properties, self.settings
+        decoder = Decoder(self.video.key, file, properties, settings, threads, heartbeat)
         timeline = Timeline(properties.rate, settings.fps)
-        sound = Sound(file.path, properties, settings, heartbeat)
+        sound = Sound(file, properties, settings, heartbeat)
 
         def columns() -> Row:
             return {**timeline.timing(), "warning": decoder.warning or sound.warning}
@@ -66,9 +72,9 @@ class VideoFootage:
             closing(decoder.frames()) as decoded,
             closing(sound.blocks(lambda: timeline.timing()["duration"])) as audio,
         ):
-            yield Reading(timeline.frames(decoded), columns, audio=audio)
+            yield Reading(timeline.frames(decoded), columns, timeline.length, audio=audio)
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         from framestore.sources.video.sample import sample
 
-        return sample(self.file.path, self.properties, self.outline.geometry, fraction, count)
+        return sample(self.video.file, self.properties, self.outline.geometry, fraction, count)

@@ -1,15 +1,11 @@
 """What can be told of a source file from its bytes alone."""
 
-import os
 import re
-import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import BinaryIO
 
-from framestore.digest import digest
 from framestore.extensions import extension
-from framestore.sources.source import BadVideoError
+from framestore.sources.file import File
 
 # ffmpeg's names for real containers. Playlists are left out, since they open other files.
 _CONTAINERS = (
@@ -21,58 +17,36 @@ _PICTURES = (b"\x89PNG", _JPEG, b"GIF8", b"BM")
 # Packets of 188 bytes, the first of which begins a table, as a segment's does.
 _TS_START = re.compile(rb"G[\x40\x60][\x00\x11].{185}(?:G.{187}){2}G", re.S)
 _LONGEST_DISGUISE = 1 << 20
-_END = 1 << 16
 
 
-@contextmanager
-def reading(path: str) -> Iterator[tuple[BinaryIO, int]]:
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise BadVideoError("not a regular file, but a pipe, a socket or a device")
-        if not status.st_size:
-            raise BadVideoError("empty file")
-        with open(path, "rb") as file:
-            yield file, status.st_size
-    except OSError as error:
-        what = "cannot follow the link" if os.path.islink(path) else "cannot read the file"
-        raise BadVideoError(f"{what}: {error.strerror}") from error
+def url(file: File) -> str:
+    """For ffmpeg, whose subfile protocol reads a stretch of a file as if it were all of it."""
+    stretch = f"subfile,,start,{file.start},end,{file.start + file.size},,:" if file.member else ""
+    return f"{stretch}file:{file.path}"
 
 
-def fingerprint(path: str) -> str:
-    """The size and a hash of the two ends. Copying or touching a file does not change it."""
-    with reading(path) as (file, size):
-        start = file.read(_END)
-        file.seek(max(size - _END, len(start)))
-        return f"{size}-{digest(start + file.read(_END))}"
-
-
-def head(path: str, length: int = _END) -> bytes:
-    with reading(path) as (file, _):
-        return file.read(length)
-
-
-def open_options(path: str) -> dict[str, str]:
+def open_options(file: File) -> dict[str, str]:
     """ffmpeg's. It takes whatever starts as a picture for one, so it is told when that is wrong."""
-    options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS}
-    start = head(path, 12)
+    protocols = "file,subfile" if file.member else "file"
+    options = {"protocol_whitelist": protocols, "format_whitelist": _CONTAINERS}
+    start = file.head(12)
     # Streaming sites disguise their segments as pictures, to have them served by image hosts.
     picture = start.startswith(_PICTURES) or start[8:] == b"WEBP"
-    if picture and (stream := _TS_START.search(head(path, _LONGEST_DISGUISE))):
+    if picture and (stream := _TS_START.search(file.head(_LONGEST_DISGUISE))):
         return options | {"format": "mpegts", "skip_initial_bytes": str(stream.start())}
     # A recording of a network camera has HTTP's boundaries between its pictures.
-    if start.lstrip().startswith((_JPEG, b"--")) and extension(path) in (".mjpeg", ".mjpg"):
+    if start.lstrip().startswith((_JPEG, b"--")) and extension(file.name) in (".mjpeg", ".mjpg"):
         return options | {"format": "mjpeg"}
     return options
 
 
-def is_mp4(path: str) -> bool:
-    return head(path, 8)[4:] in (b"ftyp", b"mdat", b"moov", b"wide")
+def is_mp4(file: File) -> bool:
+    return file.head(8)[4:] in (b"ftyp", b"mdat", b"moov", b"wide")
 
 
-def is_fragmented(path: str) -> bool:
-    with reading(path) as (file, size):
-        return b"moof" in boxes(file, size)
+def is_fragmented(file: File) -> bool:
+    with file.reading() as (opened, size):
+        return b"moof" in boxes(opened, size)
 
 
 def boxes(file: BinaryIO, size: int) -> Iterator[bytes]:

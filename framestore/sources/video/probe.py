@@ -1,6 +1,5 @@
 """Looking at a video with PyAV, which takes milliseconds where starting ffprobe takes a hundred."""
 
-import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from av.codec.context import Flags2
 from av.container import InputContainer
 
 from framestore.checks import Size
+from framestore.sources.file import File
 from framestore.sources.geometry import check_size
 from framestore.sources.source import BadVideoError
 from framestore.sources.video import encryption, files, tracks
@@ -31,18 +31,18 @@ class _NoPictureError(BadVideoError):
 
 
 @contextmanager
-def opened(path: str) -> Iterator[InputContainer]:
-    options = files.open_options(path)
+def opened(file: File) -> Iterator[InputContainer]:
+    options = files.open_options(file)
     try:
         container = av.open(
-            f"file:{path}",
+            files.url(file),
             "r",
             format=options.pop("format", None),
             container_options=options,
             **_ANY_TAGS,
         )
     except av.FFmpegError as error:
-        if files.is_mp4(path):
+        if files.is_mp4(file):
             raise BadVideoError(
                 "truncated: no index (the MP4 'moov' box), or a damaged one"
             ) from error
@@ -51,31 +51,31 @@ def opened(path: str) -> Iterator[InputContainer]:
         yield container
 
 
-def probe(path: str) -> Properties:
+def probe(file: File) -> Properties:
     try:
         try:
-            return _properties(path, show_all=False)
+            return _properties(file, show_all=False)
         except _NoPictureError:
-            return _properties(path, show_all=True)
+            return _properties(file, show_all=True)
     except (av.FFmpegError, ValueError, IndexError) as error:  # PyAV raises builtins too.
         raise BadVideoError(f"damaged: {getattr(error, 'strerror', error)}") from error
 
 
-def _properties(path: str, show_all: bool) -> Properties:
+def _properties(file: File, show_all: bool) -> Properties:
     """`show_all` asks for the pictures that a decoder holds back until it meets a keyframe."""
-    with opened(path) as container:
-        stream = tracks.choose(container, lambda: opened(path))
+    with opened(file) as container:
+        stream = tracks.choose(container, lambda: opened(file))
         name, codec = container.format.name.split(",")[0], stream.codec_context
-        encryption.check(path, name, stream)
+        encryption.check(file, name, stream)
         if codec is None:
             raise BadVideoError("its video codec is unknown or encrypted")
         check_size(Size(codec.height, codec.width))
         codec.thread_count = 1
         codec.flags2 |= Flags2.show_all * show_all
-        truncated = ends_early(path, name)
+        truncated = ends_early(file, name)
         if name == "mov":
-            size = os.path.getsize(path)
-            truncated |= any(entry.pos + entry.size > size for entry in stream.index_entries)
+            with file.reading() as (_, size):
+                truncated |= any(entry.pos + entry.size > size for entry in stream.index_entries)
 
         packets = Packets(container, stream)
         frame = next(pictures := packets.frames(), None)
@@ -95,7 +95,7 @@ def _properties(path: str, show_all: bool) -> Properties:
         if codec.name == "h264" and (frame.color_range == FULL or packets.parameters_in_band):
             packets.finish()  # Its range may change.
         rate = float(stream.guessed_rate or stream.average_rate or 25)
-        frames, seconds = _length(path, name, stream, packets, rate)
+        frames, seconds = _length(file, name, stream, packets, rate)
         aspect = stream.sample_aspect_ratio or Fraction(1)  # PyAV 19 has its own rational type.
         others = {s.codec_context.name for s in container.streams if s.codec_context}
         return Properties(
@@ -124,10 +124,10 @@ def _properties(path: str, show_all: bool) -> Properties:
 
 
 def _length(
-    path: str, container: str, stream: av.VideoStream, packets: Packets, rate: float
+    file: File, container: str, stream: av.VideoStream, packets: Packets, rate: float
 ) -> tuple[int, float]:
     """Frames and seconds. Headers often lie about them, so only a whole MP4's index is believed."""
-    indexed = container == "mov" and packets.first_keyframe == 0 and not files.is_fragmented(path)
+    indexed = container == "mov" and packets.first_keyframe == 0 and not files.is_fragmented(file)
     if indexed and stream.duration:
         shown = sum(not entry.is_discard for entry in stream.index_entries)
         return max(shown, 1), stream.duration * float(stream.time_base or 0)

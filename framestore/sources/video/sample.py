@@ -8,6 +8,7 @@ import av
 import numpy as np
 
 from framestore.checks import Pixels
+from framestore.sources.file import File
 from framestore.sources.geometry import Geometry
 from framestore.sources.source import BadVideoError
 from framestore.sources.video.colour import UNTAGGED
@@ -18,10 +19,10 @@ _FRAMES_PAST_A_KEYFRAME = 30
 
 
 def sample(
-    path: str, properties: Properties, geometry: Geometry, fraction: float, count: int
+    file: File, properties: Properties, geometry: Geometry, fraction: float, count: int
 ) -> list[Pixels]:
     frames: deque[av.VideoFrame] = deque(maxlen=count)
-    with suppress(av.FFmpegError, BadVideoError, IndexError), opened(path) as container:
+    with suppress(av.FFmpegError, BadVideoError, IndexError), opened(file) as container:
         stream = container.streams.video[properties.stream]
         goal = (stream.start_time or 0) + int(
             fraction * properties.seconds / (stream.time_base or 1)

@@ -19,6 +19,7 @@ from av.stream import Disposition
 from numpy.typing import NDArray
 
 from framestore.format.manifest import Settings
+from framestore.sources.file import File
 from framestore.sources.source import Heartbeat
 from framestore.sources.video.clock import Clock
 from framestore.sources.video.probe import opened
@@ -35,9 +36,9 @@ class Sound:
     """`blocks()` yields one video's sound. `warning` then says what was wrong with it, if any."""
 
     def __init__(
-        self, path: str, properties: Properties, settings: Settings, heartbeat: Heartbeat
+        self, file: File, properties: Properties, settings: Settings, heartbeat: Heartbeat
     ) -> None:
-        self._path, self._properties, self._heartbeat = path, properties, heartbeat
+        self._file, self._properties, self._heartbeat = file, properties, heartbeat
         self._rate, self._channels = settings.audio or 0, settings.audio_channels or 0
         self.warning: str | None = None
 
@@ -63,11 +64,11 @@ class Sound:
 
     def _placed(self) -> Iterator[tuple[int, Samples]]:
         """Pieces, each after the number of its first sample. They may overlap or leave gaps."""
-        with opened(self._path) as container:
+        with opened(self._file) as container:
             if (stream := _track(container)) is None:
                 self.warning = "no sound is stored: its codec is unknown or encrypted"
                 return
-            clock = Clock(self._path, self._properties)
+            clock = Clock(self._file, self._properties)
             stretches = _stretches(self._decoded(container, stream), clock, stream)
             for (start, *_), frames in groupby(stretches, itemgetter(0)):
                 place = round(start * self._rate)

@@ -2,12 +2,13 @@
 
 from typing import BinaryIO
 
+from framestore.sources.file import File
 from framestore.sources.video import files
 
 
-def ends_early(path: str, container: str) -> bool:
-    with files.reading(path) as (file, size):
-        return container in _CHECKS and _CHECKS[container](file, size)
+def ends_early(file: File, container: str) -> bool:
+    with file.reading() as (opened, size):
+        return container in _CHECKS and _CHECKS[container](opened, size)
 
 
 def _cut_ts(file: BinaryIO, size: int) -> bool:

@@ -1,0 +1,128 @@
+"""Building from a store, from images and from a tar, and a Writer's memory.
+
+    python -m benchmarks.sources FOLDER_OF_VIDEOS
+
+Builds run in this process, so Python's start counts on neither side.
+"""
+
+import multiprocessing
+import os
+import shutil
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+import framestore as fs
+from benchmarks import measure, report, workload
+from benchmarks.targets import Target, over
+from framestore import machine
+
+_VIDEOS, _IMAGE_FOLDERS = 8, 24
+_SIDE = 224  # Below the images' own, so that each is resized.
+_COPIED = 1 << 30  # Bytes of store, at least.
+
+
+def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
+    work = workload.fresh(work / "sources")
+    clips, out = work / "videos", work / "out"
+    workload.copy(videos, clips, _VIDEOS)
+
+    def build(source: Path, **options: Any) -> float:
+        workload.fresh(out)
+        return measure.seconds(lambda: fs.build(source, out, quiet=True, **options))
+
+    def ratios(ours: Callable[[], float], baseline: Callable[[], float]) -> list[float]:
+        took = measure.in_turns({"ours": ours, "baseline": baseline}, rounds)
+        return over(took["ours"], took["baseline"])
+
+    for codec in ("raw", "jpeg"):
+        store = _large_store(clips, work, codec)
+        found = ratios(partial(build, store), partial(_cp, store, out))
+        yield Target(f"copying a {codec} store: time over `cp -r` and `sync`", found, most=1.5)
+        shutil.rmtree(store)
+
+    images = _image_folders(clips, work)
+    found = ratios(partial(build, images, images=30, size=_SIDE), partial(_bare_opencv, images))
+    yield Target("images to raw: time over a bare OpenCV read and resize", found, most=1.3)
+
+    with tarfile.open(packed := work / "videos.tar", "w") as archive:
+        archive.add(clips, ".")
+    found = ratios(partial(build, packed, size=128), partial(build, clips, size=128))
+    yield Target("a tar: time over the same videos in a folder", found, most=1.15)
+
+    shapes = {"few": (1_000, 10), "long": (1, 10_000), "short": (1, 1_000), "many": (10_000, 10)}
+    peaks = measure.in_turns(
+        {n: partial(_peak, out, *shape) for n, shape in shapes.items()}, rounds
+    )
+    for what, more, less in (
+        ("a video of 10,000 frames over one of 1,000", "long", "short"),
+        ("10,000 videos over 1,000", "many", "few"),
+    ):
+        yield Target(f"a Writer's peak memory: {what}", over(peaks[more], peaks[less]), most=1.25)
+    shutil.rmtree(work)
+
+
+def _large_store(clips: Path, work: Path, codec: str) -> Path:
+    small, large = work / "small", work / "large"
+    fs.build(clips, small, size=workload.SIZE, codec=codec, overwrite=True, quiet=True)
+    for n in range(-(-_COPIED // measure.size(small))):
+        fs.build(small, large, prefix=f"{n}/", quiet=True)
+    measure.fill_cache(large)
+    return large
+
+
+def _cp(store: Path, out: Path) -> float:
+    workload.fresh(out)
+    return measure.run("cp", "-r", store, out).seconds + measure.seconds(os.sync)
+
+
+def _image_folders(clips: Path, work: Path) -> Path:
+    once, images = work / "once", workload.fresh(work / "images")
+    workload.jpeg_folder(clips, once)
+    folders = sorted(once.iterdir())
+    for n in range(_IMAGE_FOLDERS):
+        shutil.copytree(folders[n % len(folders)], images / str(n), copy_function=os.link)
+    return images
+
+
+def _bare_opencv(images: Path) -> float:
+    """One folder a core. It writes nothing."""
+
+    def read(folder: Path) -> None:
+        for name in sorted(os.listdir(folder)):
+            picture = cv2.imread(f"{folder}/{name}")
+            assert picture is not None
+            size = round(picture.shape[1] * _SIDE / picture.shape[0]), _SIDE
+            cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+
+    with ThreadPoolExecutor(machine.cores()) as pool:
+        return measure.seconds(lambda: list(pool.map(read, images.iterdir())))
+
+
+def _peak(out: Path, videos: int, frames: int) -> int:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(_record, workload.fresh(out), videos, frames).result()
+
+
+def _record(out: Path, videos: int, frames: int) -> int:
+    with fs.Writer(out) as writer:
+        for n in range(videos):
+            drawn = (np.full((64, 64, 3), t % 256, np.uint8) for t in range(frames))
+            writer.add(f"episode-{n}", drawn, fps=10, arrays={"action": np.zeros(frames)})
+    return measure.memory("VmHWM")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3):
+        raise SystemExit("usage: python -m benchmarks.sources FOLDER_OF_VIDEOS [ROUNDS]")
+    with tempfile.TemporaryDirectory(dir=".") as folder:  # /tmp may be memory.
+        turns = int(sys.argv[2]) if sys.argv[2:] else 3
+        print(report.targets(targets(Path(sys.argv[1]), Path(folder), turns)))

@@ -1,0 +1,71 @@
+"""Arrays with a row for each of a source's frames, and how the rows follow the stored frames."""
+
+from array import array
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framestore import text
+from framestore.checks import Pixels
+from framestore.format.contents import ARRAY_TYPES, Column
+from framestore.format.writer import Frame
+from framestore.sources.source import BadVideoError, Footage, Heartbeat, Outline, Reading
+
+Array = NDArray[Any]
+NAME_RULE = "up to 100 letters, digits and _.+-, with a letter or a digit first"
+_BLOCK = 4 << 20
+
+
+def column(what: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
+    """What a row of such an array is, if a store can hold it."""
+    if not ARRAY_TYPES.fullmatch(dtype.name):
+        held = "Python objects, which are never loaded" if dtype.hasobject else f"{dtype}"
+        raise BadVideoError(f"{what} holds {held}; it must hold numbers or booleans")
+    if not shape or 0 in shape:
+        raise BadVideoError(f"{what} has the shape {shape}; it needs a row for each frame")
+    return Column(dtype.name, shape[1:])
+
+
+@dataclass(frozen=True, slots=True)
+class WithArrays:
+    """Any footage, and arrays beside it."""
+
+    footage: Footage
+    columns: Mapping[str, Column]
+    load: Callable[[str], Array]
+
+    @property
+    def outline(self) -> Outline:
+        return self.footage.outline._replace(arrays=self.columns)
+
+    def sample(self, fraction: float, count: int) -> list[Pixels]:
+        return self.footage.sample(fraction, count)
+
+    @contextmanager
+    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[Reading]:
+        shown = array("q")
+
+        def noted(frames: Iterator[Frame]) -> Iterator[Frame]:
+            for frame in frames:
+                shown.append(frame[2])
+                yield frame
+
+        def rows(name: str) -> Iterator[Array]:
+            values, length = self.load(name), reading.length()
+            if len(values) != length:
+                raise BadVideoError(
+                    f"its array {name!r} has {text.count(len(values), 'row')}, and it has "
+                    f"{text.count(length, 'frame')}; give one row for each frame"
+                )
+            step = max(_BLOCK // self.columns[name].bytes, 1)
+            for first in range(0, len(shown), step):
+                heartbeat()
+                yield values[np.asarray(shown[first : first + step])]
+
+        with self.footage.read(threads, heartbeat) as reading:
+            arrays = {name: rows(name) for name in self.columns}
+            yield reading._replace(frames=noted(reading.frames), arrays=arrays)

@@ -1,0 +1,76 @@
+"""A file to read from: one on a disk, or a stretch of one, as a tar's member is."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+from framestore.digest import digest
+from framestore.sources.source import BadVideoError
+
+_END = 1 << 16
+
+
+class File(NamedTuple):
+    path: str
+    member: str = ""  # Its name in the tar at `path`, in which it is `size` bytes from `start`.
+    start: int = 0
+    size: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.member or self.path
+
+    @contextmanager
+    def reading(self) -> Iterator[tuple[BinaryIO, int]]:
+        """The open file, and its size."""
+        try:
+            status = os.stat(self.path)
+            if not stat.S_ISREG(status.st_mode):
+                raise BadVideoError("not a regular file, but a pipe, a socket or a device")
+            with open(self.path, "rb") as whole:
+                if self.member:
+                    yield io.BufferedReader(_Stretch(whole.fileno(), self)), self.size
+                else:
+                    yield whole, status.st_size
+        except OSError as error:
+            what = "cannot follow the link" if os.path.islink(self.path) else "cannot read the file"
+            raise BadVideoError(f"{what}: {error.strerror}") from error
+
+    def head(self, length: int = _END) -> bytes:
+        with self.reading() as (file, size):
+            return file.read(min(length, size))
+
+    def fingerprint(self) -> str:
+        """The size and a hash of the two ends. Copying or touching a file does not change it."""
+        with self.reading() as (file, size):
+            if not size:
+                raise BadVideoError("empty file")
+            if size <= 2 * _END:
+                return f"{size}-{digest(file.read(size))}"
+            start = file.read(_END)
+            file.seek(size - _END)
+            return f"{size}-{digest(start + file.read(_END))}"
+
+
+class _Stretch(io.RawIOBase):
+    def __init__(self, fd: int, file: File) -> None:
+        self._fd, self._start, self._size, self._at = fd, file.start, file.size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max((0, self._at, self._size)[whence] + offset, 0)
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = memoryview(buffer)[: max(self._size - self._at, 0)]
+        got = os.preadv(self._fd, [wanted], self._start + self._at) if wanted else 0
+        self._at += got
+        return got

@@ -1,0 +1,57 @@
+"""What a build finds in SOURCE, be that files or a store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol, TypeVar
+
+from framestore.format.manifest import Settings
+from framestore.labels.assign import Carried
+from framestore.sources.source import Source
+
+T = TypeVar("T")
+
+
+class Wanted(NamedTuple):
+    """The options that say what to take."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    images: float | None = None
+    sidecars: Sequence[str] = ()
+
+
+@dataclass(slots=True)
+class Found:
+    sources: dict[str, Source] = field(default_factory=dict)  # By key, in the order of their ids.
+    failed: dict[str, str] = field(default_factory=dict)  # Why an entry could not be listed.
+    warnings: dict[str, str] = field(default_factory=dict)  # Or only in part.
+    passed_over: dict[str, int] = field(default_factory=dict)  # Files that show, by `extension`.
+    missing_sidecars: dict[str, int] = field(default_factory=dict)  # Videos, by suffix.
+    empty_folders: list[str] = field(default_factory=list)  # That could have named a class.
+    carried: Carried | None = None  # The videos' own labels, if they have any.
+
+    def under(self, prefix: str) -> "Found":
+        def moved(by_key: Mapping[str, T]) -> dict[str, T]:
+            return {prefix + key: value for key, value in by_key.items()}
+
+        return replace(
+            self,
+            sources=moved(self.sources),
+            failed=moved(self.failed),
+            warnings=moved(self.warnings),
+            carried=self.carried and replace(self.carried, said=moved(self.carried.said)),
+        )
+
+
+class Origin(Protocol):
+    """SOURCE, opened."""
+
+    @property
+    def name(self) -> str:
+        """Its path, or its URL less any secret."""
+
+    @property
+    def settings(self) -> Settings:
+        """What a new store has where the command says nothing."""
+
+    def find(self, wanted: Wanted) -> Found: ...

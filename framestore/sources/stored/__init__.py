@@ -1,0 +1,1 @@
+"""A store, or a selection of one, as SOURCE. It is read only through its storage."""

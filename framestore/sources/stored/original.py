@@ -1,0 +1,103 @@
+"""The bytes of one stored video, read in large pieces."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from framestore.checks import Ints
+from framestore.format import layout
+from framestore.format.checksum import checksum
+from framestore.format.index import Row
+from framestore.format.manifest import Settings
+from framestore.format.shard import DamageError, Shard, reading
+from framestore.sources.arrays import Array
+from framestore.sources.source import BadVideoError, Heartbeat
+from framestore.storage.storage import Bytes, Ranges, Storage
+
+_PIECE = 4 << 20
+
+
+def reason(damage: DamageError) -> str:
+    return f"damaged in SOURCE: {damage.cause}"
+
+
+class Piece(NamedTuple):
+    """Chunks that were read at once."""
+
+    data: Bytes  # From the first one's start to the last one's end.
+    chunks: list[Bytes]
+    picks: list[Sequence[int]]
+
+
+@dataclass(slots=True)
+class Original:
+    """Its index row says all that reading needs, so a worker loads no index.
+
+    Frames are counted from its first. A map would turn a bad sector into a crash, so none is used
+    for them.
+    """
+
+    storage: Storage
+    settings: Settings
+    row: Row
+    verified: bool = False  # Its segments share this, so that it is checked once for all.
+
+    def shard(self) -> Shard:
+        return Shard(self.storage, self.settings, self.row)
+
+    def approve(self, found: str) -> None:
+        if found != self.row["checksum"]:
+            raise BadVideoError("damaged in SOURCE: it does not match its checksum")
+
+    def verify(self, shard: Shard, heartbeat: Heartbeat) -> None:
+        if not self.verified:
+            start, first = self.row["start"], self.row["audio_start"] or 0
+            frames = range(start, start + self.row["frames"])
+            samples = range(first, first + (self.row["audio_samples"] or 0))
+            self.approve(checksum(shard, _table(shard), frames, samples, lambda _: heartbeat()))
+            self.verified = True
+
+    def pieces(self, shard: Shard, frames: Ints) -> Iterator[Piece]:
+        """The chunks that hold `frames`, which rise."""
+        with reading(self.storage, shard.name):
+            ranges, picks = shard.locate((frames + self.row["start"]).tolist(), _table(shard))
+            places, origin = zip(ranges.offsets, ranges.lengths, picks), ranges.offsets[0]
+            for _, near in groupby(places, lambda place: (place[0] - origin) // _PIECE):
+                offsets, lengths, wanted = zip(*near)
+                first, length = offsets[0], offsets[-1] + lengths[-1] - offsets[0]
+                data = np.frombuffer(self.storage.read(ranges.name, first, length), np.uint8)
+                chunks = [data[at - first : at - first + n] for at, n in zip(offsets, lengths)]
+                yield Piece(data, chunks, list(wanted))
+
+    def rows(self, shard: Shard, array: str, frames: Ints) -> Iterator[Array]:
+        """For `frames`, which never go back."""
+        rows = frames + self.row["start"]
+        step = max(_PIECE // shard.contents.columns[array].bytes, 1)
+        for near in np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // step)) + 1):
+            block = _rows(shard, array, range(near.item(0), near.item(-1) + 1))
+            for first in range(0, len(near), step):  # Repeats make more rows than were read.
+                yield block[near[first : first + step] - near[0]]
+
+    def sound(self, shard: Shard, samples: range) -> Iterator[Array]:
+        step = _PIECE // 16
+        for first in range(0, len(samples), step):
+            yield _rows(shard, layout.AUDIO, samples[first : first + step])
+
+
+def _rows(shard: Shard, array: str, rows: range) -> Array:
+    with reading(shard.storage, shard.name):
+        name, _, [offset], [length], *_ = shard.locate_rows(array, rows)
+        data = shard.storage.read(name, offset, length)
+        return shard.rows(array, [np.frombuffer(data, np.uint8)])
+
+
+def _table(shard: Shard) -> Ints:
+    held = shard.contents
+    span = [held.chunks_bytes], [held.frames_bytes - held.chunks_bytes - 4]
+    with reading(shard.storage, shard.name):
+        [[table]] = shard.storage.fetch([Ranges(*shard.files[layout.FRAMES], *span, often=True)])
+    found: Ints = table.view("<i8")
+    return found

@@ -1,0 +1,91 @@
+"""The videos of a FrameStore as sources, with their labels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from framestore.errors import InputError, OptionError
+from framestore.extensions import extension
+from framestore.format.index import NO_LABEL
+from framestore.format.manifest import Settings
+from framestore.format.shard import DamageError
+from framestore.labels import beside
+from framestore.labels.assign import Carried, Labelling
+from framestore.labels.files import Said
+from framestore.labels.numbering import MAX_LABEL
+from framestore.sources.found import Found, Wanted
+from framestore.sources.globs import Globs
+from framestore.sources.stored.original import Original, reason
+from framestore.sources.stored.video import StoredVideo
+from framestore.store import sound
+from framestore.store.framestore import FrameStore
+from framestore.store.video import Video
+from framestore.text import quoted
+
+
+class Stored:
+    def __init__(self, store: FrameStore) -> None:
+        self._store, self._snapshot = store, store.selection.snapshot
+        self.name = self._snapshot.storage.describe()
+        self.settings: Settings = self._snapshot.manifest.settings
+
+    def find(self, wanted: Wanted) -> Found:
+        selection, index = self._store.selection, self._snapshot.index
+        if wanted.images:
+            raise OptionError(f"SOURCE {quoted(self.name)} is a store. Leave --images out.")
+        if selection.label_lists is not None:
+            raise InputError(
+                "This selection has lists as labels, and a store keeps one label for a video. "
+                "Annotate with no label=, which keeps the lists as meta, or annotate the new store."
+            )
+        classes, labelling = self._classes()
+        ids = np.unique(selection.ids)
+        originals = {
+            number: Original(self._snapshot.storage, self.settings, row)
+            for number, row in zip(ids.tolist(), index.table.take(ids).to_pylist())
+        }
+        found, globs = Found(), Globs(wanted.include, wanted.exclude)
+        said: dict[str, Said] = {}
+        for position, video in enumerate(self._store):
+            first, key = selection.first.item(position), video.key
+            if not globs.takes(key, {extension(key)}):
+                continue
+            frames = range(first, first + len(video))
+            if len(frames) != index.frames[video.id]:
+                key += f"#{frames.start}-{frames.stop}"
+            if key in said:
+                raise InputError(
+                    f"This selection has {key!r} more than once, and a store has each key once. "
+                    "Select each video or segment once; annotate can repeat them in the new store."
+                )
+            said[key] = _said(video, classes)
+            try:
+                samples = sound.samples(selection, position) if self.settings.audio else range(0)
+                found.sources[key] = StoredVideo(originals[video.id], frames, samples)
+            except DamageError as error:
+                found.failed[key] = reason(error)
+        if not said:
+            raise InputError(
+                f"There is no video to take from {quoted(self.name)}. Check the selection; "
+                "--include and --exclude must match the whole key, as 'train/*' does."
+            )
+        found.carried = Carried(said, classes, labelling)
+        return found
+
+    def _classes(self) -> tuple[list[str], Labelling]:
+        manifest, classes = self._snapshot.manifest, self._store.classes
+        labelling, labels = Labelling(**manifest.labelling), self._store.selection.labels
+        numbers = labels[labels != NO_LABEL]
+        if len(numbers) and not 0 <= numbers.min() <= numbers.max() < MAX_LABEL:
+            raise InputError(f"A label must be from 0 to {MAX_LABEL - 1:,}. Number them so.")
+        if (most := int(numbers.max(initial=-1))) >= len(classes):  # Segments' own classes.
+            classes = [str(n) for n in range(most + 1)]
+        if classes != manifest.classes:
+            numbered = bool(classes) and classes == [str(n) for n in range(len(classes))]
+            labelling = replace(labelling, numbered=numbered, class_numbers=None)
+        return classes, labelling
+
+
+def _said(video: Video, classes: list[str]) -> Said:
+    label = None if video.label is None else classes[video.label]
+    return Said(label, video.split, beside.encoded(video.meta))

@@ -1,0 +1,68 @@
+"""Listing a tar, so that its members can be read where they lie. No name in it is ever a path."""
+
+import re
+import tarfile
+from typing import NamedTuple
+
+from framestore.sources.file import File
+from framestore.sources.source import BadVideoError
+from framestore.text import as_key
+
+_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz|tbz2?|txz)\Z", re.I)
+_UNPACKERS = {
+    b"\x1f\x8b": "gunzip",
+    b"BZh9": "bunzip2",
+    b"\xfd7zXZ": "unxz",
+    b"\x28\xb5\x2f\xfd": "unzstd",
+    b"\x04\x22\x4d\x18": "unlz4",
+}
+
+
+class Listing(NamedTuple):
+    files: dict[str, File]  # By their paths in the tar.
+    others: list[str]  # Links and devices.
+    warning: str | None
+
+
+def is_tar(name: str) -> bool:
+    return _NAME.search(name) is not None
+
+
+def members(tar: File) -> Listing:
+    files: dict[str, File] = {}
+    others, warning = [], None
+    with tar.reading() as (file, size):
+        try:
+            archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
+        except (tarfile.TarError, ValueError) as error:
+            raise BadVideoError(_why_not(tar.head(8))) from error
+        try:
+            while (member := archive.next()) and member.size >= 0:
+                # As tar itself unpacks them, and without those that are hidden.
+                parts = [p for p in as_key(member.name).split("/") if p not in ("", ".", "..")]
+                name = "/".join(parts)
+                if member.isdir() or not name or any(part[0] == "." for part in parts):
+                    continue
+                if not member.isreg():
+                    others.append(name)
+                elif member.issparse():
+                    warning = f"{name!r} is left out, being sparse; pack it without --sparse"
+                elif member.offset_data + member.size <= size:
+                    if name in files:
+                        warning = f"it holds {name!r} more than once, and the last is taken"
+                    files[name] = File(tar.path, name, member.offset_data, member.size)
+            # tarfile takes a header that is cut or damaged for the end, which is a block of zeros.
+            file.seek(archive.offset)
+            ended = file.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
+        except (tarfile.TarError, ValueError, OverflowError):
+            ended = False
+    if not ended:
+        warning = "truncated or damaged: the tar ends early, and its whole members are taken"
+    return Listing(files, others, warning)
+
+
+def _why_not(head: bytes) -> str:
+    for magic, program in _UNPACKERS.items():
+        if head.startswith(magic):
+            return f"a compressed tar cannot be read in place; make it a plain .tar with {program}"
+    return "not a tar, or its first header is damaged or truncated"
