@@ -4,10 +4,11 @@ import gc
 import math
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import measure, readers, workload
+from benchmarks import measure, read, readers, workload
 from benchmarks.targets import Target, over
 
 
@@ -49,6 +50,19 @@ def starting() -> Iterator[Target]:
     }
     took = measure.in_turns(commands, 11)
     yield Target("`framestore --help` over `import typer`", over(*took.values()), most=2)
+
+
+def sound(work: Path, rounds: int) -> Iterator[Target]:
+    store, plain = work / "sound", readers.Pattern("random", 40)
+    for rate, channels in ((16_000, 1), (48_000, 2)):
+        workload.build(work / "videos", store, "--audio", rate, "--audio-channels", channels)
+        measure.fill_cache(store)
+        patterns = replace(plain, fields=("audio",)), plain
+        turns = {p: partial(read.rate, readers.loader(store, p), 1.0) for p in patterns}
+        measure.in_turns(turns, 1)
+        what = f"raw clips with sound at {rate:,} Hz × {channels}, of those without"
+        yield Target(what, over(*measure.in_turns(turns, rounds).values()), "%", 0.8)
+    workload.fresh(store)
 
 
 def loader_memory(raw: Path) -> Iterator[Target]:

@@ -34,6 +34,7 @@ class Pattern:
     sampling: str
     clips_per_video: int = 1
     most_batches: int | None = None
+    fields: tuple[str, ...] = ()
 
     def dataset(self, store: Path, crop: Crop | None = None) -> Any:
         if self.sampling == "stripes":
@@ -46,6 +47,7 @@ class Pattern:
             clips_per_video=self.clips_per_video,
             seed=0,
             crop=crop,
+            fields=self.fields,
         )
 
     def batches(self, dataset: Any) -> list[list[int]]:

@@ -121,6 +121,7 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
     starting = [*costs.starting()]  # While the disk is still quiet.
     seconds = costs.make_forms(work, min(rounds, 3))
     found = [*costs.building(work, seconds), *starting, *costs.loader_memory(work / "raw")]
+    found += costs.sound(work, rounds)
     field = rivals.whole_field(work)
     results = read.race(field, work / "raw", read.WARM, rounds)
     read.race_cold(field, results)

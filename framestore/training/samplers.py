@@ -133,9 +133,6 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
         [[8, 20, 22], [41, 45]]
     """
 
-    # Accelerate takes a number here as a promise of full batches, and drops the others.
-    batch_size = None
-
     def __init__(
         self,
         dataset: Any,
@@ -174,6 +171,14 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
                 f"{len(dataset)} samples do not fill one batch for each of {self._world_size} "
                 "ranks. Use smaller batches, or drop_last=False."
             )
+
+    @property
+    def batch_size(self) -> int | None:
+        """As it was given; or None where something else deals the batches to the ranks.
+
+        Accelerate would take a number as a promise of full batches, and drop the others.
+        """
+        return None if self._world_size < ranks.current()[1] else self.largest_batch
 
     @property
     def sampler(self) -> Self:

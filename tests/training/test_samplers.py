@@ -60,3 +60,11 @@ def test_a_frame_budget_counts_frames_as_read_and_serves_every_rank_alike(store)
 def test_bad_options_are_refused(options, words, store):
     with pytest.raises(fs.FrameStoreError, match=words):
         fs.BucketSampler(fs.VideoDataset(store), **options)
+
+
+def test_a_bucket_sampler_tells_its_batch_size_unless_another_deals_its_batches(store, monkeypatch):
+    dataset = fs.VideoDataset(store)
+    assert fs.BucketSampler(dataset, batch_size=2).batch_size == 2
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert fs.BucketSampler(dataset, batch_size=2, rank=0).batch_size == 2
+    assert fs.BucketSampler(dataset, batch_size=2, world_size=1).batch_size is None
