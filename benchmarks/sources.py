@@ -25,7 +25,7 @@ from benchmarks import measure, report, workload
 from benchmarks.targets import Target, over
 from framestore import machine
 
-_VIDEOS, _IMAGE_FOLDERS = 8, 24
+_VIDEOS, _IMAGE_FOLDERS = 8, 12
 _SIDE = 224  # Below the images' own, so that each is resized.
 _COPIED = 1 << 30  # Bytes of store, at least.
 
@@ -58,15 +58,12 @@ def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
     found = ratios(partial(build, packed, size=128), partial(build, clips, size=128))
     yield Target("a tar: time over the same videos in a folder", found, most=1.15)
 
-    shapes = {"few": (1_000, 10), "long": (1, 10_000), "short": (1, 1_000), "many": (10_000, 10)}
-    peaks = measure.in_turns(
-        {n: partial(_peak, out, *shape) for n, shape in shapes.items()}, rounds
-    )
-    for what, more, less in (
-        ("a video of 10,000 frames over one of 1,000", "long", "short"),
-        ("10,000 videos over 1,000", "many", "few"),
-    ):
-        yield Target(f"a Writer's peak memory: {what}", over(peaks[more], peaks[less]), most=1.25)
+    # Memory does not vary with the machine's load, so once is enough.
+    short, long = (_peak(out, 1, frames) for frames in (1_000, 10_000))
+    yield Target("a Writer's peak memory: 10,000 frames over 1,000", [long / short], most=1.25)
+    few, many = (_peak(out, count, 10) for count in (1_000, 10_000))
+    yield Target("a Writer's peak memory: 10,000 videos over 1,000", [many / few], most=1.25)
+    yield Target("its growth for each video, which is the index", [(many - few) / 9_000], "bytes")
     shutil.rmtree(work)
 
 

@@ -104,23 +104,24 @@ def assign(
     *,
     best_copy: Callable[[list[str]], str] = min,
     empty_folders: Sequence[str] = (),
-    found: Container[str] = (),
+    found: Container[str] | None = None,
     carried: Carried | None = None,
 ) -> Labels:
     """Label `keys`, which are the stored videos and the new ones.
 
     `stored`, `classes` and `before` are the store's. `best_copy` chooses among the files of one
     Kinetics clip, and `empty_folders` are those near the top of SOURCE that hold no video.
-    `found` are the keys of SOURCE.
+    `found` are the keys of SOURCE, if not all.
     """
     earlier = {key: _from_store(row, classes) for key, row in stored.items()}
     if carried and not (options.files and stored):
         # A store that no label file has labelled follows its source.
         classes, before = carried.joined(classes, before, options.prefix)
         earlier = {**carried.said, **earlier} if before.files else {**earlier, **carried.said}
-    prefixes = Prefixes(before.prefixes, options.prefix, () if carried else found)
+    paths = () if carried else set(keys) if found is None else found  # Keys that name files.
+    prefixes = Prefixes(before.prefixes, options.prefix, paths)
     listing = _read(options, keys, prefixes, stored, before, best_copy)
-    rows, folders = listing.entries, Folders(keys, before.are_splits, prefixes)
+    rows, folders = listing.entries, Folders(keys, before.are_splits, prefixes, paths)
     known = None if options.class_file is None else class_lists.read(options.class_file)
     only_listed = options.only_listed or (before.only_listed and not options.files)
     how = replace(before.with_splits(folders.are_splits), only_listed=only_listed)

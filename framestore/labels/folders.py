@@ -42,23 +42,29 @@ def _without_tars(path: str) -> str:
 
 class Folders:
     """`are_splits` says, for each prefix, whether the top folders are splits. Where it has None
-    or nothing, this build decides."""
+    or nothing, the keys in `deciding` do."""
 
     def __init__(
-        self, keys: Sequence[str], are_splits: Mapping[str, bool | None], prefixes: Prefixes
+        self,
+        keys: Sequence[str],
+        are_splits: Mapping[str, bool | None],
+        prefixes: Prefixes,
+        deciding: Container[str],
     ) -> None:
         self._prefixes = prefixes
-        names, tops = defaultdict(list), defaultdict(set)
+        names, tops, new = defaultdict(list), set(), set()
         for key in keys:
             if "/" in (path := prefixes.plain(key)):
                 names[top := path.partition("/")[0].lower()].append(path.rpartition("/")[2])
-                tops[prefixes.of(key)].add(top)
+                if prefixes.of(key) == prefixes.current:
+                    tops.add(top)
+                if key in deciding:
+                    new.add(top)
         self._mended = _mended(names)
         self.are_splits = {prefixes.current: None, **are_splits}
-        for prefix, found in tops.items():
-            if self.are_splits.get(prefix) is None:
-                self.are_splits[prefix] = found - self._mended <= SPLITS
-        self._tops = tops[prefixes.current] - self._mended
+        if new and self.are_splits[prefixes.current] is None:
+            self.are_splits[prefixes.current] = new - self._mended <= SPLITS
+        self._tops = tops - self._mended
 
     def of(self, key: str) -> Said:
         return self._read(self._prefixes.plain(key), self._prefixes.of(key))

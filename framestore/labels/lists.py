@@ -17,6 +17,7 @@ _HMDB_NAME = re.compile(r"(.+)_test_split[0-9]+\.txt", re.I)
 _HMDB_TAGS = {"0": NO_SPLIT, "1": "train", "2": "test"}
 _ENDINGS = "|".join(re.escape(extension) for extension in sorted(EXTENSIONS))
 _AFTER_EXTENSION = re.compile(rf"(.+(?:{_ENDINGS}))\s+(.+)", re.I)
+_TWO_NUMBERS = re.compile(r"[ \t][0-9]+[ \t]+-?[0-9]")
 Cells = list[str]
 
 
@@ -59,7 +60,8 @@ def read_list(path: Path, content: str, matcher: Matcher) -> list[Entry]:
     numbered, is_known = list(files.lines(content)), matcher.is_known
     has_folders = not all(map(is_video_name, matcher.keys))  # Of images.
     ways: list[Callable[[str], Cells]] = [partial(_separated, s) for s in "\t;,|" if s in content]
-    ways += [lambda line: [line.strip('"')], _spaced, *(partial(_before, n) for n in (2, 3, 4))]
+    ways += [lambda line: [line.strip('"')], _spaced]
+    ways += [partial(_before, n) for n in (2, 3, 4) if _TWO_NUMBERS.search(content)]
     way = max(ways, key=lambda way: sum(is_known(way(line)[0]) for _, line in numbered))
     hmdb, entries = _HMDB_NAME.fullmatch(as_key(path.name)), []
     for number, line in numbered:

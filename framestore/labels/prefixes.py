@@ -38,15 +38,13 @@ class _Either(Matcher):
     def find(self, videos: Iterable[str]) -> dict[str, Found]:
         """A file that names any video under this build's prefix is about those."""
         videos = list(videos)
-        whole, plain = super().find(videos), self._all.find(videos)
-        spelled_out = {
-            video: found
-            for video, found in whole.items()
-            if not found.differs and self._prefixes.plain(video) != video
-        }
-        short = [video for video in videos if video not in spelled_out]
-        exact = {v: f for v, f in whole.items() if len(f.keys) == 1 and not f.differs}
-        return (self._ours.find(short) or plain | exact) | spelled_out
+        whole = {v: f for v, f in super().find(videos).items() if not f.differs}
+        long = {video for video in videos if self._prefixes.plain(video) != video}
+        spelled_out = {video: found for video, found in whole.items() if video in long}
+        # Where rows give them, a video that is missing must not lend its row to a namesake.
+        short = [video for video in videos if not (spelled_out and video in long)]
+        exact = {video: found for video, found in whole.items() if len(found.keys) == 1}
+        return (self._ours.find(short) or self._all.find(short) | exact) | spelled_out
 
 
 def matcher(keys: Sequence[str], prefixes: Prefixes) -> Matcher:

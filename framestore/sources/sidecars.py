@@ -166,7 +166,7 @@ def _text(file: File) -> str:
         content = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise BadVideoError("not UTF-8 text; save it with that encoding") from error
-    return re.sub(r"\r\n?", "\n", content).rstrip("\x1a").strip()
+    return re.sub(r"\r\n?", "\n", content).rstrip("\x1a\0").strip()
 
 
 def _members(suffix: str, content: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from distributed import LocalCluster
 
 import cards
 import framestore as fs
+import originals
 from framestore.errors import BuildError
 from framestore.ingest import tasks, workers
 
@@ -60,6 +61,18 @@ def test_a_cluster_build_survives_a_worker_killed_midway(
     assert not cards.is_running(int(pid.read_text()))
     assert cards.contents(fs.FrameStore(out)) == cards.contents(store)
     cards.assert_tidy(out)
+
+
+def test_a_cluster_builds_from_every_kind_of_source(videos, tmp_path, out):
+    originals.for_the_docs(tmp_path, videos / "c/4.mp4")
+    with cluster(1) as address:
+        options = {"scheduler": address, "sidecars": "txt,action.npy"}
+        cards.build(tmp_path / "frames", out, images=10, include="*img_*", **options)
+        cards.build(tmp_path / "shards/00001.tar", out, **options)
+        store = cards.build(tmp_path / "robot", out, **options)
+        copy = cards.build(store, tmp_path / "copy", scheduler=address)
+    assert [len(video) for video in copy] == [20, 8, 8] and copy[1].meta == copy[2].meta != {}
+    assert cards.contents(copy) == cards.contents(store) and list(copy[2].arrays) == ["action"]
 
 
 def test_a_worker_without_ffmpeg_is_reported_before_decoding(videos, out, monkeypatch):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -53,6 +54,14 @@ def test_it_adds_to_a_store_with_that_stores_settings(videos, out):
     assert store.classes == ["a", "b", "c", "A"] and (new.label, old.label) == (3, 1)
     assert cards.numbers(new[:]) == new.arrays["n"].tolist() == [0, 2, 4]
     assert (new.shape, new.audio.shape) == ((3, 32, 48, 3), (1, 0)) and intact(out)
+
+
+def test_its_keys_do_not_decide_whether_later_folders_are_splits(videos, tmp_path, out):
+    with fs.Writer(out) as writer:
+        writer.add("run/0", CLIP, fps=10)
+    shutil.copytree(videos / "c", tmp_path / "in/val/c")
+    store = cards.build(tmp_path / "in", out)
+    assert named(store) == [("run/0", None, None), ("val/c/4.mp4", "c", "val")]
 
 
 def test_numbers_as_labels_stay_as_they_are(out):

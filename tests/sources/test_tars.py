@@ -57,6 +57,12 @@ def test_label_rows_need_not_name_the_tar(row, clip, tmp_path, out):
     assert [video.label for video in store] == [0, None]
 
 
+def test_a_row_for_a_missing_tar_does_not_label_a_namesake(clip, tmp_path, out):
+    packed = tar(tmp_path / "0.tar", {"1.mp4": clip, "2.mp4": clip})
+    (labels := tmp_path / "labels.csv").write_text("path,label\n0.tar/1.mp4,x\n1.tar/2.mp4,y\n")
+    assert [video.label for video in cards.build(packed, out, labels=labels)] == [0, None]
+
+
 def test_names_are_never_paths_and_links_and_devices_are_passed_over(clip, tmp_path, out):
     members = {"../../up.mp4": clip, f"{tmp_path}/{'long' * 40}.mp4": clip, "bad.mp4": b"no video"}
     for kind in (tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.CHRTYPE, tarfile.FIFOTYPE):

@@ -34,8 +34,10 @@ class StoredVideo(Source):
 
     def fingerprint(self) -> str:
         """A whole video is still its file, so a later build from that finds it done."""
-        row = self.original.row
-        return f"{row['fingerprint']}" if self.is_whole else f"{row['checksum']}#{self.frames}"
+        row, frames = self.original.row, self.frames
+        if self.is_whole:
+            return str(row["fingerprint"])
+        return f"{row['checksum']}#{frames.start}-{frames.stop}"
 
     def probe(self, settings: Settings) -> "StoredFootage":
         row, old = self.original.row, self.original.settings
