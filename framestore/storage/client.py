@@ -3,12 +3,13 @@
 import asyncio
 import errno
 import http.client
+import os
 import random
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from fsspec.asyn import get_loop
+from fsspec.asyn import get_loop, reset_lock
 
 from framestore.errors import MissingPackageError, OptionError
 from framestore.storage import schemes, urls
@@ -24,6 +25,9 @@ _PACKAGES |= dict.fromkeys(("http", "https"), "'framestore[remote]'")
 _TRY_AGAIN = "Check the URL, storage_options and the network, and try again"
 _jitter = random.SystemRandom()  # It leaves users' seeded generator alone.
 T = TypeVar("T")
+
+# An older fsspec would leave a forked child waiting on its parent's loop.
+os.register_at_fork(after_in_child=reset_lock)
 
 
 class Client:
