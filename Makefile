@@ -2,6 +2,7 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VIDEOS ?= data_samples
+PARTS ?= speed large_sources curve fidelity remote sources
 BIN := .venv/bin
 MOTO := .venv-moto
 export MOTO_PYTHON := $(CURDIR)/$(MOTO)/bin/python
@@ -23,7 +24,7 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 
 bench: .venv/has-bench
-	$(BIN)/python -m benchmarks.speed "$$VIDEOS" $(OPTIONS)
+	for part in $(PARTS); do $(BIN)/python -m benchmarks.$$part "$$VIDEOS" $(OPTIONS) || exit; done
 export VIDEOS
 
 bench-scale: .venv/has-torch

@@ -3,9 +3,7 @@
 python -m benchmarks.remote FOLDER_OF_VIDEOS
 """
 
-import argparse
 import resource
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -166,15 +164,9 @@ def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
         yield from _first_batch(url, work)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("videos", type=Path, help="a folder of videos")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
-        found = list(targets(arguments.videos, Path(work), arguments.rounds))
-    print(report.targets(found), report.setting("fsspec", "aiohttp", "torchcodec"), sep="\n\n")
+def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
+    return {"remote": report.targets(targets(videos, work, min(rounds, 3)))}
 
 
 if __name__ == "__main__":
-    main()
+    report.main(__doc__, sections)

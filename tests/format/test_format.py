@@ -142,3 +142,28 @@ def test_a_store_of_format_version_1_opens_whole(name):
     assert cards.run("verify", folder).returncode == 0
     assert store[0].source_size is None
     assert json.loads(cards.run("inspect", folder, "--json").stdout)["format_version"] == 1
+
+
+def test_a_store_of_format_version_2_opens_whole(codec):
+    folder = cards.ROOT / "tests/format/version_2" / codec
+    store = fs.FrameStore(folder)
+    assert [(v.key, v.label, v.split, v.fps, v.meta, v.source_size) for v in store] == [
+        ("train/a/0.mkv", 0, "train", 10, {"txt": "000"}, (32, 48)),
+        ("val/b/1.mkv", 1, "val", 10, {"txt": "111"}, (32, 48)),
+    ]
+    assert [cards.numbers(v[:]) for v in store] == [list(range(27)), [40, 41]]
+    assert (store.classes, store[0].shape, store[0].audio_rate) == (
+        ["a", "b"],
+        (27, 20, 24, 3),
+        1000,
+    )
+    assert store[0].times.tolist() == [n / 10 for n in range(27)]
+    assert store[0].source_frames.tolist() == list(range(27))
+    assert store[1].arrays["action"].tolist() == [[0, 1], [2, 3]]
+    assert np.array_equal(store[0].audio * 32768, [np.arange(2700), -np.arange(2700)])
+    assert store[1].audio.shape == (2, 0)
+    sample = fs.VideoDataset(store, fields=["affine"])[0]
+    assert sample["affine"].tolist() == [[0.5, 0, 0], [0, 0.5, 2]]
+    group = zarr.open_group(cards.frames_file(folder, 0).parents[1], mode="r")
+    assert np.array_equal(group["frames"][:27], store[0][:])
+    assert cards.run("verify", folder).returncode == 0
