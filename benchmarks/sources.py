@@ -27,7 +27,7 @@ from framestore import machine
 
 _VIDEOS, _IMAGE_FOLDERS = 8, 12
 _SIDE = 224  # Below the images' own, so that each is resized.
-_COPIED = 1 << 30  # Bytes of store, at least.
+_COPIED = 1 << 29  # Bytes of store, at least.
 
 
 def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
@@ -43,10 +43,10 @@ def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
         took = measure.in_turns({"ours": ours, "baseline": baseline}, rounds)
         return over(took["ours"], took["baseline"])
 
-    for codec in ("raw", "jpeg"):
+    for codec in ("raw", "jpeg", "h264"):
         store = _large_store(clips, work, codec)
         found = ratios(partial(build, store), partial(_cp, store, out))
-        yield Target(f"copying a {codec} store: time over `cp -r` and `sync`", found, most=1.5)
+        yield Target(f"copying a store, {codec}: time over `cp -r` and `sync`", found, most=1.5)
         shutil.rmtree(store)
 
     images = _image_folders(clips, work)
@@ -68,10 +68,12 @@ def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
 
 
 def _large_store(clips: Path, work: Path, codec: str) -> Path:
-    small, large = work / "small", work / "large"
-    fs.build(clips, small, size=workload.SIZE, codec=codec, overwrite=True, quiet=True)
-    for n in range(-(-_COPIED // measure.size(small))):
-        fs.build(small, large, prefix=f"{n}/", quiet=True)
+    half, large = work / "half", work / "large"
+    fs.build(clips, large, size=workload.SIZE, codec=codec, quiet=True)
+    while (size := measure.size(large)) < _COPIED:
+        shutil.copytree(large, half, copy_function=os.link)
+        fs.build(half, large, prefix=f"{size}/", quiet=True)
+        shutil.rmtree(half)
     measure.fill_cache(large)
     return large
 

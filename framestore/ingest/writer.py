@@ -62,7 +62,8 @@ class Writer:
             **options.settings(size=asked, fit=fit, codec=codec, quality=quality, crf=crf),
             shard_size=None if shard_size is None else options.shard_bytes(shard_size),
         )
-        self._overwrite, self._in_block = checks.flag("overwrite", overwrite), False
+        self._overwrite = checks.flag("overwrite", overwrite)
+        self._in_block = self._has_left = False
         self._lock = threading.RLock()
         self._addition: Addition | None = None
         with self._held():
@@ -90,11 +91,11 @@ class Writer:
                 ) from error
 
     def __enter__(self) -> Self:
-        self._in_block = True
+        self._in_block, self._has_left = True, False
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._in_block = False
+        self._in_block, self._has_left = False, True
         if kind is None:
             self.commit()
         self._close()
@@ -131,6 +132,8 @@ class Writer:
             >>> fs.FrameStore("fades.store")[0].times.tolist()
             [0.0, 0.1, 0.5]
         """
+        if self._has_left:
+            raise BuildError("This Writer's block has ended. Add inside it, or make a new Writer.")
         if (fps is None) == (times is None):
             raise OptionError("add needs fps or times. Give one of them.")
         rate = None if fps is None else checks.rate("fps", fps)

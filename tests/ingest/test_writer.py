@@ -150,6 +150,8 @@ def test_overwrite_replaces_the_store_once_and_the_lock_is_held_throughout(copie
             writer.commit()
             with pytest.raises(fs.BuildError, match="holds its lock"):
                 fs.Writer(copied)
+    with pytest.raises(fs.BuildError, match="block has ended"):
+        writer.add("late", CLIP, fps=10)
     assert named(fs.FrameStore(copied)) == [("a", None, None), ("b", None, None)]
 
 

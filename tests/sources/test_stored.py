@@ -8,6 +8,7 @@ import pytest
 import cards
 import framestore as fs
 import originals
+from framestore.sources.stored import original
 from originals import named
 
 
@@ -62,6 +63,17 @@ def test_resampling_gives_what_a_build_from_the_videos_does(built, store, fps, v
         assert cards.numbers(ours[:]) == cards.numbers(theirs[:])
         assert codec == "h264" or (ours[:] == old[ours.source_frames]).all()  # Not encoded twice.
     assert new.table["duration"] == direct.table["duration"]
+
+
+@pytest.mark.parametrize("fps", [None, 3, 25])
+def test_a_video_of_many_pieces_is_as_one_of_one(fps, codec, tmp_path, out, monkeypatch):
+    with fs.Writer(tmp_path / "first", codec=codec) as writer:
+        writer.add("v", originals.frames(60), fps=10, arrays={"n": np.arange(60)})
+    whole = copy(tmp_path / "first", tmp_path / "whole", fps=fps)
+    monkeypatch.setattr(original, "_PIECE", 40)
+    [video] = pieces = copy(tmp_path / "first", out, fps=fps)
+    assert pieces.table["checksum"] == whole.table["checksum"]
+    assert video.arrays["n"].tolist() == cards.numbers(video[:]) and originals.intact(out)
 
 
 def test_a_selection_keeps_its_order_splits_and_the_numbers_of_all_classes(mixed, out):

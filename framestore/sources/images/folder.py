@@ -93,8 +93,7 @@ class ImageFootage:
             frame = fitted(self.folder.decode(name), self.outline.geometry)
         except BadVideoError:
             return None
-        cv2.cvtColor(frame, cv2.COLOR_BGR2RGB, frame)
-        return frame
+        return np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), np.uint8)
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         names = series(self.folder.listing.split("/")).names

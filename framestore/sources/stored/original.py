@@ -76,10 +76,11 @@ class Original:
         """For `frames`, which never go back."""
         rows = frames + self.row["start"]
         step = max(_PIECE // shard.contents.columns[array].bytes, 1)
-        for near in np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // step)) + 1):
-            block = _rows(shard, array, range(near.item(0), near.item(-1) + 1))
-            for first in range(0, len(near), step):  # Repeats make more rows than were read.
-                yield block[near[first : first + step] - near[0]]
+        while len(rows):
+            first = rows.item(0)
+            near = rows[: rows[:step].searchsorted(first + step)]
+            yield _rows(shard, array, range(first, near.item(-1) + 1))[near - first]
+            rows = rows[len(near) :]
 
     def sound(self, shard: Shard, samples: range) -> Iterator[Array]:
         step = _PIECE // 16

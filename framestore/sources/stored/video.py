@@ -161,15 +161,16 @@ class StoredFootage:
         return chain.from_iterable(parallel.in_order(decode, parts, threads, held.group))
 
     def _chunks(self, shard: Shard, shown: Ints, times: Floats, numbers: Ints) -> Iterator[Chunk]:
-        unique, repeats = np.unique(shown, return_counts=True)
-        pieces, done = self.video.original.pieces(shard, unique), 0
+        original, done = self.video.original, 0
         if (np.diff(shown) == 1).all():
-            for data, chunks, picks in pieces:
-                part = slice(done, done := done + sum(map(len, picks)))
+            group = shard.contents.group
+            for data, chunks, _ in original.pieces(shard, shown[::group]):
+                part = slice(done, done := done + len(chunks) * group)
                 lengths = list(map(len, chunks))
                 yield Chunk(data.data, times[part].tolist(), numbers[part].tolist(), lengths)
         else:  # Each frame is a chunk.
-            each = chain.from_iterable(piece.chunks for piece in pieces)
+            unique, repeats = np.unique(shown, return_counts=True)
+            each = chain.from_iterable(piece.chunks for piece in original.pieces(shard, unique))
             for at, chunk in enumerate(chain.from_iterable(map(repeat, each, repeats))):
                 yield Chunk(chunk.data, [times.item(at)], [numbers.item(at)])
 
