@@ -93,5 +93,6 @@ def _places(jobs: Sequence[Job], frames: int) -> Iterator[tuple[Job, float]]:
 def _share(site: Site, job: Job, fraction: float, codec: Codec) -> float | None:
     """The size of a sample when encoded over its size raw; None if it cannot be decoded."""
     site.check()
-    frames = job.footage.sample(fraction, codec.group)
+    most = max(_MOST_PIXELS // (job.size.height * job.size.width), 1)
+    frames = job.footage.sample(fraction, min(codec.group, most))
     return len(codec.encode(frames)) / (len(frames) * frames[0].size) if frames else None
