@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from framestore.errors import InputError
@@ -40,16 +41,34 @@ class Found(NamedTuple):
 
 
 class _Index:
-    """Keys by every tail of one spelling of their paths."""
+    """Keys by the tails of one spelling of their paths.
 
-    def __init__(self, paths: Iterable[tuple[str | None, str]]) -> None:
-        self.whole: dict[str, list[str]] = defaultdict(list)
-        self.tails: dict[str, list[str]] = defaultdict(list)
-        for path, key in paths:
-            if path:
-                self.whole[path].append(key)
-                for tail in _tails(path):
-                    self.tails[tail].append(key)
+    Most files spell all their names alike, so tails of a length are listed when first asked for.
+    """
+
+    def __init__(self, paths: Iterable[str | None], keys: Iterable[str]) -> None:
+        self._pairs = [(path, key) for path, key in zip(paths, keys) if path]
+        self._deepest = max((path.count("/") for path, _ in self._pairs), default=0)
+        self._by_depth: dict[int, dict[str, list[str]]] = {}
+
+    @cached_property
+    def whole(self) -> dict[str, list[str]]:
+        return _grouped(self._pairs)
+
+    def ending(self, tail: str) -> Sequence[str]:
+        if (depth := tail.count("/")) > self._deepest:
+            return ()
+        if depth not in self._by_depth:
+            ends = (("/".join(path.split("/")[-depth - 1 :]), key) for path, key in self._pairs)
+            self._by_depth[depth] = _grouped(ends)
+        return self._by_depth[depth].get(tail, ())
+
+
+def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name, key in pairs:
+        groups[name].append(key)
+    return groups
 
 
 class Matcher:
@@ -57,12 +76,23 @@ class Matcher:
 
     def __init__(self, keys: Sequence[str]) -> None:
         self.keys = keys
-        self._paths = paths = {key: clean(key) for key in keys}
-        self._names = _Index((path, key) for key, path in paths.items())
-        stems = [(stem(path), key) for key, path in paths.items()]
-        self._stems = _Index(stems)
-        self._ids = _Index((kinetics.without_times(bare), key) for bare, key in stems)
-        self._folders = {name for path in paths.values() for name in path.split("/")[:-1]}
+        self._paths = {key: clean(key) for key in keys}
+
+    @cached_property
+    def _names(self) -> _Index:
+        return _Index(self._paths.values(), self._paths)
+
+    @cached_property
+    def _stems(self) -> _Index:
+        return _Index(map(stem, self._paths.values()), self._paths)
+
+    @cached_property
+    def _ids(self) -> _Index:
+        return _Index(map(kinetics.without_times, map(stem, self._paths.values())), self._paths)
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {name for path in self._paths.values() for name in path.split("/")[:-1]}
 
     def is_known(self, video: str) -> bool:
         """Whether some video has this name, in whichever folder."""
@@ -93,25 +123,27 @@ class Matcher:
         path = clean(video)
         bare = stem(path)
         # Mirrors and lists of Kinetics may each leave a clip's times out.
-        for spellings in (
-            [(self._names, path), (self._stems, bare)],
-            [(self._ids, bare), (self._stems, kinetics.without_times(bare) or "")],
-        ):
-            tails = (
-                (tail.count("/"), index, tail, spelling.removesuffix(tail))
-                for index, spelling in spellings
-                for tail in _tails(spelling)
-                if tail in index.tails
-            )
-            if longest := max(tails, key=lambda found: found[0], default=None):
-                return self._found(*longest)
-        return Found()
+        found = self._longest((self._names, path), (self._stems, bare)) or self._longest(
+            (self._ids, bare), (self._stems, kinetics.without_times(bare) or "")
+        )
+        return found or Found()
 
-    def _found(self, shared: int, index: _Index, tail: str, root: str) -> Found:
-        keys, whole = index.tails[tail], index.whole.get(tail)
+    def _longest(self, *spellings: tuple[_Index, str]) -> Found | None:
+        """By the longest tail that any has, and among equals by the first spelling."""
+        best = None
+        for index, spelling in spellings:
+            for tail in _tails(spelling):
+                if best and tail.count("/") <= best.shared:
+                    break
+                if keys := index.ending(tail):
+                    best = self._found(index, keys, tail, spelling.removesuffix(tail))
+        return best
+
+    def _found(self, index: _Index, keys: Sequence[str], tail: str, root: str) -> Found:
+        shared = tail.count("/")
         if not root and not shared and index is not self._names:
             return Found(keys)  # A bare stem is no more one video's than another's.
-        if whole or not root:
+        if (whole := index.whole.get(tail)) or not root:
             return Found(whole or keys, shared, root)
         # cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4.
         folder = root.split("/")[-2]
