@@ -2,6 +2,8 @@
 
 import ast
 import os
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -23,6 +25,10 @@ from framestore.text import quoted
 
 UNITS = ("seconds", "frames")
 NONE = -1  # For a video or a label.
+_QUOTED = r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*\"?"""
+_ITEM = re.compile(rf"(?:np\.\w+\()?({_QUOTED}|[-+\d.e]+)\)?\s*,?")  # Of a list, as printed.
+_UNQUOTED_LIST = re.compile(r"\[[^][,]*,[^][]*\]")
+_FLAGS = {"0", "1", "False", "True"}
 
 
 class Asked(NamedTuple):
@@ -51,7 +57,14 @@ class Rows:
     meta: dict[str, pa.Array]
 
 
-def read(source: Any, asked: Asked, classes: Any, matcher: Matcher) -> Rows:
+def read(
+    source: Any,
+    asked: Asked,
+    classes: Any,
+    matcher: Matcher,
+    choose: Callable[[Sequence[str]], str],
+) -> Rows:
+    """`choose` takes one of the copies of a Kinetics clip."""
     named = {k: v for k, v in asked._asdict().items() if v is not None and k != "unit"}
     for option, name in named.items():
         if not isinstance(name, str):
@@ -64,7 +77,7 @@ def read(source: Any, asked: Asked, classes: Any, matcher: Matcher) -> Rows:
     labels = _labels(table, found["label"], _class_list(classes)) if "label" in found else None
 
     videos = columns.videos(table, asked.video, matcher.is_known)
-    matched, _ = listing.match([videos.entries], matcher, lambda copies: copies[:1])
+    matched, _ = listing.match([videos.entries], matcher, lambda copies: [choose(copies)])
     position = {key: at for at, key in enumerate(matcher.keys)}
     video = np.array([position[its[0]] if its else NONE for its in matched])[videos.of_row]
     meta = {
@@ -138,6 +151,11 @@ def _labels(table: Table, name: str, known: ClassList | None) -> Labels:
             raise InputError(f"{table.show(row)}: {name!r} must hold names, numbers or flat lists.")
         if label := files.cell(value):
             label = files.utf8(files.class_name(label), f"{table.place(row)}, has the label")
+            if not known and _UNQUOTED_LIST.fullmatch(label):
+                raise InputError(
+                    f"{table.show(row)}: {label!r:.80} could be one class or several. Put quotes "
+                    "around each name in a list, or name the one class in classes=."
+                )
             if isinstance(value, float) and files.integer(label) is None:
                 raise InputError(
                     f"{table.show(row)}: the label {label} is no class. Leave label= out, and ask "
@@ -159,9 +177,21 @@ def _labels(table: Table, name: str, known: ClassList | None) -> Labels:
     if not are_lists:
         return Labels(classes, numbers, None)
     kept = numbers != NONE
+    if {str(s.label) for s in said.values()} <= _FLAGS:
+        _refuse_multi_hot(table, name, rows[kept])
     offsets = np.searchsorted(rows[kept], np.arange(len(table) + 1))
     lists = pa.LargeListArray.from_arrays(offsets, numbers[kept])
     return Labels(classes, np.full(len(table), NONE), lists)
+
+
+def _refuse_multi_hot(table: Table, name: str, rows: Ints) -> None:
+    """Lists of 0 and 1, all of one length that two classes cannot fill, would be misread."""
+    _, lengths = np.unique(rows, return_counts=True)
+    if len(lengths) and lengths.max() == lengths.min() > 2:
+        raise InputError(
+            f"{table.show(rows.item(0))}: {name!r} has a 0 or a 1 for each class. List the classes "
+            f"that apply; or leave label= out, and ask the Dataset for fields=[{name!r}]."
+        )
 
 
 def _label_items(column: pa.Array) -> tuple[pa.Array, Ints, bool]:
@@ -184,8 +214,8 @@ def _label_items(column: pa.Array) -> tuple[pa.Array, Ints, bool]:
 
 
 def _as_list(value: Any) -> Any:
-    """A CSV spells a list as Python or JSON does: "[2, 10]"."""
+    """A CSV spells a list as Python or JSON does, "[2, 10]"; or as NumPy does, "['a' 'b']"."""
     if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(value)
+            return ast.literal_eval(_ITEM.sub(r"\1,", value))  # Python would join 'a' 'b'.
     return value

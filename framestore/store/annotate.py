@@ -1,6 +1,7 @@
 """From the rows of an annotation table to a selection of stored frames."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,10 @@ from framestore.store.selection import Selection, by_shard
 def annotated(selection: Selection, table: Any, asked: Asked, classes: Any) -> Selection:
     snapshot, videos = selection.snapshot, selection.whole_videos()
     prefixes = Prefixes(snapshot.manifest.labelling.get("prefixes", ()))
-    rows = annotation.read(
-        table, asked, classes, matcher(snapshot.index.keys.to_pylist(), prefixes)
-    )
+    keys = snapshot.index.keys.to_pylist()
+    selected = {keys[n] for n in videos.ids.tolist()}
+    prefer_selected = partial(max, key=selected.__contains__)
+    rows = annotation.read(table, asked, classes, matcher(keys, prefixes), prefer_selected)
     at = np.flatnonzero(np.isin(rows.video, videos.ids))
     first, frames, late = _frames(
         snapshot, rows.video[at], rows.start[at], rows.stop[at], asked.unit

@@ -400,3 +400,44 @@ def test_a_boolean_array_selects(plain):
     assert len(plain[np.zeros(5, bool)]) == 0
     with pytest.raises(IndexError, match="each of this store's 5 videos"):
         plain[mask[:4]]
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    ["['a b', \"it's\"]", "['a b' \"it's\"]", "['a b'\n \"it's\"]", "[np.str_('a b'), 'it\\'s']"],
+)
+def test_a_list_of_names_reads_the_same_however_it_was_printed(spelled, plain):
+    events = plain.annotate({"video": ["0", "1"], "does": [spelled, "[music]"]}, label="does")
+    assert (events.classes, events[0].label) == (["[music]", "a b", "it's"], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "spelled", ["[2,10]", "[ 2 10]", "[ 2. 10.]", "[np.int64(2), np.int64(10)]"]
+)
+def test_a_list_of_numbers_reads_the_same_however_it_was_printed(spelled, plain):
+    assert plain.annotate([{"video": "0", "does": spelled}], label="does")[0].label == [2, 10]
+
+
+def test_lists_that_would_be_misread_as_classes_are_refused(plain):
+    def labels(*cells, **options):
+        table = {"video": ["0"] * len(cells), "does": cells}
+        return [video.label for video in plain.annotate(table, label="does", **options)]
+
+    for hot in ([0, 1, 0], [0.0, 1.0, 0.0], [False, True, False], "[0 1 0]"):
+        with pytest.raises(fs.InputError, match=r"row 1.*a 0 or a 1 for each class.*fields="):
+            labels(None, hot, hot)
+    assert labels([0, 1], [1, 0]) == [[0, 1], [1, 0]]
+    assert labels([0, 1, 0], [1]) == [[0, 1, 0], [1]]
+    with pytest.raises(fs.InputError, match=r"row 1.*one class or several"):
+        labels("[c]", "[a, b]")
+    assert labels("[a, b]", classes=["c", "[a, b]"]) == [1]
+
+
+def test_a_row_takes_the_copy_of_a_kinetics_clip_that_is_selected(tmp_path):
+    with fs.Writer(tmp_path / "store") as writer:
+        for folder in ("train", "val"):
+            writer.add(f"{folder}/abcdefghijk_000010_000020.mp4", [cards.card(0)], fps=1)
+    store = fs.FrameStore(tmp_path / "store")
+    rows = [{"youtube_id": "abcdefghijk", "time_start": 10, "time_end": 20}]
+    found = [[video.id for video in part.annotate(rows)] for part in (store, store[:1], store[1:])]
+    assert found == [[0], [0], [1]]
