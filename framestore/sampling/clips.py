@@ -4,6 +4,7 @@ A position is a frame, or a tick where the Dataset has an `fps`.
 """
 
 import math
+import threading
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import TAILS, Plan, Walk
 
 SAMPLINGS = ("random", "uniform", "sliding", "segments", "spread")
+_NEAR = 32  # Threads, workers and ranks take turns, so each skips about this many clips at most.
 
 
 class Clips:
@@ -53,6 +55,7 @@ class Clips:
                     "Leave it out, or choose another sampling."
                 )
         self.span = (self.clip_len - 1) * self.stride + 1
+        self._last: dict[int, int] = {}  # The clip that each thread last asked for.
         counts = self._counts()
         self._ends = np.cumsum(counts)
         if not counts.any():
@@ -129,16 +132,22 @@ class Clips:
                 filler = np.array(-1)
             position = np.where(mask, position, filler)
         walk = None
-        if self.sampling == "sliding" and _in_order(indices):
+        if self.sampling == "sliding" and self._in_order(indices):
             walk = Walk(2, self.span, math.gcd(self.hop, self.stride))
         videos = video[:, None].repeat(len(slot), 1)
         return Plan(videos, position, mask, self.lengths(indices), walk=walk)
 
+    def _in_order(self, indices: Ints) -> bool:
+        """Whether a batch looks unshuffled. Ranks take turns, and a crop's views share a clip.
 
-def _in_order(indices: Ints) -> bool:
-    """Whether a batch looks unshuffled. Ranks take turns, and the views of a crop share a clip."""
-    gaps = np.diff(indices)
-    return not len(gaps) or bool(0 <= gaps.min() >= gaps.max() - 1)
+        One or two clips show no order, and wrappers ask for one at a time. Those are judged by how
+        far they lie from the last. A wrong answer costs only time.
+        """
+        thread, gaps = threading.get_ident(), np.diff(indices)
+        last, self._last[thread] = self._last.get(thread, indices.item(0)), indices.item(-1)
+        if len(gaps) > 1:
+            return bool(0 <= gaps.min() >= gaps.max() - 1)
+        return bool(abs(indices - last).max() <= max(len(self) // 16, _NEAR))
 
 
 class Wholes:

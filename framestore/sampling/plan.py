@@ -16,6 +16,7 @@ class Walk(NamedTuple):
     rows: int  # Places that are being read at once.
     span: int  # Frames from a sample's first to its last.
     step: int  # All frames that they will read of a video are a multiple of this apart.
+    pace: float = 1  # Where those two count ticks: the frames that pass in one.
 
 
 @dataclass(frozen=True)

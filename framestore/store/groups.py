@@ -57,9 +57,9 @@ class Group:
 
 def worth_keeping(contents: Contents, walk: Walk | None) -> int:
     """How many groups to keep: none, if they cannot all be, since each would go before its use."""
-    if walk is None or walk.step >= contents.group:
+    if walk is None or max(walk.step, walk.pace) >= contents.group:
         return 0
-    groups = walk.rows * (2 + (walk.span - 1) // contents.group)
+    groups = walk.rows * (2 + int((walk.span - 1) * walk.pace) // contents.group)
     each = contents.group // walk.step * contents.size.height * contents.size.width * 3
     return groups if groups * each <= MOST_BYTES else 0
 

@@ -32,4 +32,6 @@ class Timing:
             shard, start = selection.snapshot.locate(selection.ids.item(video))
             times = shard.times()[start + selection.first[video] :][: selection.frames[video]]
             frames[row, slots] = ticks.on_screen(times, np.array(wanted), self.fps)
-        return replace(plan, frame=frames)
+        rate = selection.snapshot.index.numbers("fps")[selection.ids[plan.video]].max()
+        walk = plan.walk and plan.walk._replace(pace=rate / self.fps)
+        return replace(plan, frame=frames, walk=walk)

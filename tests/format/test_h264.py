@@ -204,3 +204,23 @@ def test_crf_belongs_to_h264_and_is_kept(videos, out):
     assert "--codec h264 --crf 0" in cards.run("inspect", out).stdout
     with pytest.raises(fs.BuildError, match="built with --crf 0"):
         fs.build(videos, out, crf=30)
+
+
+def test_stripes_that_overlap_by_ticks_decode_each_frame_once(store, decoded):
+    stripes = fs.StripeDataset(store[:1], 1, 6, overlap=5, fps=1, tail="pad")
+    for index in range(len(stripes)):
+        stripes[index]
+    assert len(decoded) == LENGTHS[0]
+
+
+def test_ticks_that_are_a_group_apart_decode_only_what_they_need(store, decoded):
+    stripes = fs.StripeDataset(store[:1], 1, fps=10 / G)
+    assert [sample["frame"].item() for sample in stripes] == [0, G, 2 * G]
+    assert len(decoded) == 3
+
+
+def test_shuffled_sliding_clips_that_come_one_by_one_decode_only_what_they_need(store, decoded):
+    clips = fs.ClipDataset(store, 1, sampling="sliding")
+    clips[-1]
+    decoded.clear()
+    assert clips[G]["frame"] == G and len(decoded) == 1
