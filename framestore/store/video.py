@@ -26,7 +26,7 @@ class _Arrays(Mapping[str, NDArray[Any]]):
         if name not in self._names:
             has = text.some(map(repr, self._names)) or "none: build with --sidecars NAME.npy"
             raise UnknownNameError(f"This video has no array {name!r}. It has {has}.")
-        return self._read(name)
+        return self._read(f"{layout.ARRAYS}/{name}")
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -124,7 +124,7 @@ class Video:
     def arrays(self) -> Mapping[str, NDArray[Any]]:
         """By name: (T, ...), row for row with the frames. Each is read when it is looked up."""
         names = self._selection.snapshot.locate(self.id)[0].contents.arrays
-        return _Arrays(list(names), lambda name: self._rows(f"{layout.ARRAYS}/{name}"))
+        return _Arrays(list(names), self._rows)
 
     @property
     def audio_rate(self) -> int | None:

@@ -167,7 +167,9 @@ class _Batch:
             known = {each[name][0] if name in each else None for each in marked}
             ours = known.pop() if len(known) == 1 else None
             kind = self._kinds.get(name, ours or outer)
-            if kind == marks.PACED:
+            if name == "frames" and kind == "time":
+                kind = None  # The layout says which axis that is, where two are as long.
+            if ours == marks.PACED and kind in (ours, "time"):
                 extents = [Extent(*each[name][2] or ()) for each in marked]
                 batch[name], batch[f"{name}_length"] = self._paced(name, values, extents)
             else:

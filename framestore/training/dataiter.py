@@ -113,7 +113,7 @@ class DataIter:
             # Module.fit trains on the filler too, so it is real samples again, as in NDArrayIter.
             again = np.arange(self.batch_size) % real
             batch = {name: _rows(field, again.tolist()) for name, field in batch.items()}
-            for name in batch.keys() & {"mask", "length"}:
+            for name in batch.keys() & {"mask", "length", "audio_length"}:
                 batch[name][real:] = 0
         fields = {name: self._array(field) for name, field in batch.items()}
         return DataBatch(

@@ -48,7 +48,7 @@ def blaming(keys: Callable[[], Iterable[str]]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        note = f"(while reading {text.some(map(repr, keys()))})"
+        note = f"(while reading {text.some(map(repr, dict.fromkeys(keys())))})"
         if len(error.args) == 1 and error.args[0] == str(error):
             error.args = (f"{error} {note}",)
         else:

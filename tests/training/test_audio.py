@@ -94,3 +94,14 @@ def test_audio_that_a_transform_adds_is_guessed_at(heard):
     videos = fs.VideoDataset(heard, transform=lambda s: s | {"audio": torch.ones(s["index"] + 1)})
     batch = videos[[0, 1]]
     assert [len(audio) for audio in batch["audio"]] == [1, 2] and "audio_length" not in batch
+
+
+def test_sound_that_is_said_to_run_with_time_is_batched_as_ever(heard):
+    samples = list(fs.ClipDataset(heard, 4, fields=["audio"]))
+    said = fs.collate(samples, length=2, kinds={"audio": "time"})
+    cards.assert_same(said, fs.collate(samples, length=2))
+
+
+def test_rows_that_only_fill_a_batch_have_no_audio_length(heard):
+    fields = fs.DataIter(fs.ClipDataset(heard[:1], 4, fields=["audio"]), 2).next().fields
+    assert fields["audio_length"].tolist() == [2560, 0]

@@ -131,3 +131,9 @@ def test_a_kind_that_does_not_fit_is_refused(store):
     ):
         with pytest.raises(fs.FrameStoreError, match=words):
             fs.collate(list(videos), kinds=kinds)
+
+
+def test_frames_that_are_said_to_run_with_time_keep_their_colours(store):
+    clips = fs.ClipDataset(store, 3, layout="CTHW", crop=8)
+    batch = fs.collate([clips[0]], length=2, layout="CTHW", kinds={"frames": "time"})
+    assert batch["frames"].shape == (1, 3, 2, 8, 8)
