@@ -231,9 +231,10 @@ class FrameStore(Sequence[Video]):
         if shares.ndim == 1 and (shares > 0).all() and math.isclose(shares.sum(), 1):
             shares = shares * len(videos)
         elif shares.ndim != 1 or (shares % 1).any() or shares.sum() != len(videos):
+            rows = " The rows or segments of a video count as one." * (len(videos) < len(self))
             raise OptionError(
                 f"random_split needs positive fractions that sum to 1, or counts that sum to "
-                f"{len(videos)}; got {lengths!r}."
+                f"{len(videos)}; got {lengths!r}.{rows}"
             )
         ends = np.floor(np.cumsum(shares) + 0.5)
         if (np.diff(ends, prepend=0) < 1).any():

@@ -441,3 +441,8 @@ def test_a_row_takes_the_copy_of_a_kinetics_clip_that_is_selected(tmp_path):
     rows = [{"youtube_id": "abcdefghijk", "time_start": 10, "time_end": 20}]
     found = [[video.id for video in part.annotate(rows)] for part in (store, store[:1], store[1:])]
     assert found == [[0], [0], [1]]
+
+
+def test_counts_of_rows_are_refused_by_random_split_with_the_reason(plain):
+    with pytest.raises(fs.OptionError, match=r"sum to 2.*rows or segments of a video count as one"):
+        plain.annotate(ROWS).random_split([2, 1])
