@@ -51,6 +51,7 @@ class Addition:
                 command.shard_size or (manifest.shard_size if manifest else options.SHARD_SIZE),
                 classes=manifest.classes if manifest else [],
                 labelling=manifest.labelling if manifest else {},
+                failures=manifest.failures if manifest else [],
             )
             self._numbered = bool(self._draft.labelling.get("numbered"))
             keys = self._before.index.keys.to_pylist() if self._before else []

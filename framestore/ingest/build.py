@@ -14,6 +14,7 @@ from framestore.ingest.report import BuildReport
 from framestore.ingest.workers import AGAIN, Crew
 from framestore.labels.files import Location
 from framestore.sources import origins
+from framestore.storage.locations import local_path
 from framestore.storage.urls import is_url
 from framestore.store.framestore import FrameStore
 from framestore.text import quoted
@@ -105,7 +106,7 @@ def build(
         raise OptionError("--overwrite and --repair exclude each other. Leave one out.")
     if scheduler is not None and executor is not None:
         raise OptionError("scheduler and executor exclude each other. Leave one out.")
-    root = Path(options.local("STORE", store))
+    root = Path(local_path("STORE", store))
     command = options.Command(
         source="",
         **options.settings(size=size, fit=fit, fps=fps, codec=codec, quality=quality, crf=crf),
@@ -115,11 +116,11 @@ def build(
         exclude=options.globs("--exclude", exclude),
         images=None if images is None else checks.rate("--images", images),
         prefix=options.prefix(prefix),
-        labels=options.label_files(labels),
-        add_labels=options.label_files(add_labels),
+        labels=options.label_files("--labels", labels),
+        add_labels=options.label_files("--add-labels", add_labels),
         video_column=video_column,
         label_column=label_column,
-        classes=None if classes is None else os.path.expanduser(classes),
+        classes=None if classes is None else local_path("--classes", classes, options.DOWNLOAD),
         only_listed=bool(only_listed),
         overwrite=bool(overwrite),
         repair=bool(repair),
@@ -145,4 +146,4 @@ def _store_or_path(source: Location | FrameStore) -> FrameStore | str:
         return source
     if is_url(source):
         return FrameStore(source)
-    return options.local("SOURCE", source, "Give a store's URL as a str; copy videos to a disk.")
+    return local_path("SOURCE", source, "Give a store's URL as a str; copy videos to a disk.")

@@ -57,6 +57,12 @@ class Inventory:
         self.damaged = {problem["key"] for problem in found}
         for key in self.damaged - self.sources.keys():
             self.failed[key] = "damaged in the store, and its source is gone"
+            for prefix in self._before.manifest.labelling.get("prefixes", ()):
+                plain = key.removeprefix(prefix)
+                if plain in self.sources and plain not in self.stored:  # It would be added again.
+                    raise BuildError(
+                        f"The damaged {key!r} was built with --prefix {prefix!r}. Pass that too."
+                    )
 
     def _done(self, key: str) -> dict[str, Row]:
         """The rows that hold this video's frames, by fingerprint."""
@@ -83,7 +89,7 @@ class Inventory:
                     elif not isinstance(result, str):
                         self.failed[key] = str(result)
                     elif (row := self._done(key)[result]) is not self.stored.get(key):
-                        self.new[key] = row
+                        self._accept(row)
                 advance(len(found))
         self.jobs = dict(sorted(self.jobs.items()))  # They came in as the workers finished.
         if clashes := [key for key, job in self.jobs.items() if self._clashes(job)]:
@@ -93,8 +99,23 @@ class Inventory:
             )
 
     def _clashes(self, job: Job) -> bool:
-        row = None if job.source.replaces else self.stored.get(job.key)
-        return row is not None and row["fingerprint"] != job.fingerprint
+        row = self.stored.get(job.key)
+        if row is None or row["fingerprint"] == job.fingerprint:
+            return False
+        by_a_writer = row["fingerprint"] == row["checksum"]  # No file is a later state of it.
+        return by_a_writer or not job.source.replaces
+
+    def _accept(self, row: Row) -> None:
+        """A smaller or lossy copy has the fingerprint too, and would pass for the video."""
+        key = row["key"]
+        from_a_copy = key in self.damaged and not self.sources[key].replaces
+        if from_a_copy and row["checksum"] != self.stored[key]["checksum"]:
+            self.failed[key] = (
+                "damaged in the store, and SOURCE has it in another size, rate or codec, or with "
+                "other sound; repair from the videos, or from an unchanged copy"
+            )
+        else:
+            self.new[key] = row
 
     def leave_out(self, keys: Iterable[str]) -> None:
         """Forget these sources. What is stored of them stays."""
@@ -104,7 +125,8 @@ class Inventory:
 
     def settle(self, rows: Sequence[Row], failures: Sequence[Problem]) -> None:
         """Take in what became of the jobs."""
-        self.new |= {row["key"]: row for row in rows}
+        for row in rows:
+            self._accept(row)
         self.failed |= {problem["key"]: problem["reason"] for problem in failures}
         self.jobs, self.decoded = {}, len(rows)
 

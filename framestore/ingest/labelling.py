@@ -45,6 +45,7 @@ def label(
         before.manifest.classes if before else [],
         Labelling(**before.manifest.labelling if before else {}),
         best_copy=lambda keys: chosen.setdefault(tuple(sorted(keys)), min(keys)),
+        any_decodes=partial(_any_decodes, videos, before, workers),
         empty_folders=found.empty_folders,
         found=found.sources,
         carried=found.carried,
@@ -61,6 +62,18 @@ def label(
     for warning in labels.warnings:
         warnings.warn(warning, FrameStoreWarning, stacklevel=4)  # At the call of `build`.
     return labels
+
+
+def _any_decodes(
+    videos: Inventory, before: Snapshot | None, workers: Workers, keys: set[str]
+) -> bool:
+    """Only those that failed in the last build are doubted, and tried."""
+    if keys - {problem["key"] for problem in (before.manifest.failures if before else ())}:
+        return True
+    videos.examine(sorted(keys))
+    jobs = [job for key, job in videos.jobs.items() if key in keys]
+    [(_, tried)] = workers.map(tasks.try_until_whole, [(jobs, workers.turn)])
+    return not keys.isdisjoint(videos.new) or bool({*tried.values()} - {Health.UNREADABLE})
 
 
 def _best_copies(

@@ -16,11 +16,13 @@ from framestore.format.manifest import Settings
 from framestore.labels.files import Location, expand
 from framestore.sources import sidecars
 from framestore.sources.geometry import MAX_PIXELS, MAX_SIDE
-from framestore.storage.urls import is_url, public
+from framestore.storage.locations import local_path
+from framestore.storage.urls import is_url
 from framestore.text import as_key
 
 FITS = ("crop", "pad", "stretch")
 SHARD_SIZE = 1 << 30
+DOWNLOAD = "Download the file first."
 
 
 @dataclass(frozen=True)
@@ -104,19 +106,9 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def local(
-    name: str, location: Location, instead: str = "Build on a disk, then copy the store there."
-) -> str:
-    path = os.fspath(location)
-    if not path:
-        raise OptionError(f"{name} must be a path; got an empty one. Use . for this folder.")
-    if re.match(r"[a-zA-Z][\w+.:-]+:/", path):  # A Path has made one slash of the two.
-        url = public(re.sub(r":/+", "://", path, count=1))
-        raise OptionError(f"{name} must be a path; got the URL {url!r}. {instead}")
-    return os.path.expanduser(path)
-
-
-def label_files(given: Location | Sequence[Location] | None) -> list[str]:
+def label_files(flag: str, given: Location | Sequence[Location] | None) -> list[str]:
+    for spec in [given] if isinstance(given, str | os.PathLike) else given or ():
+        local_path(flag, re.sub(r"\A[\w.-]+=", "", os.fspath(spec)), DOWNLOAD)
     return [_spec(path, split) for path, split in expand(given)]
 
 
@@ -182,8 +174,14 @@ def settle(command: Command, stored: Settings | None, defaults: Settings) -> Set
     kept = {field.name for field in fields(Settings)}
     chosen = {name: value for name, value in command.given().items() if name in kept}
     if stored is not None:
-        if command.sidecars and {*suffixes(stored.sidecars)} <= {*suffixes(command.sidecars)}:
-            stored = replace(stored, sidecars=command.sidecars)
+        if command.sidecars:
+            both = sidecars.setting([*suffixes(stored.sidecars), command.sidecars])
+            if both != command.sidecars:
+                raise BuildError(
+                    f"The store was built with --sidecars {stored.sidecars}, and can only gain "
+                    f"more. Leave the option out, or pass --sidecars {both}."
+                )
+            stored = replace(stored, sidecars=both)
         for name, value in chosen.items():
             if (old := getattr(stored, name)) != value:
                 had = f"no {_flag(name)}" if old is None else f"{_flag(name)} {old}"

@@ -1,11 +1,12 @@
 """The stages of one build, in order. A first build, a resume, an append and a repair differ only
 in which videos they find already done."""
 
+import warnings
 from contextlib import ExitStack
 from dataclasses import asdict
 
 from framestore import progress, text
-from framestore.errors import BuildError
+from framestore.errors import BuildError, FrameStoreWarning
 from framestore.format.manifest import Manifest
 from framestore.ingest import estimate, resume
 from framestore.ingest.commit import commit
@@ -20,6 +21,11 @@ from framestore.ingest.workers import Crew
 from framestore.ingest.workspace import Workspace
 from framestore.problems import problem_lines
 from framestore.sources.found import Origin, Wanted
+
+_NO_SOUND = (
+    "SOURCE was built without --audio, so its videos are silent here, and stay so in later builds. "
+    "For their sound, build a new store from the video files."
+)
 
 
 def run(
@@ -36,7 +42,7 @@ def run(
     command, settings, finished = resume.take_up(typed, origin.settings, workspace, quiet)
     before = None if command.overwrite else workspace.committed
     shard_size = command.shard_size or (before.manifest.shard_size if before else SHARD_SIZE)
-    workspace.record(command)
+    workspace.record(command, workspace.journal.to_decode)
     with ExitStack() as stack:
         with workspace.forgotten_if_refused():
             beside = suffixes(settings.sidecars)
@@ -53,6 +59,8 @@ def run(
             videos.examine(videos.sources)
             labels = labels.with_sidecars(videos.meta)
             _judge(videos, strict, quiet)
+            if videos.jobs and found.carried and settings.audio and not origin.settings.audio:
+                warnings.warn(_NO_SOUND, FrameStoreWarning, stacklevel=3)  # At the call of `build`.
 
             report.passed_over, report.missing_sidecars = found.passed_over, found.missing_sidecars
             if jobs := list(videos.jobs.values()):
@@ -68,7 +76,9 @@ def run(
         if jobs:
             progress.say(quiet, estimate.line(jobs, report.estimated_bytes, report.free_bytes))
             tasks = pack(jobs, settings, shard_size, workspace.build_id)
+            workspace.record(command, list(videos.jobs))
             videos.settle(*decode(tasks, workers, quiet))
+            workspace.record(command, ())  # --strict may now ask for some to be removed.
     with workspace.forgotten_if_refused():
         _judge(videos, strict, quiet)
 

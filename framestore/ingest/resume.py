@@ -1,5 +1,6 @@
 """What a command does about the unfinished build that it finds in the store's folder."""
 
+from collections.abc import Set
 from posixpath import dirname
 from typing import NoReturn
 
@@ -48,7 +49,7 @@ def _continues(typed: Command, killed: Command, has_finished_shards: bool) -> bo
 
 
 def protect(finished: list[Row], videos: Inventory, command: Command, workspace: Workspace) -> None:
-    """Refuse to drop finished videos, unless it is plain that they are no longer wanted."""
+    """Refuse to go on without its videos, unless it is plain that they are no longer wanted."""
     killed = workspace.journal.command or command.absolute()
     moved = killed.source != command.absolute().source
     if command.overwrite and (moved or killed.choice != command.choice):
@@ -58,14 +59,30 @@ def protect(finished: list[Row], videos: Inventory, command: Command, workspace:
     videos.examine(sorted(keys))
     # In the same SOURCE, a video that has changed is simply decoded again.
     found = videos.new.keys() if moved else videos.sources.keys() - videos.failed.keys()
-    excluded, prefix = Globs(exclude=command.exclude).excludes, command.prefix or ""
-    lost = sorted(key for key in keys - found if not excluded(key.removeprefix(prefix)))
+    _require("It has decoded", keys, found, videos, command, workspace)
+    if keys and killed.choice == command.choice:
+        # To commit without them would also forget the options that they are to be built with.
+        awaited = {*workspace.journal.to_decode} - {row["key"] for row in finished}
+        present = videos.sources.keys() | keys
+        _require("It has yet to decode", awaited | keys, present, videos, command, workspace)
+
+
+def _require(
+    state: str,
+    keys: set[str],
+    found: Set[str],
+    videos: Inventory,
+    command: Command,
+    workspace: Workspace,
+) -> None:
+    globs, prefix = Globs(exclude=command.exclude), command.prefix or ""
+    lost = sorted(key for key in keys - found if not globs.leaves_out(key.removeprefix(prefix)))
     # A few files that are gone from among others were deleted. More may be a missing mount.
     folders = set(map(dirname, videos.sources)) if lost else ()
     deleted = all(key not in videos.sources and dirname(key) in folders for key in lost)
     if lost and not (deleted and 2 * len(lost) < len(keys)):
         refuse(
-            f"It has decoded {text.count(len(lost), 'video')} that this one cannot find, such as "
+            f"{state} {text.count(len(lost), 'video')} that this one cannot find, such as "
             f"{lost[0]!r}. Put them back, or --exclude them.",
             workspace,
         )

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import asdict, dataclass
 from enum import IntEnum
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,7 +119,7 @@ def try_until_whole(
     for job in copies:
         tried[job.key] = Health.UNREADABLE
         with turn, suppress(BadVideoError), job.footage.read(1, site.heartbeat()) as reading:
-            for _ in reading.frames:
+            for _ in chain(reading.frames, *(reading.arrays or {}).values()):
                 pass
             tried[job.key] = Health.of(reading.columns())
         site.check()

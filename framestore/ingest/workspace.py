@@ -29,13 +29,14 @@ class Journal:
     build_id: str = field(default_factory=lambda: secrets.token_hex(12))
     command: Command | None = None
     label_flags: Sequence[str] = ()  # All that version 0.1 noted of its command.
+    to_decode: Sequence[str] = ()  # The keys that its last run set out to decode.
 
     @classmethod
     def read(cls, root: Path) -> "Journal | None":
         with suppress(OSError, ValueError, KeyError, TypeError):
             said = json.loads((root / layout.JOURNAL).read_bytes())
             command = Command(**said["command"]) if said.get("command") else None
-            return cls(said["build_id"], command, said["label_flags"])
+            return cls(said["build_id"], command, said["label_flags"], said.get("to_decode", ()))
         return None
 
 
@@ -99,9 +100,9 @@ class Workspace:
             None if is_url(source) else Path(source).resolve(), self.root.resolve(), running
         )
 
-    def record(self, command: Command) -> None:
+    def record(self, command: Command, to_decode: Sequence[str]) -> None:
         """Note the command before any work, so that a resume knows it however early the kill."""
-        self._write(Journal(self.build_id, command.absolute()))
+        self._write(Journal(self.build_id, command.absolute(), to_decode=to_decode))
 
     @contextmanager
     def forgotten_if_refused(self) -> Iterator[None]:

@@ -19,6 +19,7 @@ from framestore.labels import files
 from framestore.labels.files import Location
 from framestore.sources import given
 from framestore.sources.source import BadVideoError
+from framestore.storage.locations import local_path
 from framestore.text import quoted
 
 
@@ -55,7 +56,7 @@ class Writer:
         shard_size: int | str | None = None,
         overwrite: bool = False,
     ) -> None:
-        self._root = Path(options.local("store", store)).absolute()
+        self._root = Path(local_path("store", store)).absolute()
         asked = None if size == "native" else size
         self._command = options.Command(
             "",

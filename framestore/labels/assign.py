@@ -103,6 +103,7 @@ def assign(
     before: Labelling,
     *,
     best_copy: Callable[[list[str]], str] = min,
+    any_decodes: Callable[[set[str]], bool] = bool,
     empty_folders: Sequence[str] = (),
     found: Container[str] | None = None,
     carried: Carried | None = None,
@@ -110,8 +111,9 @@ def assign(
     """Label `keys`, which are the stored videos and the new ones.
 
     `stored`, `classes` and `before` are the store's. `best_copy` chooses among the files of one
-    Kinetics clip, and `empty_folders` are those near the top of SOURCE that hold no video.
-    `found` are the keys of SOURCE, if not all.
+    Kinetics clip, and `any_decodes` tells whether one of some new videos may be stored.
+    `empty_folders` are those near the top of SOURCE that hold no video. `found` are the keys of
+    SOURCE, if not all.
     """
     earlier = {key: _from_store(row, classes) for key, row in stored.items()}
     if carried and not (options.files and stored):
@@ -150,9 +152,10 @@ def assign(
     if options.added and not options.files and (how.files is None or after != classes):
         how = replace(how, files=digest([listing.digest]))  # No --labels gives these classes.
 
-    if options.files and of.keys() - stored.keys() - spare - (unlisted if only_listed else set()):
-        losses.refuse_wipe(stored, rows.keys(), of)
-    warnings = losses.warnings(stored, of, unlisted)
+    if options.files:
+        new = of.keys() - stored.keys() - spare - (unlisted if only_listed else set())
+        losses.refuse_wipe(stored, rows.keys(), of, lambda: any_decodes(new))
+    warnings = losses.warnings(stored, of, unlisted, bool(options.added and not options.files))
     if known and options.added and after[: len(names)] != names:
         warnings.append(f"{known.place} gives the store's classes other numbers.")
     if not known and not any(s.row for s in labelled.values()):

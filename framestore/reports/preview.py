@@ -11,6 +11,7 @@ from framestore import checks, text
 from framestore.checks import Pixels
 from framestore.errors import InputError, OptionError
 from framestore.sampling.stripes import Stripes
+from framestore.storage.locations import local_path
 from framestore.store.framestore import FrameStore
 from framestore.store.video import Video
 
@@ -36,6 +37,7 @@ class Strip(NamedTuple):
 def preview(store: FrameStore, out: Path, key: str | None, rows: int | None) -> None:
     if key is not None and rows is not None:
         raise OptionError("--video and --stripes exclude each other. Leave one out.")
+    local_path("OUT.png", out, "Write it to a disk, then copy it there.")
     if out.suffix.lower() != ".png":
         raise OptionError(
             f"The contact sheet is a PNG, so end its name in .png; got {text.quoted(out)}."

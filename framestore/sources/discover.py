@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from pathlib import Path
 
-from framestore.errors import InputError
+from framestore.errors import InputError, OptionError
 from framestore.extensions import IMAGES, USUAL, extension
 from framestore.format.manifest import Settings
 from framestore.sources import sidecars, tar
@@ -34,6 +34,11 @@ class Files:
         source, search = Path(self.name), _Search(wanted)
         if source.is_dir():
             search.folder(source := source.resolve())
+        elif wanted.images:
+            raise OptionError(
+                f"--images takes folders of images, and SOURCE {quoted(self.name)} is a file. "
+                "Give a folder, unpacked if it is in a tar, or leave --images out."
+            )
         else:
             search.take(as_key(source.name), File(str(source := source.absolute())))
         if wanted.sidecars and as_key(source.name) in search.found.sources:

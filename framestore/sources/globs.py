@@ -32,6 +32,11 @@ class Globs:
     def excludes(self, path: str) -> bool:
         return any(_matches(_folded(path), glob) for glob in self._exclude)
 
+    def leaves_out(self, key: str) -> bool:
+        """Whether the video is excluded: itself, its tar, or all that is in its folder."""
+        tars = (key[: tar.end()] for tar in re.finditer(r"\.tar(?=/)", key, re.IGNORECASE))
+        return any(map(self.excludes, (key, f"{key}/", *tars)))
+
     def takes(self, path: str, usual: Collection[str] = USUAL) -> bool:
         """A glob that ends in `*` keeps to the `usual` extensions; others take what they name."""
         is_usual, folded = extension(path) in usual, _folded(path)

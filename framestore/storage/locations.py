@@ -1,6 +1,7 @@
 """Which storage a path or a URL stands for."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,3 +41,18 @@ def storage_at(
     storage = RemoteStorage(str(location), dict(storage_options or {}), kept)
     storage.connect()
     return storage
+
+
+def local_path(
+    name: str,
+    location: str | os.PathLike[str],
+    instead: str = "Build on a disk, then copy the store there.",
+) -> str:
+    """For an argument that cannot be a URL. The refusal shows none of its secrets."""
+    path = os.fspath(location)
+    if not path:
+        raise OptionError(f"{name} must be a path; got an empty one. Use . for this folder.")
+    if re.match(r"[a-zA-Z][\w+.:-]+:/", path):  # A Path has made one slash of the two.
+        url = urls.public(re.sub(r":/+", "://", path, count=1))
+        raise OptionError(f"{name} must be a path; got the URL {url!r}. {instead}")
+    return os.path.expanduser(path)

@@ -132,6 +132,22 @@ def test_sources_that_are_briefly_away_cost_no_finished_video(away, source, out,
     assert (report.videos, report.decoded) == (5, 1)
 
 
+@pytest.mark.parametrize("then", ["back", "excluded"])
+def test_a_resume_does_not_commit_while_the_videos_still_to_decode_are_away(
+    then, source, out, tmp_path
+):
+    (tmp_path / "list.csv").write_text("path,label\na/0.mp4,x\nc/4.mp4,y\n")
+    kill_build(source, out, "--labels", tmp_path / "list.csv")
+    before, away = work(out), (source / "c").rename(tmp_path / "away")
+    with pytest.raises(fs.BuildError, match=r"yet to decode 1 video .*'c/4.mp4'. Put them back"):
+        fs.build(source, out)
+    assert work(out) == before
+    if then == "back":
+        away.rename(source / "c")
+    fs.build(source, out, exclude=None if then == "back" else "c/*", quiet=True)
+    assert [v.label for v in fs.FrameStore(out)] == [0, None, None, None] + [1] * (then == "back")
+
+
 @pytest.mark.parametrize("how", ["deleted", "excluded"])
 def test_a_finished_video_that_is_no_longer_wanted_is_dropped_with_a_word(how, source, out, capsys):
     kill_build(source, out)
