@@ -1,7 +1,6 @@
 # Each target sets up what it needs in .venv. None needs a system ffmpeg, except bench's torchcodec.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
-VIDEOS ?= data_samples
 PARTS ?= speed large_sources curve fidelity remote sources
 BIN := .venv/bin
 MOTO := .venv-moto
@@ -24,7 +23,7 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 
 bench: .venv/has-bench
-	for part in $(PARTS); do $(BIN)/python -m benchmarks.$$part "$$VIDEOS" $(OPTIONS) || exit; done
+	for part in $(PARTS); do $(BIN)/python -m benchmarks.$$part "$${VIDEOS:?give a folder of videos}" $(OPTIONS) || exit; done
 export VIDEOS
 
 bench-scale: .venv/has-torch

@@ -45,6 +45,7 @@ class Pattern:
             stride=STRIDE,
             sampling=self.sampling,
             clips_per_video=self.clips_per_video,
+            tail="drop",  # The peers read evenly spaced frames.
             seed=0,
             crop=crop,
             fields=self.fields,

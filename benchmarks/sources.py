@@ -8,9 +8,7 @@ Builds run in this process, so Python's start counts on neither side.
 import multiprocessing
 import os
 import shutil
-import sys
 import tarfile
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -119,9 +117,9 @@ def _record(out: Path, videos: int, frames: int) -> int:
     return measure.memory("VmHWM")
 
 
+def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
+    return {"sources": report.targets(targets(videos, work, min(rounds, 3)))}
+
+
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
-        raise SystemExit("usage: python -m benchmarks.sources FOLDER_OF_VIDEOS [ROUNDS]")
-    with tempfile.TemporaryDirectory(dir=".") as folder:  # /tmp may be memory.
-        turns = int(sys.argv[2]) if sys.argv[2:] else 3
-        print(report.targets(targets(Path(sys.argv[1]), Path(folder), turns)))
+    report.main(__doc__, sections)
