@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader
 import framestore as fs
 from benchmarks.peers import Opener, Wanted
 from framestore import machine
-from framestore.checks import Size
 from framestore.sampling.crops import Crop, Window
+from framestore.shapes import Size
 from framestore.training.epoch import Turn
 from framestore.training.memory import aligned
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from framestore.checks import Size
 from framestore.digest import digest
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest, Settings
 from framestore.format.writer import ShardWriter
+from framestore.shapes import Size
 
 FRAMES, SIDE = 4, 4
 

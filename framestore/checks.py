@@ -4,40 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from framestore.errors import IndexTypeError, OptionError, RangeError
-
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
-Bools = NDArray[np.bool_]
-Pixels = NDArray[np.uint8]
-
-
-class Size(NamedTuple):
-    """Of a picture, in NumPy's order. It prints as people write it: 340×256 is 340 wide."""
-
-    height: int
-    width: int
-
-    def __str__(self) -> str:
-        return f"{self.width}×{self.height}"
-
-
-class Box(NamedTuple):
-    """A rectangle of pixels."""
-
-    top: int
-    left: int
-    height: int
-    width: int
-
-    @property
-    def slices(self) -> tuple[slice, slice]:
-        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+from framestore.shapes import Ints
 
 
 def whole(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:

@@ -7,9 +7,9 @@ import framestore as fs
 
 
 def test_only_the_designed_names_are_exported():
-    names = """BucketSampler BuildError BuildReport CenterCrop ClipDataset DataIter EpochSampler
-        FrameStore FrameStoreError FrameStoreWarning InputError Loader OptionError RandomCrop
-        RandomResizedCrop StoreError StripeDataset ThreeCrop Video VideoDataset Writer
+    names = """AspectCrop BucketSampler BuildError BuildReport CenterCrop ClipDataset DataIter
+        EpochSampler FrameStore FrameStoreError FrameStoreWarning InputError Loader OptionError
+        RandomCrop RandomResizedCrop StoreError StripeDataset ThreeCrop Video VideoDataset Writer
         __version__ build collate"""
     assert sorted(fs.__all__) == names.split()
     assert all(getattr(fs, name).__doc__ for name in fs.__all__)
@@ -18,7 +18,7 @@ def test_only_the_designed_names_are_exported():
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("fs.FrameStore(store)[0][:]", "av ffmpeg imageio_ffmpeg torch zarr"),
+        ("fs.FrameStore(store)[0][:]", "av ffmpeg fsspec imageio_ffmpeg torch zarr"),
         ("fs.ClipDataset(fs.FrameStore(store), 2)[0]", "av ffmpeg imageio_ffmpeg zarr"),
         ("app(['build', videos, out], standalone_mode=False)", "torch zarr"),
         ("app(['inspect', store, '--stats', '--stripes=2'], standalone_mode=False)", "av torch"),
@@ -27,7 +27,7 @@ def test_only_the_designed_names_are_exported():
         ("app(['--help'], standalone_mode=False)", "numpy pyarrow rich"),
     ],
 )
-def test_each_job_imports_only_what_it_needs(code, unwanted, built, videos, out):
+def test_each_job_imports_only_what_it_needs(code, unwanted, built, codec, videos, out):
     program = f"""if True:
         import sys, framestore as fs
         from framestore_cli.main import app
@@ -36,7 +36,8 @@ def test_each_job_imports_only_what_it_needs(code, unwanted, built, videos, out)
         print("imported:", *sys.modules)"""
     imported = cards.python(program, built, videos, out).splitlines()[-1].split()
     assert "framestore" in imported
-    assert not set(imported) & set(unwanted.split())
+    needed = {"av"} if codec == "h264" and "verify" not in code else set()  # For its pixels.
+    assert not set(imported) & (set(unwanted.split()) - needed)
 
 
 def test_without_torch_a_dataset_names_the_extra():

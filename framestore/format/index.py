@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from framestore.checks import Floats, Ints
 from framestore.digest import digest
 from framestore.errors import StoreError, UnknownNameError
 from framestore.format import layout
 from framestore.format.manifest import RESTORE, Manifest
+from framestore.shapes import Floats, Ints
 from framestore.storage.storage import Storage, answer
 from framestore.text import as_key, normal, quoted
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from framestore.checks import Ints, Size
 from framestore.errors import StoreError
 from framestore.format import contents, layout
 from framestore.format.codecs.codec import Codec, Coded
 from framestore.format.contents import Contents
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
+from framestore.shapes import Ints, Size
 from framestore.storage.storage import (
     Bytes,
     FetchError,

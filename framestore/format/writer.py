@@ -15,11 +15,11 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from framestore import parallel
-from framestore.checks import Pixels, Size
 from framestore.format import contents, disk, layout
 from framestore.format.codecs.codec import Codec
 from framestore.format.contents import Column, Contents
 from framestore.format.index import Row
+from framestore.shapes import Pixels, Size
 
 Frame = tuple[Pixels, float, int]  # Pixels, time, and number in the source.
 Blocks = Iterable[ArrayLike]  # Rows of an array, some at a time.

@@ -128,7 +128,7 @@ def build(
     threads = machine.cores() if workers is None else checks.whole("--workers", workers, 1, 4096)
     report = BuildReport(os.fspath(store), dry_run)
     origin = origins.opened(_store_or_path(source), root)
-    command = replace(command, source=origin.name)
+    command = replace(command, source=origin.name, is_selection=isinstance(source, FrameStore))
     try:
         with workspace.claim(root, overwrite, dry_run) as claimed:
             crew = Crew(threads, scheduler, executor)

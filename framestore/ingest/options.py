@@ -56,10 +56,11 @@ class Command:
     only_listed: bool = False
     repair: bool = False
     overwrite: bool = False
+    is_selection: bool = False  # A program gave part of `source`, so no command line is the same.
 
     def given(self) -> dict[str, Any]:
         """The options that a resume may leave out. Replacing a store is asked for each time."""
-        left = ("source", "overwrite")
+        left = ("source", "overwrite", "is_selection")
         chosen = {name: value for name, value in vars(self).items() if value or type(value) is int}
         return {name: value for name, value in chosen.items() if name not in left}
 
@@ -69,7 +70,10 @@ class Command:
         return list(self.include), self.images, self.prefix
 
     def filled_from(self, other: "Command") -> Self:
-        return replace(self, **other.given() | self.given())
+        """What one leaves out stays left out, since a resume may be told to --exclude more."""
+        filled = replace(self, **other.given() | self.given())
+        excluded = list(dict.fromkeys([*other.exclude, *self.exclude]))
+        return replace(filled, exclude=excluded)
 
     def absolute(self) -> Self:
         """The same, from any working directory."""
@@ -99,6 +103,8 @@ class Command:
         return words + ["--overwrite"] * self.overwrite
 
     def line(self, store: Path) -> str:
+        if self.is_selection:
+            return " ".join([f"fs.build with the same selection of {self.source!r}", *self.words()])
         return shlex.join(["framestore", "build", self.source, str(store), *self.words()])
 
 

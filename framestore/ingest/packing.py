@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
 
-from framestore.checks import Size
 from framestore.digest import digest
 from framestore.format import contents
 from framestore.format.manifest import Settings
+from framestore.shapes import Size
 from framestore.sources.source import Footage, Outline, Source
 
 _TASKS = 32  # A small job is cut into about this many, to spread it and to lose little in a crash.

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from framestore.checks import Floats, Ints
 from framestore.errors import InputError, OptionError
 from framestore.labels import cells, columns, files, listing, numbering, numerals, tables
 from framestore.labels import classes as class_lists
@@ -21,6 +20,7 @@ from framestore.labels.classes import ClassList
 from framestore.labels.files import Entry, Said
 from framestore.labels.match import Matcher
 from framestore.labels.tables import Table, plain
+from framestore.shapes import Floats, Ints
 from framestore.text import quoted
 
 UNITS = ("seconds", "frames")

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framestore.checks import Ints
 from framestore.errors import InputError
 from framestore.extensions import is_video_name
 from framestore.labels import cells, files, kinetics
 from framestore.labels.files import Entry
 from framestore.labels.tables import Record, Table, plain
+from framestore.shapes import Ints
 from framestore.text import some
 
 _VIDEO = ("file_name", "path", "video", "key")

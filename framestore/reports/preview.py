@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from framestore import checks, text
-from framestore.checks import Pixels
 from framestore.errors import InputError, OptionError
 from framestore.sampling.stripes import Stripes
+from framestore.shapes import Pixels
 from framestore.storage.locations import local_path
 from framestore.store.framestore import FrameStore
 from framestore.store.video import Video

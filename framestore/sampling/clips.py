@@ -9,11 +9,11 @@ import threading
 import numpy as np
 
 from framestore import checks
-from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import TAILS, Plan, Walk
+from framestore.shapes import Ints
 
 SAMPLINGS = ("random", "uniform", "sliding", "segments", "spread")
 _NEAR = 32  # Threads, workers and ranks take turns, so each skips about this many clips at most.

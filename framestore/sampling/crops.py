@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from framestore import checks
-from framestore.checks import Box, Ints, Size
 from framestore.errors import OptionError
+from framestore.shapes import Box, Ints, Size
 
 SizeOption = int | tuple[int, int]
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from framestore import checks
-from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.plan import TAILS, Plan, Walk
+from framestore.shapes import Ints
 
 
 class Stripes:

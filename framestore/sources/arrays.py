@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framestore import text
-from framestore.checks import Pixels
 from framestore.format.contents import ARRAY_TYPES, Column
 from framestore.format.writer import Frame
+from framestore.shapes import Pixels
 from framestore.sources.source import BadVideoError, Footage, Heartbeat, Outline, Reading
 
 Array = NDArray[Any]

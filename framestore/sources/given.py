@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from framestore import text
-from framestore.checks import Floats, Pixels, Size
 from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
+from framestore.shapes import Floats, Pixels, Size
 from framestore.sources import arrays
 from framestore.sources.geometry import check_size, fit
 from framestore.sources.pixels import fitted

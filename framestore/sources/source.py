@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
-from framestore.checks import Pixels
 from framestore.format.contents import Column
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Blocks, Chunk, Frame
+from framestore.shapes import Pixels
 
 if TYPE_CHECKING:
     from framestore.sources.geometry import Geometry

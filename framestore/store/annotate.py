@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framestore import text, ticks
-from framestore.checks import Bools, Floats, Ints
 from framestore.errors import FrameStoreWarning
 from framestore.format import layout
 from framestore.format.index import NO_LABEL
@@ -17,6 +16,7 @@ from framestore.labels import annotation
 from framestore.labels.annotation import NONE, Asked, Rows
 from framestore.labels.folders import Prefixes
 from framestore.labels.prefixes import matcher
+from framestore.shapes import Bools, Floats, Ints
 from framestore.store.annotations import Annotations
 from framestore.store.selection import Selection, by_shard
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from framestore.checks import Ints
 from framestore.digest import digest
 from framestore.labels import cells
+from framestore.shapes import Ints
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from framestore import checks, text
-from framestore.checks import Bools, Ints
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
 from framestore.labels.annotation import UNITS, Asked
 from framestore.sampling import draws
+from framestore.shapes import Bools, Ints
 from framestore.storage.locations import storage_at
 from framestore.store import notebook
 from framestore.store.annotate import annotated

@@ -11,10 +11,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from framestore.checks import Box, Pixels
 from framestore.format.contents import Contents
 from framestore.format.shard import Shard
 from framestore.sampling.plan import Walk
+from framestore.shapes import Box, Pixels
 from framestore.storage.storage import Bytes
 
 MOST_BYTES = 4 << 30

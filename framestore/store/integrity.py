@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 from framestore import machine, progress
-from framestore.checks import Ints
 from framestore.format.checksum import checksum
 from framestore.format.shard import DamageError
 from framestore.format.snapshot import Snapshot
 from framestore.problems import Problem
+from framestore.shapes import Ints
 from framestore.store.selection import Whole
 
 

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from framestore.checks import Box, Ints, Pixels
 from framestore.errors import StoreError
 from framestore.format.shard import HARMS, Shard, damage
 from framestore.sampling.crops import Crop, Window
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan, Walk
+from framestore.shapes import Box, Ints, Pixels
 from framestore.storage.storage import FetchError, Pieces, Ranges
 from framestore.store.fields.field import Field
 from framestore.store.groups import Group, RecentGroups, worth_keeping

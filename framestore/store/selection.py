@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from framestore.checks import Floats, Ints, Size
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
+from framestore.shapes import Floats, Ints, Size
 from framestore.store.annotations import Annotations
 
 

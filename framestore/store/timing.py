@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from framestore import checks, ticks
-from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling.plan import Plan
+from framestore.shapes import Ints
 from framestore.store.selection import Selection
 
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framestore.checks import Ints
+from framestore.shapes import Ints
 from framestore.store.fields.field import Extent
 from framestore.store.reader import Fetched, Reader
 from framestore.training import marks

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from framestore import checks
-from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.clips import Clips, Wholes
 from framestore.sampling.draws import Hashes
 from framestore.sampling.stripes import Stripes
+from framestore.shapes import Ints
 from framestore.store.fields.audio import Spacing
 from framestore.store.fields.naming import FieldsOption
 from framestore.store.framestore import FrameStore

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from framestore import checks, text
-from framestore.checks import Ints
 from framestore.digest import digest
 from framestore.errors import OptionError
 from framestore.sampling import crops
 from framestore.sampling.crops import Crop
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
+from framestore.shapes import Ints
 from framestore.store.fields.audio import Spacing
 from framestore.store.fields.built_in import built_in
 from framestore.store.fields.naming import FieldsOption, resolve
@@ -257,7 +257,5 @@ class FrameDataset(Dataset[Any]):
 
 
 def _spelled(kind: str, value: object, names: list[str]) -> str:
-    """As in "CenterCrop(size=(9, 9), resize=None)", whatever class of tuple holds the size."""
-    parts = {name: getattr(value, name) for name in names}
-    pairs = (f"{k}={tuple(v) if isinstance(v, tuple) else v!r}" for k, v in parts.items())
-    return f"{kind}({', '.join(pairs)})"
+    """As in "CenterCrop(size=(9, 9), resize=None)"."""
+    return f"{kind}({', '.join(f'{name}={getattr(value, name)!r}' for name in names)})"

@@ -13,8 +13,8 @@ import torch
 from torch.utils.data import BatchSampler
 
 from framestore import checks, machine
-from framestore.checks import Ints
 from framestore.errors import OptionError
+from framestore.shapes import Ints
 from framestore.store.framestore import FrameStore
 from framestore.training import memory, nesting, progress, ranks
 from framestore.training.collate import Samples, collate

@@ -8,9 +8,9 @@ import numpy as np
 from torch.utils.data import DistributedSampler, RandomSampler, Sampler
 
 from framestore import checks
-from framestore.checks import Ints
 from framestore.errors import OptionError
 from framestore.sampling import buckets, draws
+from framestore.shapes import Ints
 from framestore.training import nesting, ranks
 from framestore.training.datasets import PerVideoDataset
 from framestore.training.epoch import Stamped

@@ -19,12 +19,12 @@ from torch.utils.data import DataLoader
 import cards
 import framestore as fs
 from benchmarks import synthetic
-from framestore.checks import Size
 from framestore.digest import digest
 from framestore.format import index, layout
 from framestore.format.contents import Column
 from framestore.format.manifest import Manifest, Settings
 from framestore.format.writer import ShardWriter
+from framestore.shapes import Size
 from framestore.storage import remote, transfers
 
 VERSION_1 = sorted(

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from framestore.checks import Box, Pixels, Size
+from framestore.shapes import Box, Pixels, Size
 from framestore.storage.storage import Bytes, Pieces
 
 

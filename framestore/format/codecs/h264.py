@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from framestore.checks import Box, Pixels, Size
 from framestore.format.codecs.codec import Codec, Coded, Option
+from framestore.shapes import Box, Pixels, Size
 from framestore.storage.storage import Bytes
 
 if TYPE_CHECKING:  # PyAV and OpenCV are slow to import, and stores of other codecs need neither.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from framestore.checks import Box, Pixels, Size
 from framestore.format.codecs.codec import Codec, Coded
+from framestore.shapes import Box, Pixels, Size
 
 
 class Raw(Codec):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from framestore import parallel, text, ticks
-from framestore.checks import Pixels, Size
 from framestore.digest import digest
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
+from framestore.shapes import Pixels, Size
 from framestore.sources.file import File
 from framestore.sources.geometry import check_size, fit
 from framestore.sources.images.series import series

@@ -8,12 +8,12 @@ from itertools import chain, repeat
 import numpy as np
 
 from framestore import parallel, ticks
-from framestore.checks import Box, Floats, Ints, Pixels, Size
 from framestore.format import contents, layout
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError, Shard, reading
 from framestore.format.writer import Blocks, Chunk, Frame
+from framestore.shapes import Box, Floats, Ints, Pixels, Size
 from framestore.sources.geometry import Geometry, fit
 from framestore.sources.pixels import fitted
 from framestore.sources.source import BadVideoError, Heartbeat, Outline, Reading, Source

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from framestore.checks import Pixels
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
+from framestore.shapes import Pixels
 from framestore.sources.file import File
 from framestore.sources.source import Heartbeat, Outline, Reading, Source, Tools
 from framestore.sources.timeline import Timeline
