@@ -33,6 +33,7 @@ class _Part(NamedTuple):
 
     count: int  # type: ignore[assignment]
     decode: Callable[[Box, Pixels | None], Pixels]
+    ready: Pixels | None = None  # They, a row each, if they are stored just as they are wanted.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Reader:
         fields: Mapping[str, Field] | None = None,
     ) -> None:
         self.selection, self.crop, self.fields = selection, crop, fields or {}
+        self._stored_fields = {name: f for name, f in self.fields.items() if f.is_stored}
         self._recent = RecentGroups()
 
     def sizes(self, videos: Ints) -> Ints:
@@ -86,7 +88,7 @@ class Reader:
         asked = [
             (each.for_fields[name], run, ranges)
             for each in fetched
-            for name, field in self.fields.items()
+            for name, field in self._stored_fields.items()
             for run in each.batch.runs
             if (ranges := self._blaming(run, field.ranges, each.batch, run))
         ]
@@ -103,17 +105,25 @@ class Reader:
     def decode(self, fetched: Fetched, out: Pixels) -> dict[str, NDArray[Any]]:
         """Fill `out`, which is (B, T, H, W, 3) and contiguous, and return the fields."""
         batch = fetched.batch
-        # First those that no other thread is at, so that this one does not wait while it has work.
-        for run, group in fetched.groups:
-            self._blaming(run, group.decode, False)
-        for run, parts in zip(batch.runs, fetched.parts):
-            self._blaming(run, _paint, parts, run.window, out[run.row, run.slots])
-        if (padding := batch.plan.frame < 0).any():
-            out[padding] = 0
+        ready = [part.ready for parts in fetched.parts for part in parts if part.ready is not None]
+        if sum(map(len, ready)) == batch.plan.frame.size:
+            from framestore.store.window import stack
+
+            stack(ready, out)
+        else:
+            self._decode_runs(fetched, out)
         return {
             name: field.values(batch, fetched.for_fields[name])
             for name, field in self.fields.items()
         }
+
+    def _decode_runs(self, fetched: Fetched, out: Pixels) -> None:
+        # First those that no other thread is at, so that this one does not wait while it has work.
+        for run, group in fetched.groups:
+            self._blaming(run, group.decode, False)
+        for run, parts in zip(fetched.batch.runs, fetched.parts):
+            self._blaming(run, _paint, parts, run.window, out[run.row, run.slots])
+        out[fetched.batch.plan.frame < 0] = 0
 
     def _runs(
         self,
@@ -203,9 +213,10 @@ def _parts(run: Run, chunks: Pieces, picks: Sequence[Sequence[int]]) -> Iterator
     def decode(part: slice, box: Box, out: Pixels | None) -> Pixels:
         return held.codec.decode(run.shard.coded(chunks[part], picks[part]), box, out)
 
+    ready = held.codec.as_pixels(chunks) if run.window == Window.whole(held.size) else None
     for first in range(0, len(picks), at_once):
         part = slice(first, first + at_once)
-        yield _Part(sum(map(len, picks[part])), partial(decode, part))
+        yield _Part(sum(map(len, picks[part])), partial(decode, part), ready)
 
 
 def _paint(parts: list[_Part], window: Window, out: Pixels) -> None:
@@ -214,7 +225,7 @@ def _paint(parts: list[_Part], window: Window, out: Pixels) -> None:
         from framestore.store.window import painter  # OpenCV is slow to import.
 
         paint = painter(window)
-    for count, decode in parts:
+    for count, decode, _ in parts:
         if paint is None:
             decode(window.source, out[:count])
         else:

@@ -1,4 +1,4 @@
-"""Applying a crop's window to frames, on their way into the batch."""
+"""The last step of frames into a batch: through a crop's window, or as they are."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,6 +14,12 @@ _SHARP = 1.1  # Shrinking by less than this needs no antialiasing to stay within
 _BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
+def stack(parts: list[Pixels], out: Pixels) -> None:
+    """Copy rows of whole frames in one call. With a call for each clip, threads would wait a tenth
+    of their time for the GIL."""
+    cv2.vconcat(parts, out.reshape(-1, parts[0].shape[1]))
+
+
 def painter(window: Window) -> Callable[[Pixels, Pixels], object]:
     """A function that makes the pixels of `window.source` into a frame of the sample."""
     if window.is_resized:
@@ -26,9 +32,14 @@ def _resizer(window: Window) -> Callable[[Pixels, Pixels], object]:
     """One pass scales, crops and flips. The result is torch's antialiased bilinear, to 45 dB."""
     source, size = window.source, window.size
     # OpenCV counts from the centre of the first pixel, and a window from the frame's corner.
-    matrix = np.linalg.inv(np.array([*window.affine(), [0, 0, 1]], np.float64))[:2]
-    matrix[:, 2] += matrix.diagonal() / 2 - 0.5 - (source.left, source.top)
-    across, down = (_prefilter(round(abs(factor), 2)) for factor in matrix.diagonal().tolist())
+    (wider, _, left), (_, taller, top) = window.affine()
+    matrix = np.array(
+        [
+            [1 / wider, 0, (0.5 - left) / wider - 0.5 - source.left],
+            [0, 1 / taller, (0.5 - top) / taller - 0.5 - source.top],
+        ]
+    )
+    across, down = _prefilter(round(1 / abs(wider), 2)), _prefilter(round(1 / taller, 2))
     blurred = np.empty((*Size(*source[2:]), 3), np.uint8) if len(across) + len(down) > 2 else None
 
     def resize(frame: Pixels, out: Pixels) -> None:

@@ -49,6 +49,10 @@ class Codec(ABC):
         """The frames in a chunk. A video's last may have fewer than the others."""
         return 1
 
+    def as_pixels(self, chunks: Pieces) -> Pixels | None:
+        """The chunks as an array with a frame in each row, if that takes no work."""
+        return None
+
     @abstractmethod
     def encode(self, frames: Sequence[Pixels]) -> bytes | memoryview:
         """One chunk, from at most `group` contiguous frames of (H, W, 3)."""

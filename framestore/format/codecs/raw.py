@@ -7,6 +7,7 @@ import numpy as np
 
 from framestore.format.codecs.codec import Codec, Coded
 from framestore.shapes import Box, Pixels, Size
+from framestore.storage.storage import Pieces
 
 
 class Raw(Codec):
@@ -18,6 +19,9 @@ class Raw(Codec):
 
     def chunk_bytes(self, size: Size) -> int:
         return size.height * size.width * 3
+
+    def as_pixels(self, chunks: Pieces) -> Pixels | None:
+        return chunks if isinstance(chunks, np.ndarray) else None
 
     def encode(self, frames: Sequence[Pixels]) -> memoryview:
         return frames[0].data

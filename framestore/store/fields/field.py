@@ -21,6 +21,10 @@ class Extent(NamedTuple):
 class Field(ABC):
     timed: bool  # Whether its second axis runs along the slots of a sample.
 
+    @property
+    def is_stored(self) -> bool:
+        return type(self).ranges is not Field.ranges
+
     def ranges(self, batch: Located, run: Run) -> Ranges | None:
         """The stored bytes that it needs for a run. They are fetched with the frames."""
         return None
