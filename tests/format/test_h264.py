@@ -132,6 +132,14 @@ def test_any_size_and_crf_comes_back(size, crf):
     assert np.abs(found.astype(int) - frames).max() <= (1 if crf == 0 else 100)
 
 
+def test_the_same_frames_give_the_same_bytes_whatever_was_in_memory(whole):
+    def encoded(rubbish):
+        [np.full(1 << size, rubbish, np.uint8) for size in range(4, 17) for _ in range(20)]
+        return CODEC.encode(list(whole[0][:G]))
+
+    assert len({encoded(rubbish) for rubbish in (0, 1, 85, 170, 255)}) == 1
+
+
 def test_frames_that_nothing_refers_to_are_not_decoded(store, decoded):
     store[0][G - 2]
     assert len(decoded) <= G // 4

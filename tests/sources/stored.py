@@ -13,7 +13,7 @@ def stored(path, **options):
     folder = path.with_name(f"{path.name}.store")
     options.setdefault("size", "native")
     report = fs.build(path, folder, quiet=True, overwrite=True, **options)
-    assert report.failed == report.warnings == []
+    assert report.failed == report.warnings == [], report.failed + report.warnings
     return fs.FrameStore(folder)[0]
 
 

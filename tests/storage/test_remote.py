@@ -21,6 +21,7 @@ import framestore as fs
 from benchmarks import synthetic
 from framestore.digest import digest
 from framestore.format import index, layout
+from framestore.format.codecs.h264 import H264
 from framestore.format.contents import Column
 from framestore.format.manifest import Manifest, Settings
 from framestore.format.writer import ShardWriter
@@ -207,8 +208,8 @@ def test_only_the_touched_chunks_are_fetched(web, built, codec):
     far = web.open(built)
     far[2][0]
     web.log.clear()
-    far[2][33:45]
-    far[2][:33]
+    far[2][H264.group :]
+    far[2][: H264.group]
     [last, first], video = web.log, far.table.slice(2, 1).to_pylist()[0]
     assert first.start + first.length == last.start and first.length + last.length < video["bytes"]
 

@@ -56,6 +56,8 @@ class H264(Codec):
         "weightb": 0,
         "psy": 0,  # It and adaptive quantisation please an eye, at the cost of error.
         "aq-mode": 0,
+        # With AVX-512, x264 otherwise reads memory that it never wrote, and no two builds agree.
+        "cpu-independent": 1,
         "colormatrix": "smpte170m",
     }
 

@@ -27,6 +27,7 @@ class Packets:
         self.count = 0
         self.first_keyframe: int | None = None
         self.keyframe_dts: int | None = None  # Of that one.
+        self.keyframe_pts: int | None = None
         self.parameters_in_band = False  # As in an MP4 that was joined from several.
         self.error: str | None = None  # The decoder's first.
 
@@ -41,6 +42,7 @@ class Packets:
                     raise encryption.refusal()
                 if self.first_keyframe is None and packet.is_keyframe:
                     self.first_keyframe, self.keyframe_dts = self.count, packet.dts
+                    self.keyframe_pts = packet.pts
                     # An MP4's header has H.264's parameters from its ninth byte on.
                     header = self._stream.codec_context.extradata or b""
                     self.parameters_in_band = header[8:12] in bytes(packet)[:4096]

@@ -138,6 +138,8 @@ def _length(
 
 
 def _start(frame: av.VideoFrame, codec: str, packets: Packets) -> Start:
+    if packets.first_keyframe is None:  # Older codecs give pictures before any keyframe.
+        packets.finish()
     if packets.first_keyframe in (0, None):
         return Start.KEYFRAME
     return Start.REFRESH if codec == "h264" and not frame.key_frame else Start.LATE_KEYFRAME
@@ -149,9 +151,8 @@ def _origin(
     """The timestamp of the first frame that is stored."""
     first = next((f for f in pictures if f.key_frame or start is not Start.LATE_KEYFRAME), None)
     # An AVI has no times but its packets' places. With B-frames, ffmpeg makes up late ones.
-    if container == "avi" or first is None or first.pts is None:
-        return packets.keyframe_dts
-    return first.pts
+    shown = first.pts if first else packets.keyframe_pts
+    return packets.keyframe_dts if container == "avi" or shown is None else shown
 
 
 def _colour(frame: av.VideoFrame, packets: Packets) -> Colour:
