@@ -1,6 +1,7 @@
 """Stores of very many tiny videos, written through the format layer with no ffmpeg."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from framestore.shapes import Size
 FRAMES, SIDE = 4, 4
 
 
+@patch.object(disk, "sync", lambda fd: None)  # To sync thousands of shards would take minutes.
 def write(root: Path, shards: int, videos_a_shard: int, codec: str = "raw") -> None:
     """Every byte of video n is n % 256."""
     (root / layout.SHARDS).mkdir(parents=True)
