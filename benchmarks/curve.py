@@ -38,7 +38,9 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
             )
     field = {n: rivals.Rival(s, {"": partial(readers.loader, s)}) for n, s in stores.items()}
     field[rivals.TORCHCODEC] = rivals.decoders(work)[rivals.TORCHCODEC]
-    results = read.race(field, work / "raw", {"clips": readers.Pattern("random", 200)}, rounds)
+    results = read.race(
+        field, work / "raw", {"clips": readers.Pattern("random", 200)}, min(rounds, 3)
+    )
     rows, drawn = [], {}
     for name, store in stores.items():
         gain = over(results[name].warm["clips"], results[rivals.TORCHCODEC].warm["clips"])
