@@ -11,13 +11,14 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from framestore.format.codecs.codec import Picture
 from framestore.format.contents import Contents
 from framestore.format.shard import Shard
 from framestore.sampling.plan import Walk
 from framestore.shapes import Box, Pixels
 from framestore.storage.storage import Bytes
 
-MOST_BYTES = 4 << 30
+MOST_BYTES = 4 << 30  # As RGB. A codec may keep them in less.
 
 
 class Group:
@@ -26,32 +27,32 @@ class Group:
     def __init__(self, shard: Shard, chunk: Bytes, first: int, step: int) -> None:
         self._shard, self._chunk, self._first, self._step = shard, chunk, first, step
         self._lock = threading.Lock()
-        self._pixels: Pixels | None = None
+        self._pictures: list[Picture] | None = None
 
     def decode(self, wait: bool) -> None:
         """Without `wait`, a group that another thread is decoding is left to it."""
-        if self._pixels is None and self._lock.acquire(wait):
+        if self._pictures is None and self._lock.acquire(wait):
             try:
-                if self._pixels is None:
-                    self._pixels = self._decoded()
+                if self._pictures is None:
+                    self._pictures = self._decoded()
             finally:
                 self._lock.release()
 
-    def _decoded(self) -> Pixels:
+    def _decoded(self) -> list[Picture]:
         codec = self._shard.contents.codec
         coded = self._shard.coded([self._chunk], [])
         picks = range(self._first, codec.count(coded.chunks[0]), self._step)
-        return codec.decode(coded._replace(picks=[picks]), Box(0, 0, *coded.size))
+        return codec.pictures(coded._replace(picks=[picks]))
 
     def take(self, picks: Sequence[int], box: Box, out: Pixels | None) -> Pixels:
         """As a codec decodes."""
         self.decode(wait=True)
-        assert self._pixels is not None
-        if picks[-1] // self._step >= len(self._pixels):
+        assert self._pictures is not None
+        if picks[-1] // self._step >= len(self._pictures):
             raise ValueError("a chunk has too few frames")
         out = np.empty((len(picks), *box[2:], 3), np.uint8) if out is None else out
         for pick, target in zip(picks, out):
-            np.copyto(target, self._pixels[pick // self._step][box.slices])
+            self._pictures[pick // self._step](box, target)
         return out
 
 

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from contextlib import suppress
 
+import av
+import cv2
 import numpy as np
 import pytest
 import zarr
@@ -15,7 +17,7 @@ from torch.utils.data import DataLoader
 import cards
 import framestore as fs
 from framestore.format import codecs
-from framestore.format.codecs import h264
+from framestore.format.codecs import h264, yuv
 from framestore.format.codecs.codec import Coded
 from framestore.shapes import Box, Size
 
@@ -130,6 +132,18 @@ def test_any_size_and_crf_comes_back(size, crf):
     found = codec.decode(Coded(size, [chunk], [range(10)]), Box(0, 0, *size))
     assert codec.count(chunk) == 10
     assert np.abs(found.astype(int) - frames).max() <= (1 if crf == 0 else 100)
+
+
+@given(st.integers(0, 349), st.integers(0, 420), st.integers(1, 350), st.integers(1, 421))
+def test_a_box_of_a_large_frame_has_the_pixels_of_one_plain_conversion(top, left, height, width):
+    noise = np.random.default_rng(0).integers(0, 256, (350, 421, 3), np.uint8)
+    planes, box = (
+        yuv.from_rgb(noise),
+        Box(top, left, min(height, 350 - top), min(width, 421 - left)),
+    )
+    found = np.zeros((*box[2:], 3), np.uint8)
+    yuv.to_rgb(av.VideoFrame.from_ndarray(planes, "yuv420p"), Size(350, 421), box, found)
+    assert np.array_equal(found, cv2.cvtColor(planes, cv2.COLOR_YUV2RGB_I420)[box.slices])
 
 
 def test_the_same_frames_give_the_same_bytes_whatever_was_in_memory(whole):

@@ -1,13 +1,16 @@
 """The codec seam: frames to chunks and back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from framestore.shapes import Box, Pixels, Size
 from framestore.storage.storage import Bytes, Pieces
+
+Picture = Callable[[Box, Pixels], None]  # It writes a box of one decoded frame to an array.
 
 
 class Option(NamedTuple):
@@ -52,6 +55,14 @@ class Codec(ABC):
     def as_pixels(self, chunks: Pieces) -> Pixels | None:
         """The chunks as an array with a frame in each row, if that takes no work."""
         return None
+
+    def pictures(self, coded: Coded) -> list[Picture]:
+        """The picked frames, decoded as far as is worth keeping for later."""
+
+        def copy(frame: Pixels, box: Box, out: Pixels) -> None:
+            np.copyto(out, frame[box.slices])
+
+        return [partial(copy, frame) for frame in self.decode(coded, Box(0, 0, *coded.size))]
 
     @abstractmethod
     def encode(self, frames: Sequence[Pixels]) -> bytes | memoryview:

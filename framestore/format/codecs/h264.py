@@ -10,9 +10,10 @@ costs itself and the reference frames before it, and the other B-frames are neve
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from framestore.format.codecs.codec import Codec, Coded, Option
+from framestore.format.codecs.codec import Codec, Coded, Option, Picture
 from framestore.shapes import Box, Pixels, Size
 from framestore.storage.storage import Bytes
 
@@ -88,24 +89,35 @@ class H264(Codec):
         return _START.join(unit for unit in units if not unit or unit[0] & 31 != _SEI)
 
     def decode(self, coded: Coded, box: Box, out: Pixels | None = None) -> Pixels:
-        from framestore.format.codecs import yuv
-
         out = coded.room(box) if out is None else out
-        rows: dict[int, list[int]] = {}  # Where each wanted frame goes, by its timestamp.
-        packets, before, row = [], 0, 0
-        for chunk, picks in zip(coded.chunks, coded.picks):
-            needed = _needed(_packets(chunk), set(picks))
-            packets += [(before + packet.number, packet.data) for packet in needed]
-            for pick in picks:
-                rows.setdefault(before + pick, []).append(row)
-                row += 1
-            before += 1 + max(packet.number for packet in needed)
-        for stamp, frame in _decoded(packets):
-            for row in rows.pop(stamp, ()):
-                yuv.to_rgb(frame, coded.size, box, out[row])
-        if rows:
-            raise ValueError("a frame cannot be decoded")
+        for row, picture in _pictures(coded):
+            picture(box, out[row])
         return out
+
+    def pictures(self, coded: Coded) -> list[Picture]:
+        """They stay YUV, which is half the size, so that only a crop is ever converted."""
+        found = dict(_pictures(coded))
+        return [found[row] for row in range(len(found))]
+
+
+def _pictures(coded: Coded) -> Iterator[tuple[int, Picture]]:
+    """Each picked frame as it comes out of the decoder, with its place among the picks."""
+    from framestore.format.codecs import yuv
+
+    rows: dict[int, list[int]] = {}  # By timestamp.
+    packets, before, row = [], 0, 0
+    for chunk, picks in zip(coded.chunks, coded.picks):
+        needed = _needed(_packets(chunk), set(picks))
+        packets += [(before + packet.number, packet.data) for packet in needed]
+        for pick in picks:
+            rows.setdefault(before + pick, []).append(row)
+            row += 1
+        before += 1 + max(packet.number for packet in needed)
+    for stamp, frame in _decoded(packets):
+        for row in rows.pop(stamp, ()):
+            yield row, partial(yuv.to_rgb, frame, coded.size)
+    if rows:
+        raise ValueError("a frame cannot be decoded")
 
 
 def _packets(chunk: Bytes) -> list[_Packet]:

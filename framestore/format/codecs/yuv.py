@@ -4,6 +4,7 @@ Each 2×2 block shares one colour, with no interpolation. So a part of a frame c
 pixels that the whole would.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import av
@@ -15,6 +16,7 @@ from framestore.shapes import Box, Pixels, Size
 _MATRIX = np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]])
 _TO_YUV = np.c_[_MATRIX / 255, [16, 128, 128]]
 _SERIAL = 320 * 240 - 1  # For more pixels OpenCV wakes its own threads, which only hinder ours.
+_VECTOR = 128  # It converts up to this many pixels at once, and what is left of a row one by one.
 
 
 def even(size: Size) -> Size:
@@ -31,6 +33,19 @@ def from_rgb(frame: Pixels) -> Pixels:
     means = cv2.resize(frame, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
     planes[height:].reshape(2, height // 2, -1)[:] = cv2.split(cv2.transform(means, _TO_YUV))[1:]
     return planes
+
+
+@lru_cache(maxsize=256)
+def _tiles(size: Size) -> list[tuple[slice, slice]]:
+    """Rows and columns that cover a picture. To convert some twice is faster than a ragged end."""
+    whole = size.width - size.width % _VECTOR or size.width
+    tiles = []
+    for left, right in [(0, whole)] + [(size.width - _VECTOR, size.width)] * (whole < size.width):
+        band = max(_SERIAL // (right - left) & ~1, 2)
+        tiles += [
+            (slice(top, top + band), slice(left, right)) for top in range(0, size.height, band)
+        ]
+    return tiles
 
 
 def to_rgb(frame: av.VideoFrame, size: Size, box: Box, out: Pixels) -> None:
@@ -51,9 +66,12 @@ def to_rgb(frame: av.VideoFrame, size: Size, box: Box, out: Pixels) -> None:
     colour = cv2.merge((whole_rows(blue, 2), whole_rows(red, 2)))[
         :, left // 2 : (left + width) // 2
     ]
-    band = max(_SERIAL // width & ~1, 2)
-    for row in range(0, height, band):
-        rows, halves = slice(row, row + band), slice(row // 2, (row + band) // 2)
-        cv2.cvtColorTwoPlane(light[rows], colour[halves], cv2.COLOR_YUV2RGB_NV12, blocks[rows])
+    for rows, columns in _tiles(Size(height, width)):
+        halves = (
+            slice(rows.start // 2, rows.stop // 2),
+            slice(columns.start // 2, columns.stop // 2),
+        )
+        tile = rows, columns
+        cv2.cvtColorTwoPlane(light[tile], colour[halves], cv2.COLOR_YUV2RGB_NV12, blocks[tile])
     if blocks is not out:
         np.copyto(out, blocks[box.top - top :, box.left - left :][: box.height, : box.width])
