@@ -100,7 +100,7 @@ def test_a_resized_flip_is_the_mirror_of_the_resize(texture):
         return clips[list(range(12))]["frames"].int()
 
     same, mirrored = (
-        (frames(True) - x).abs().flatten(1).amax(1) <= 1
+        (frames(True) - x).abs().flatten(1).amax(1) <= 3  # OpenCV 4 rounds to 1/32 pixel.
         for x in (frames(False), frames(False).flip(3))
     )
     assert (same ^ mirrored).all() and same.any() and mirrored.any()

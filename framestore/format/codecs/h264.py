@@ -82,7 +82,7 @@ class H264(Codec):
         }
         packets = []
         for number, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_numpy_buffer(yuv.from_rgb(pixels), "yuv420p")
+            frame = av.VideoFrame.from_ndarray(yuv.from_rgb(pixels), "yuv420p")
             frame.pts = number
             packets += encoder.encode(frame)
         units = b"".join(map(bytes, packets + encoder.encode(None))).split(_START)
