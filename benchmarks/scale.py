@@ -162,7 +162,7 @@ def main() -> None:
     out.mkdir(parents=True, exist_ok=True)
     found = []
     with TemporaryDirectory(".store", "bench-", ".") as name:
-        for part in (many_videos, many_shards, building):
+        for part in (many_shards, many_videos, building):
             for target in part(Path(name).resolve()):
                 measure.say(" ".join(target.row()))
                 found.append(target)
