@@ -21,7 +21,7 @@ class Loss(NamedTuple):
     bias: float  # The mean error of the channel in which that is largest.
 
 
-def _decibels(squared_error: float) -> float:
+def psnr(squared_error: float) -> float:
     return 10 * math.log10(255**2 / squared_error) if squared_error else math.inf
 
 
@@ -34,7 +34,7 @@ def loss(raw: Path, other: Path) -> Loss:
             squares += float(np.square(error).sum())
             sums, pixels = sums + np.ones(len(error), np.float32) @ error, pixels + len(error)
         seen.add(checksum)
-    return Loss(_decibels(squares / pixels / 3), float(abs(sums).max() / pixels))
+    return Loss(psnr(squares / pixels / 3), float(abs(sums).max() / pixels))
 
 
 def resizing(raw: Path) -> float:
@@ -48,7 +48,7 @@ def resizing(raw: Path) -> float:
         ours = clips[list(range(len(store)))]["frames"].flatten(0, 1).permute(0, 3, 1, 2)
         frames = whole.flatten(0, 1).permute(0, 3, 1, 2)
         theirs = torch.nn.functional.interpolate(frames, size, mode="bilinear", antialias=True)
-        found.append(_decibels((ours.float() - theirs).square().mean().item()))
+        found.append(psnr((ours.float() - theirs).square().mean().item()))
     return min(found)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import measure
+from benchmarks.fidelity import psnr
 from benchmarks.readers import Epoch, Pattern
 from benchmarks.rivals import Rival
 from benchmarks.targets import spread
@@ -34,7 +35,7 @@ class Result:
 
 def decibels(one: Any, other: Any) -> float:
     error = np.square(np.asarray(one, np.float32) - np.asarray(other, np.float32)).mean()
-    return 10 * math.log10(255**2 / error) if error else math.inf
+    return psnr(error)
 
 
 def agreement(make: Callable[[Pattern], Epoch], rival: Rival, raw: Path, sampling: str) -> float:

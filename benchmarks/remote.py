@@ -79,8 +79,7 @@ def _touched_bytes(store: fs.FrameStore) -> int:
     snapshot, total = store.selection.snapshot, 0
     for _, _, video, frames in _runs(store):
         shard, start = snapshot.locate(video)
-        [table] = snapshot.storage.fetch(shard.guides[1:])[0]
-        total += sum(shard.locate([start + n for n in frames], table.view("<i8"))[0].lengths)
+        total += sum(shard.locate([start + n for n in frames], shard.table())[0].lengths)
     return total
 
 

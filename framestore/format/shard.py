@@ -125,11 +125,12 @@ class Shard:
                 raise ValueError(_BAD_TABLE)
         self.files = {a: (f"{self.folder}/{f.name}", f.size) for a, f in held.files.items()}
         time, frames = self.files[layout.TIME], self.files[layout.FRAMES]
+        table = [held.chunks_bytes], [held.frames_bytes - held.chunks_bytes - 4]
+        self._table = Ranges(*frames, *table, often=True)
         # What says when each frame is shown and, unless arithmetic can, where each chunk lies.
         self.guides = [Ranges(*time, [0], [time[1]], often=True)]
         if not self._chunk_bytes:
-            table = [held.chunks_bytes], [held.frames_bytes - held.chunks_bytes - 4]
-            self.guides.append(Ranges(*frames, *table, often=True))
+            self.guides.append(self._table)
 
     def locate(
         self, frames: Sequence[int], table: Ints, again: bool = False
@@ -199,6 +200,13 @@ class Shard:
         """Of all its frames, read-only."""
         with reading(self.storage, self.name):
             return self.rows(layout.TIME, *self.storage.fetch(self.guides[:1]))
+
+    def table(self) -> Ints:
+        """The offset and length of each chunk in turn, read-only."""
+        with reading(self.storage, self.name):
+            [[table]] = self.storage.fetch([self._table])
+        found: Ints = table.view("<i8")
+        return found
 
     def check_lengths(self) -> None:
         with reading(self.storage, self.name):

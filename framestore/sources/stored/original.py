@@ -15,7 +15,7 @@ from framestore.format.shard import DamageError, Shard, reading
 from framestore.shapes import Ints
 from framestore.sources.arrays import Array
 from framestore.sources.source import BadVideoError, Heartbeat
-from framestore.storage.storage import Bytes, Ranges, Storage
+from framestore.storage.storage import Bytes, Storage
 
 _PIECE = 4 << 20
 
@@ -57,13 +57,13 @@ class Original:
             start, first = self.row["start"], self.row["audio_start"] or 0
             frames = range(start, start + self.row["frames"])
             samples = range(first, first + (self.row["audio_samples"] or 0))
-            self.approve(checksum(shard, _table(shard), frames, samples, lambda _: heartbeat()))
+            self.approve(checksum(shard, shard.table(), frames, samples, lambda _: heartbeat()))
             self.verified = True
 
     def pieces(self, shard: Shard, frames: Ints) -> Iterator[Piece]:
         """The chunks that hold `frames`, which rise."""
         with reading(self.storage, shard.name):
-            ranges, picks = shard.locate((frames + self.row["start"]).tolist(), _table(shard))
+            ranges, picks = shard.locate((frames + self.row["start"]).tolist(), shard.table())
             places, origin = zip(ranges.offsets, ranges.lengths, picks), ranges.offsets[0]
             for _, near in groupby(places, lambda place: (place[0] - origin) // _PIECE):
                 offsets, lengths, wanted = zip(*near)
@@ -93,12 +93,3 @@ def _rows(shard: Shard, array: str, rows: range) -> Array:
         name, _, [offset], [length], *_ = shard.locate_rows(array, rows)
         data = shard.storage.read(name, offset, length)
         return shard.rows(array, [np.frombuffer(data, np.uint8)])
-
-
-def _table(shard: Shard) -> Ints:
-    held = shard.contents
-    span = [held.chunks_bytes], [held.frames_bytes - held.chunks_bytes - 4]
-    with reading(shard.storage, shard.name):
-        [[table]] = shard.storage.fetch([Ranges(*shard.files[layout.FRAMES], *span, often=True)])
-    found: Ints = table.view("<i8")
-    return found
