@@ -6,15 +6,18 @@ BIN := .venv/bin
 MOTO := .venv-moto
 export MOTO_PYTHON := $(CURDIR)/$(MOTO)/bin/python
 
-.PHONY: demo test lint bench bench-scale test-oldest
+.PHONY: demo test test-slow lint bench bench-scale test-oldest
 
 demo: .venv/has-torch
 	$(BIN)/framestore build data_samples demo.store --size 48
 	$(BIN)/framestore inspect demo.store --stripes 8
 	$(BIN)/python examples/demo.py demo.store
 
-test: .venv/has-dev $(MOTO)/ready
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+test: .venv/has-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not slow"
+
+test-slow: .venv/has-dev $(MOTO)/ready
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ import torch
 
 import framestore as fs
 from benchmarks import report, workload
-from framestore.shapes import Pixels
+from framestore.common.shapes import Pixels
 
 MODEL = "microsoft/resnet-50"
 _EVERY = 4  # Frames. It must not fall in step with a codec's groups.

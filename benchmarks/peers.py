@@ -12,8 +12,8 @@ import zarr
 
 import framestore as fs
 from benchmarks import measure
+from framestore.common.shapes import Box, Pixels, Size
 from framestore.sampling.crops import Window
-from framestore.shapes import Box, Pixels, Size
 
 
 class Wanted(NamedTuple):

@@ -16,14 +16,14 @@ from torch.utils.data import DataLoader
 
 import framestore as fs
 from benchmarks.peers import Opener, Wanted
-from framestore import machine
+from framestore.common import cores
+from framestore.common.shapes import Size
 from framestore.sampling.crops import Crop, Window
-from framestore.shapes import Size
 from framestore.training.epoch import Turn
 from framestore.training.memory import aligned
 
 ROWS, CLIP, STRIDE = 8, 16, 4
-CORES = machine.cores()
+CORES = cores.available()
 Epoch = Callable[[], Generator[Any, None, None]]
 
 

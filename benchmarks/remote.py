@@ -17,7 +17,7 @@ import framestore as fs
 from benchmarks import measure, report, server, synthetic, workload
 from benchmarks.readers import CLIP, ROWS, STRIDE
 from benchmarks.targets import Target, over
-from framestore.digest import digest
+from framestore.common.names import digest
 from framestore.format import index, layout
 from framestore.training.epoch import Turn
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.targets import Target
-from framestore import machine, text
+from framestore.common import cores, text
 from framestore.sources.video import ffmpeg_binary
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -31,7 +31,7 @@ def setting(*packages: str) -> str:
     memory = text.size(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", *packages))
     return (
-        f"{text.count(machine.cores(), 'core')} of {model[1] if model else platform.machine()}, "
+        f"{text.count(cores.available(), 'core')} of {model[1] if model else platform.machine()}, "
         f"{memory} of memory; Python {platform.python_version()}, "
         f"{versions}."
     )

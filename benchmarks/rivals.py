@@ -8,9 +8,9 @@ from typing import NamedTuple
 import framestore as fs
 from benchmarks import peers, readers
 from benchmarks.readers import CORES, Epoch, Pattern
+from framestore.common.text import count
 from framestore.sampling.crops import Crop
 from framestore.store.window import painter
-from framestore.text import count
 
 COPY, COPIES = "bare copy (the ceiling)", "bare copy, into four batches in turn"
 RAW, JPEG, H264 = "framestore raw", "framestore JPEG", "framestore H.264"

@@ -21,7 +21,7 @@ import numpy as np
 import framestore as fs
 from benchmarks import measure, report, workload
 from benchmarks.targets import Target, over
-from framestore import machine
+from framestore.common import cores
 
 _VIDEOS, _IMAGE_FOLDERS = 8, 12
 _SIDE = 224  # Below the images' own, so that each is resized.
@@ -100,7 +100,7 @@ def _bare_opencv(images: Path) -> float:
             size = round(picture.shape[1] * _SIDE / picture.shape[0]), _SIDE
             cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
 
-    with ThreadPoolExecutor(machine.cores()) as pool:
+    with ThreadPoolExecutor(cores.available()) as pool:
         return measure.seconds(lambda: list(pool.map(read, images.iterdir())))
 
 

@@ -10,7 +10,7 @@ from benchmarks import chart, costs, fidelity, measure, read, readers, report, r
 from benchmarks.read import Result
 from benchmarks.rivals import DECODERS, H264, JPEG, RAW
 from benchmarks.targets import Rounds, Target, number, over, spread
-from framestore import text
+from framestore.common import text
 
 Results = Mapping[str, Result]
 

@@ -6,11 +6,11 @@ from unittest.mock import patch
 import numpy as np
 import pyarrow as pa
 
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.shapes import Size
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest, Settings
 from framestore.format.writer import ShardWriter
-from framestore.shapes import Size
 
 FRAMES, SIDE = 4, 4
 

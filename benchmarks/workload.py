@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import measure
-from framestore import machine
-from framestore.extensions import is_video_name
+from framestore.common import cores
+from framestore.common.names import is_video_name
 from framestore.format import codecs
 from framestore.format.manifest import Settings
 from framestore.sources.file import File
@@ -29,7 +29,7 @@ def ffmpeg(*arguments: object) -> None:
 
 def each(action: Callable[[Path], object], videos: Path) -> None:
     """One video a core."""
-    with ThreadPoolExecutor(machine.cores()) as pool:
+    with ThreadPoolExecutor(cores.available()) as pool:
         list(pool.map(action, measure.files(videos)))
 
 

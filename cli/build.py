@@ -91,7 +91,7 @@ def build(
     from dataclasses import asdict
 
     import framestore
-    from framestore.problems import problem_lines
+    from framestore.common.text import problem_lines
 
     report = framestore.build(
         source,

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from framestore import __version__
+from framestore.common.text import printable
 from framestore.errors import FrameStoreError, FrameStoreWarning, OptionError
-from framestore.text import printable
 
 from . import build, inspect, preview, verify
 
@@ -66,8 +66,12 @@ def _show_warning(message: Warning | str, *_where: object, **_named: object) -> 
     print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
-def main() -> None:
+def show_warnings() -> None:
     warnings.showwarning = _show_warning
     warnings.simplefilter("always", FrameStoreWarning)
+
+
+def main() -> None:
+    show_warnings()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="framestore")

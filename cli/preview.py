@@ -18,9 +18,9 @@ def preview(
 
     Example: framestore preview videos.store sheet.png
     """
+    from framestore.common.text import quoted
     from framestore.reports import preview as sheets
     from framestore.store.framestore import FrameStore
-    from framestore.text import quoted
 
     sheets.preview(FrameStore(store), out, video, stripes)
     print(f"Wrote {quoted(out)}.")

@@ -9,12 +9,15 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
+from typer.testing import CliRunner
 
 import framestore as fs
+from framestore_cli.main import app, show_warnings
 
 ROOT = Path(__file__).parent.parent
 BUNDLED = imageio_ffmpeg.get_ffmpeg_exe()
@@ -103,7 +106,18 @@ def frames_file(folder, video_id):
     return folder / "shards" / shard / "frames" / "c.0.0.0.0"
 
 
-def run(*arguments, **options):
+def run(*arguments):
+    """The command line, in this process."""
+    with warnings.catch_warnings():
+        show_warnings()
+        result = CliRunner().invoke(
+            app, list(map(str, arguments)), prog_name="framestore", catch_exceptions=False
+        )
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
+
+
+def run_process(*arguments, **options):
+    """The command line in a process of its own: for signals, terminals and the environment."""
     return subprocess.run([*CLI, *map(str, arguments)], capture_output=True, text=True, **options)
 
 

@@ -64,7 +64,7 @@ def out(tmp_path):
     return tmp_path / "out.store"
 
 
-@pytest.fixture(params=["system", "bundled"])
+@pytest.fixture(params=[pytest.param("system", marks=pytest.mark.slow), "bundled"])
 def either_ffmpeg(request, monkeypatch):
     program = shutil.which("ffmpeg") if request.param == "system" else cards.BUNDLED
     if program is None:

@@ -14,7 +14,7 @@ import annotation_files
 import cards
 import framestore as fs
 import originals
-from framestore.extensions import EXTENSIONS
+from framestore.common.names import EXTENSIONS
 from framestore_cli.main import app
 
 DOCS = cards.ROOT / "docs"

@@ -8,6 +8,7 @@ import pytest
 
 import cards
 
+pytestmark = pytest.mark.slow
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}  # Other tests have the other cores.
 NO_MXNET = pytest.mark.skipif(not find_spec("mxnet"), reason="make test-oldest has MXNet")
 

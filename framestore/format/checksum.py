@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import xxhash
 
+from framestore.common.shapes import Ints
 from framestore.format import layout
 from framestore.format.shard import Shard, reading
-from framestore.shapes import Ints
 
 _AT_ONCE = 4 << 20
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import google_crc32c
 import numpy as np
 
+from framestore.common.shapes import Ints, Size
 from framestore.format import layout
 from framestore.format.codecs.codec import Codec
-from framestore.shapes import Ints, Size
 
 _LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC = {"name": "crc32c"}

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.shapes import Floats, Ints
+from framestore.common.text import as_key, normal, quoted
 from framestore.errors import StoreError, UnknownNameError
 from framestore.format import layout
 from framestore.format.manifest import RESTORE, Manifest
-from framestore.shapes import Floats, Ints
 from framestore.storage.storage import Storage, answer
-from framestore.text import as_key, normal, quoted
 
 Row = dict[str, Any]
 NO_LABEL = -100  # What torch's cross-entropy ignores.

@@ -4,13 +4,12 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.text import Problem, quoted
 from framestore.errors import StoreError
 from framestore.format import codecs, layout
 from framestore.format.codecs.codec import Codec
-from framestore.problems import Problem
 from framestore.storage.storage import NotFoundError, Storage, answer, exists
-from framestore.text import quoted
 
 RESTORE = "Restore it from a copy, or build the store again with --overwrite."
 

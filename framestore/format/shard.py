@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from framestore.common.shapes import Ints, Size
+from framestore.common.text import quoted
 from framestore.errors import StoreError
 from framestore.format import contents, layout
 from framestore.format.codecs.codec import Codec, Coded
 from framestore.format.contents import Contents
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.shapes import Ints, Size
 from framestore.storage.storage import (
     Bytes,
     FetchError,
@@ -26,9 +27,14 @@ from framestore.storage.storage import (
     answer,
     wrong_length,
 )
-from framestore.text import quoted
 
-HARMS = OSError, ValueError, KeyError, TypeError, RecursionError  # What reading damage raises.
+READ_ERRORS = (
+    OSError,
+    ValueError,
+    KeyError,
+    TypeError,
+    RecursionError,
+)  # What reading damage raises.
 _BAD_TABLE = "its frames file has the wrong length or a damaged table of offsets"
 
 
@@ -65,7 +71,7 @@ def damage(storage: Storage, name: str, error: Exception) -> StoreError:
 def reading(storage: Storage, name: str) -> Iterator[None]:
     try:
         yield
-    except HARMS as error:
+    except READ_ERRORS as error:
         raise damage(storage, name, error) from error
 
 

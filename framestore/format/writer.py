@@ -14,12 +14,12 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
-from framestore import parallel
+from framestore.common import cores
+from framestore.common.shapes import Pixels, Size
 from framestore.format import contents, disk, layout
 from framestore.format.codecs.codec import Codec
 from framestore.format.contents import Column, Contents
 from framestore.format.index import Row
-from framestore.shapes import Pixels, Size
 
 Frame = tuple[Pixels, float, int]  # Pixels, time, and number in the source.
 Blocks = Iterable[ArrayLike]  # Rows of an array, some at a time.
@@ -176,7 +176,7 @@ class ShardWriter:
         groups = iter(lambda: list(islice(frames, self._codec.group)), [])
         # With one thread's share of the machine, encoding still overlaps ffmpeg's decoding.
         threads = 1 if self._codec.typical_ratio == 1 else self._threads
-        return parallel.in_order(encode, groups, threads, self._codec.group)
+        return cores.in_order(encode, groups, threads, self._codec.group)
 
     def finish(self, final: Path, rows: Iterable[Row], attributes: dict[str, Any]) -> list[Row]:
         """Sync the shard and rename it to `final`. If another task got there first, that wins.

@@ -8,9 +8,9 @@ from zarr.abc.codec import ArrayBytesCodec
 from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer import Buffer, NDBuffer
 
+from framestore.common.shapes import Box, Size
 from framestore.format import codecs
 from framestore.format.codecs.codec import Codec, Coded
-from framestore.shapes import Box, Size
 
 
 @dataclass(frozen=True)

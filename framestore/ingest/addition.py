@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from framestore import machine, text
+from framestore.common import cores, text
 from framestore.errors import BuildError
 from framestore.format import index, layout
 from framestore.format.index import Row
@@ -20,8 +20,8 @@ from framestore.ingest import options, packing, resume, tasks, workspace
 from framestore.ingest.commit import commit
 from framestore.labels import numbering
 from framestore.labels.assign import Labelling
-from framestore.labels.files import Said
-from framestore.sources.source import BadVideoError, Footage
+from framestore.labels.files import VideoLabels
+from framestore.sources.source import BadVideoError, ProbedVideo
 
 # These bound the open files, and the rows that are Python objects at a time.
 _MOST_OPEN, _MOST_IN_A_SHARD = 16, 1024
@@ -69,11 +69,11 @@ class Addition:
         for out, _ in self._filling.values():
             out.close()
 
-    def add(self, row: Row, footage: Footage) -> None:
+    def add(self, row: Row, footage: ProbedVideo) -> None:
         key, label = row["key"], self._checked(row["label"])
         if text.normal(key) in self._keys:
             raise BadVideoError("the store has that key; choose another, or pass overwrite=True")
-        kind, threads = packing.kind(footage.outline), machine.cores()
+        kind, threads = packing.kind(footage.outline), cores.available()
         if kind not in self._filling:
             if len(self._filling) == _MOST_OPEN:
                 self._finish(next(iter(self._filling)))
@@ -129,7 +129,7 @@ class Addition:
         for kind in list(self._filling):
             self._finish(kind)
         labelling, classes = Labelling(**self._draft.labelling), self._draft.classes
-        said = {str(name): Said(name, None) for name in {*self._labels.values()} - {None}}
+        said = {str(name): VideoLabels(name, None) for name in {*self._labels.values()} - {None}}
         if said and self._numbered:
             classes, numbers = numbering.as_they_are(said, len(classes))
         else:

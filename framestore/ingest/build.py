@@ -7,7 +7,8 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 
-from framestore import checks, machine
+from framestore.common import checks, cores
+from framestore.common.text import quoted
 from framestore.errors import BuildError, OptionError
 from framestore.ingest import options, pipeline, workspace
 from framestore.ingest.report import BuildReport
@@ -17,7 +18,6 @@ from framestore.sources import origins
 from framestore.storage.locations import local_path
 from framestore.storage.urls import is_url
 from framestore.store.framestore import FrameStore
-from framestore.text import quoted
 
 
 def build(
@@ -125,7 +125,9 @@ def build(
         overwrite=bool(overwrite),
         repair=bool(repair),
     )
-    threads = machine.cores() if workers is None else checks.whole("--workers", workers, 1, 4096)
+    threads = (
+        cores.available() if workers is None else checks.integer("--workers", workers, 1, 4096)
+    )
     report = BuildReport(os.fspath(store), dry_run)
     origin = origins.opened(_store_or_path(source), root)
     command = replace(command, source=origin.name, is_selection=isinstance(source, FrameStore))

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from framestore import progress
-from framestore.digest import digest
+from framestore.common import progress
+from framestore.common.names import digest
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest
 from framestore.ingest.workspace import Workspace, index_number

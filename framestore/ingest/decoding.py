@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from framestore import progress
+from framestore.common import progress
+from framestore.common.text import Problem
 from framestore.format.index import Row
 from framestore.ingest.packing import Task
 from framestore.ingest.tasks import write_shard
 from framestore.ingest.workers import Workers
-from framestore.problems import Problem
 
 _MOST_THREADS = 16
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from framestore import text
+from framestore.common import text
 from framestore.errors import BuildError
 from framestore.format import codecs
 from framestore.format.codecs.codec import Codec

@@ -5,7 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from framestore import progress, text
+from framestore.common import progress, text
+from framestore.common.text import Problem
 from framestore.errors import BuildError
 from framestore.format import index
 from framestore.format.index import Row
@@ -14,7 +15,6 @@ from framestore.format.snapshot import Snapshot
 from framestore.ingest import tasks
 from framestore.ingest.packing import Job
 from framestore.ingest.workers import Workers
-from framestore.problems import Problem
 from framestore.sources.found import Found
 from framestore.sources.source import Source
 from framestore.store.integrity import find_damage

@@ -4,7 +4,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-from framestore import progress
+from framestore.common import progress
 from framestore.errors import FrameStoreWarning
 from framestore.format.snapshot import Snapshot
 from framestore.ingest import tasks

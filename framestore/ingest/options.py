@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.text import as_key
 from framestore.errors import BuildError, OptionError
 from framestore.format import codecs
 from framestore.format.manifest import Settings
@@ -18,7 +19,6 @@ from framestore.sources import sidecars
 from framestore.sources.geometry import MAX_PIXELS, MAX_SIDE
 from framestore.storage.locations import local_path
 from framestore.storage.urls import is_url
-from framestore.text import as_key
 
 FITS = ("crop", "pad", "stretch")
 SHARD_SIZE = 1 << 30
@@ -131,7 +131,7 @@ def _size(size: int | str) -> str:
             f"--size must be a short side such as 256, WIDTHxHEIGHT such as 340x256, or native; "
             f"got {size!r}."
         )
-    sides = [checks.whole("--size", int(side), 1, MAX_SIDE) for side in spelled.split("x")]
+    sides = [checks.integer("--size", int(side), 1, MAX_SIDE) for side in spelled.split("x")]
     if sides[0] * sides[-1] > MAX_PIXELS:
         raise OptionError(f"--size {size} is past the limit of {MAX_PIXELS:,} pixels a frame.")
     return "x".join(map(str, sides))
@@ -160,8 +160,8 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "fps": partial(checks.rate, "--fps"),
     "codec": partial(checks.one_of, "--codec", choices=list(codecs.CODECS)),
     **{option: partial(codecs.checked, option) for option in codecs.OPTIONS},
-    "audio": partial(checks.whole, "--audio", least=1_000, most=384_000),
-    "audio_channels": partial(checks.whole, "--audio-channels", least=1, most=8),
+    "audio": partial(checks.integer, "--audio", least=1_000, most=384_000),
+    "audio_channels": partial(checks.integer, "--audio-channels", least=1, most=8),
     "sidecars": sidecars.setting,
 }
 

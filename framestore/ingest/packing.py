@@ -3,16 +3,16 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
 
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.shapes import Size
 from framestore.format import contents
 from framestore.format.manifest import Settings
-from framestore.shapes import Size
-from framestore.sources.source import Footage, Outline, Source
+from framestore.sources.source import ProbedVideo, Source, VideoInfo
 
 _TASKS = 32  # A small job is cut into about this many, to spread it and to lose little in a crash.
 
 
-def kind(outline: Outline) -> Hashable:
+def kind(outline: VideoInfo) -> Hashable:
     """What the videos of one shard have in common."""
     return outline.geometry.stored, contents.encode_arrays(outline.arrays or {})
 
@@ -24,10 +24,10 @@ class Job:
     key: str
     source: Source
     fingerprint: str  # When it was probed.
-    footage: Footage
+    footage: ProbedVideo
 
     @property
-    def outline(self) -> Outline:
+    def outline(self) -> VideoInfo:
         return self.footage.outline
 
     @property

@@ -5,7 +5,8 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import asdict
 
-from framestore import progress, text
+from framestore.common import progress, text
+from framestore.common.text import problem_lines
 from framestore.errors import BuildError, FrameStoreWarning
 from framestore.format.manifest import Manifest
 from framestore.ingest import estimate, resume
@@ -19,7 +20,6 @@ from framestore.ingest.report import BuildReport, describe
 from framestore.ingest.tasks import preflight
 from framestore.ingest.workers import Crew
 from framestore.ingest.workspace import Workspace
-from framestore.problems import problem_lines
 from framestore.sources.found import Origin, Wanted
 
 _NO_SOUND = (

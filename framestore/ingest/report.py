@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from framestore import progress, text
+from framestore.common import progress, text
+from framestore.common.text import Problem, problem_lines
 from framestore.ingest.inventory import Inventory
 from framestore.labels.assign import Labels
-from framestore.problems import Problem, problem_lines
 from framestore.sources.discover import describe_passed_over
 from framestore.store.totals import totals
 

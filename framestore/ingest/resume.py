@@ -4,7 +4,7 @@ from collections.abc import Set
 from posixpath import dirname
 from typing import NoReturn
 
-from framestore import progress, text
+from framestore.common import progress, text
 from framestore.errors import BuildError
 from framestore.format import layout
 from framestore.format.index import Row

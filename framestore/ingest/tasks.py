@@ -16,16 +16,22 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from framestore.common.text import Problem, quoted
 from framestore.errors import BuildError
 from framestore.format import layout, shard
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Chunk, ShardWriter
 from framestore.ingest.packing import Job, Task
-from framestore.problems import Problem
-from framestore.sources.source import BadVideoError, Footage, Heartbeat, Outline, Source, Tools
+from framestore.sources.source import (
+    BadVideoError,
+    Heartbeat,
+    ProbedVideo,
+    Source,
+    Tools,
+    VideoInfo,
+)
 from framestore.storage.local import LocalStorage
-from framestore.text import quoted
 
 
 @dataclass(frozen=True)
@@ -164,14 +170,14 @@ def write_shard(
     return shard.attributes(LocalStorage(site.root), task.name)
 
 
-def new_shard(folder: Path, like: Outline, settings: Settings, threads: int) -> ShardWriter:
+def new_shard(folder: Path, like: VideoInfo, settings: Settings, threads: int) -> ShardWriter:
     size, channels = like.geometry.stored, settings.audio_channels
     return ShardWriter(folder, size, settings.coder, threads, like.arrays, channels)
 
 
 def write_video(
     out: ShardWriter,
-    footage: Footage,
+    footage: ProbedVideo,
     threads: int,
     beat: Heartbeat,
     watched: Callable[[Iterator[Chunk]], Iterator[Chunk]] = iter,

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from framestore.common.text import quoted
 from framestore.errors import BuildError, StoreError
 from framestore.format import disk, layout, manifest, shard
 from framestore.format.index import Row
@@ -19,7 +20,6 @@ from framestore.ingest.options import Command
 from framestore.ingest.tasks import Site
 from framestore.storage.local import LocalStorage
 from framestore.storage.urls import is_url
-from framestore.text import quoted
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.text import quoted
 from framestore.errors import BuildError, InputError, OptionError
 from framestore.format.index import Row
 from framestore.ingest import options
@@ -20,7 +21,6 @@ from framestore.labels.files import Location
 from framestore.sources import given
 from framestore.sources.source import BadVideoError
 from framestore.storage.locations import local_path
-from framestore.text import quoted
 
 
 class Writer:
@@ -184,7 +184,7 @@ def _text(name: str, value: object) -> str:
 def _label(label: Any) -> str | int | None:
     if isinstance(label, str):
         return files.class_name(_text("label", label))
-    return None if label is None else checks.whole("label, unless a name,", label, 0)
+    return None if label is None else checks.integer("label, unless a name,", label, 0)
 
 
 def _meta(meta: Any) -> str | None:

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from framestore.common.shapes import Floats, Ints
+from framestore.common.text import quoted
 from framestore.errors import InputError, OptionError
 from framestore.labels import cells, columns, files, listing, numbering, numerals, tables
 from framestore.labels import classes as class_lists
 from framestore.labels.classes import ClassList
-from framestore.labels.files import Entry, Said
+from framestore.labels.files import Entry, VideoLabels
 from framestore.labels.match import Matcher
 from framestore.labels.tables import Table, plain
-from framestore.shapes import Floats, Ints
-from framestore.text import quoted
 
 UNITS = ("seconds", "frames")
 NONE = -1  # For a video or a label.
@@ -162,7 +162,7 @@ def _labels(table: Table, name: str, known: ClassList | None) -> Labels:
                     f"the Dataset for fields=[{name!r}]."
                 )
             number = None if known else files.integer(label)
-            said[str(at)] = Said(
+            said[str(at)] = VideoLabels(
                 label if number is None else number, None, row=Entry(table.place(row), label)
             )
     if known:

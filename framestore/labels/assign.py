@@ -4,17 +4,17 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.text import count, some
 from framestore.errors import OptionError
 from framestore.labels import beside, files, kinetics, losses, numbering
 from framestore.labels import classes as class_lists
 from framestore.labels.classes import ClassList
 from framestore.labels.columns import Chosen
-from framestore.labels.files import Entry, LabelFile, Row, Said
+from framestore.labels.files import Entry, LabelFile, Row, VideoLabels
 from framestore.labels.folders import Folders, Prefixes
 from framestore.labels.listing import Listing, read
 from framestore.labels.prefixes import matcher
-from framestore.text import count, some
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Labelling:
 
 
 @dataclass(frozen=True)
-class Carried:
+class InheritedLabels:
     """What videos bring along from another store. Their labels are names."""
 
-    said: Mapping[str, Said]
+    said: Mapping[str, VideoLabels]
     classes: list[str]
     labelling: Labelling
 
@@ -106,7 +106,7 @@ def assign(
     any_decodes: Callable[[set[str]], bool] = bool,
     empty_folders: Sequence[str] = (),
     found: Container[str] | None = None,
-    carried: Carried | None = None,
+    carried: InheritedLabels | None = None,
 ) -> Labels:
     """Label `keys`, which are the stored videos and the new ones.
 
@@ -140,7 +140,7 @@ def assign(
 
     names = classes if how.class_numbers or not (options.files or how.numbered) else []
     said = {key: folders.of(key) for key in keys}
-    said |= {key: Said(None, said[key].split) for key in unlisted | spare} | kept
+    said |= {key: VideoLabels(None, said[key].split) for key in unlisted | spare} | kept
     said |= _from_rows(listing, folders, known, names, kept, how)
     if theirs := set(how.from_sidecars).difference(*(row.meta for row in rows.values())):
         both = said.keys() & earlier.keys()
@@ -207,11 +207,13 @@ def _copies(new: set[str], stored: Mapping[str, Row]) -> set[str]:
     return {key for key in new if clips and kinetics.clip(key, True) in clips}
 
 
-def _from_store(row: Row, classes: list[str]) -> Said:
-    return Said(None if row["label"] is None else classes[row["label"]], row["split"], row["meta"])
+def _from_store(row: Row, classes: list[str]) -> VideoLabels:
+    return VideoLabels(
+        None if row["label"] is None else classes[row["label"]], row["split"], row["meta"]
+    )
 
 
-def _as_kept(said: Said, how: Labelling) -> Said:
+def _as_kept(said: VideoLabels, how: Labelling) -> VideoLabels:
     return said._replace(label=int(said.label)) if how.numbered and said.label else said
 
 
@@ -220,9 +222,9 @@ def _from_rows(
     folders: Folders,
     known: ClassList | None,
     names: list[str],
-    kept: Mapping[str, Said],
+    kept: Mapping[str, VideoLabels],
     how: Labelling,
-) -> dict[str, Said]:
+) -> dict[str, VideoLabels]:
     """The listed videos. `names` and `kept` are the store's classes and videos that stay."""
     said = {}
     literal = set() if known or how.class_numbers else set(names)  # Folders may be called 0 and 1.
@@ -230,7 +232,7 @@ def _from_rows(
         meta = beside.encoded(row.meta)
         split = folders.of(key).split if row.split is None else row.split or None
         number = None if row.label in literal else files.integer(row.label or "")
-        said[key] = Said(row.label if number is None else number, split, meta, row)
+        said[key] = VideoLabels(row.label if number is None else number, split, meta, row)
     if not (blank := [key for key, s in said.items() if s.label is None]):
         return said
 
@@ -247,7 +249,7 @@ def _from_rows(
 
 
 def _number(
-    labelled: Mapping[str, Said],
+    labelled: Mapping[str, VideoLabels],
     missing: Sequence[Entry],
     folders: Folders,
     known: ClassList | None,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from framestore.labels.files import Said
+from framestore.labels.files import VideoLabels
 
 Meta = dict[str, Any]
 
@@ -17,7 +17,7 @@ def _decoded(cell: str | None) -> Meta:
     return dict(json.loads(cell or "{}"))
 
 
-def carried_over(said: Said, earlier: str | None, names: Collection[str]) -> Said:
+def carried_over(said: VideoLabels, earlier: str | None, names: Collection[str]) -> VideoLabels:
     """With those of the `earlier` meta's members that came from sidecars."""
     if not names or said.meta == earlier:
         return said

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from framestore.shapes import Ints
+from framestore.common.shapes import Ints
 
 JSON = pa.large_binary()  # The type of a column whose values have no one type: each is JSON.
 TEXT = pa.large_string()

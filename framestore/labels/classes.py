@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from framestore.common.text import quoted, some
 from framestore.errors import InputError
 from framestore.labels import files
-from framestore.text import quoted, some
 
 _NUMBER, _GAP = r'"?(?P<number>[0-9]{1,18})"?', r"(?:\s*[,;:\t]\s*|\s+)"
 _NUMBER_FIRST = re.compile(rf"{_NUMBER}{_GAP}(?P<name>\S.*)")

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from framestore.common.names import is_video_name
+from framestore.common.shapes import Ints
+from framestore.common.text import some
 from framestore.errors import InputError
-from framestore.extensions import is_video_name
 from framestore.labels import cells, files, kinetics
 from framestore.labels.files import Entry
 from framestore.labels.tables import Record, Table, plain
-from framestore.shapes import Ints
-from framestore.text import some
 
 _VIDEO = ("file_name", "path", "video", "key")
 _ALSO_VIDEO = (

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from framestore import text
+from framestore.common import text
+from framestore.common.names import is_video_name
 from framestore.errors import InputError
-from framestore.extensions import is_video_name
 
 Location = str | os.PathLike[str]
 Row = dict[str, Any]  # Of the index.
@@ -44,7 +44,7 @@ class Entry:
         return f"{self.place} ({', '.join(repr(c[:200]) for c in cells if c is not None)})"
 
 
-class Said(NamedTuple):
+class VideoLabels(NamedTuple):
     """What is known of a video before its class has a number."""
 
     label: str | int | None  # A name, or a label file's integer.

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 
+from framestore.common.text import some
 from framestore.labels import files, kinetics
 from framestore.labels.classes import ClassList
-from framestore.labels.files import Entry, Said
+from framestore.labels.files import Entry, VideoLabels
 from framestore.labels.match import clean
-from framestore.text import some
 
 SPLITS = frozenset({"train", "val", "valid", "validation", "test"})
 _TAR = re.compile(r"[^/]*\.tar/", re.I)
@@ -66,16 +66,16 @@ class Folders:
             self.are_splits[prefixes.current] = new - self._mended <= SPLITS
         self._tops = tops - self._mended
 
-    def of(self, key: str) -> Said:
+    def of(self, key: str) -> VideoLabels:
         return self._read(self._prefixes.plain(key), self._prefixes.of(key))
 
-    def _read(self, path: str, prefix: str) -> Said:
+    def _read(self, path: str, prefix: str) -> VideoLabels:
         folders, split = files.class_name(path).split("/")[:-1], None
         if folders and folders[0].lower() in self._mended:
-            return Said(None, None)
+            return VideoLabels(None, None)
         if self.are_splits.get(prefix) and folders and folders[0].lower() in SPLITS:
             split = folders.pop(0).lower()
-        return Said(folders[0] if folders else None, split)
+        return VideoLabels(folders[0] if folders else None, split)
 
     def stray(self) -> list[str]:
         """A note, if the top folders look like splits and classes at once."""

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.text import quoted, some
 from framestore.errors import InputError
 from framestore.labels import columns, files, kinetics, lists, tables
 from framestore.labels.columns import Chosen
 from framestore.labels.files import Entry, LabelFile
 from framestore.labels.match import Matcher
-from framestore.text import quoted, some
 
 
 @dataclass(frozen=True)

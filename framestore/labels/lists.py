@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from framestore.common.names import EXTENSIONS, is_video_name
+from framestore.common.text import as_key, quoted
 from framestore.errors import InputError
-from framestore.extensions import EXTENSIONS, is_video_name
 from framestore.labels import files
 from framestore.labels.files import NO_SPLIT, Entry
 from framestore.labels.match import Matcher
-from framestore.text import as_key, quoted
 
 _HMDB_NAME = re.compile(r"(.+)_test_split[0-9]+\.txt", re.I)
 _HMDB_TAGS = {"0": NO_SPLIT, "1": "train", "2": "test"}

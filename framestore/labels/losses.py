@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Set
 
+from framestore.common.text import count, some
 from framestore.errors import InputError
 from framestore.labels.files import Row
-from framestore.text import count, some
 
 
 def _lost(old: Row, new: Row) -> list[str]:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from framestore.common.text import as_key, normal
 from framestore.errors import InputError
 from framestore.labels import kinetics
 from framestore.labels.files import Entry, stem
-from framestore.text import as_key, normal
 
 # What a spreadsheet makes of an id that looks like a formula or a long number.
 _MANGLED = re.compile(r"#NAME\?.*|[0-9][.,][0-9]+E\+[0-9]+(_.*)?")

@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 from framestore.errors import InputError
 from framestore.labels import files
 from framestore.labels.classes import ClassList
-from framestore.labels.files import Entry, Said
+from framestore.labels.files import Entry, VideoLabels
 from framestore.labels.folders import Folders
 
 MAX_LABEL = 1_000_000
 
 
-def _place(key: str, said: Said) -> str:
+def _place(key: str, said: VideoLabels) -> str:
     return str(said.row or f"Video {key!r}")
 
 
 Numbering = tuple[list[str], dict[str, int]]  # The classes, and each video's.
 
 
-def by_list(labelled: Mapping[str, Said], known: ClassList, folders: Folders) -> Numbering:
+def by_list(labelled: Mapping[str, VideoLabels], known: ClassList, folders: Folders) -> Numbering:
     numbers, shifts = {}, []
     for key, said in labelled.items():
         assert said.label is not None
@@ -35,7 +35,9 @@ def by_list(labelled: Mapping[str, Said], known: ClassList, folders: Folders) ->
     return known.names, numbers
 
 
-def as_they_are(labelled: Mapping[str, Said], count: int, option: str = "--classes") -> Numbering:
+def as_they_are(
+    labelled: Mapping[str, VideoLabels], count: int, option: str = "--classes"
+) -> Numbering:
     numbers = {key: said.label for key, said in labelled.items() if isinstance(said.label, int)}
     first = next(iter(numbers))
     for key, said in labelled.items():
@@ -53,13 +55,13 @@ def as_they_are(labelled: Mapping[str, Said], count: int, option: str = "--class
 
 
 def by_name(
-    labelled: Mapping[str, Said],
+    labelled: Mapping[str, VideoLabels],
     missing: Sequence[Entry],
     kept: list[str],
     option: str = "--classes",
 ) -> Numbering:
     first = {str(said.label): (key, said) for key, said in reversed(list(labelled.items()))}
-    spellings: dict[str, tuple[str, Said]] = {}
+    spellings: dict[str, tuple[str, VideoLabels]] = {}
     for name, (key, said) in first.items():
         other_key, other = spellings.setdefault(name.casefold(), (key, said))
         if other is not said and (said.row or other.row):

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from framestore.common.shapes import Bools, Floats
 from framestore.errors import InputError
 from framestore.labels import cells
 from framestore.labels.tables import Table
-from framestore.shapes import Bools, Floats
 
 # 007 is an id, and so is a number of more digits than can be held.
 _WHOLE = r"[-+]?(0|[1-9]\d{0,17})"

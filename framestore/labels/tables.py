@@ -17,11 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from framestore.common.names import is_video_name
+from framestore.common.shapes import Ints
+from framestore.common.text import printable, quoted, some
 from framestore.errors import InputError
-from framestore.extensions import is_video_name
 from framestore.labels import cells, files
-from framestore.shapes import Ints
-from framestore.text import printable, quoted, some
 
 _TITLE_ROWS = 30
 Record = Mapping[str, Any]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from framestore import checks, text
+from framestore.common import checks, text
 from framestore.sampling.stripes import Stripes
 from framestore.store.framestore import FrameStore
 
@@ -14,7 +14,7 @@ MOST_ROWS = 65_536
 
 def describe(store: FrameStore, rows: int, width: int) -> dict[str, Any]:
     """Stripes of single frames, drawn in at most `width` columns."""
-    stripes = Stripes(store.selection.frames, checks.whole("--stripes", rows, 1, MOST_ROWS))
+    stripes = Stripes(store.selection.frames, checks.integer("--stripes", rows, 1, MOST_ROWS))
     steps, digits = stripes.steps, len(str(rows - 1))
     room = max(width - len("row   ") - digits, 5)
     scale = -(-steps // (room - room // 6))  # Marks stand in groups of five.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from framestore import checks, text
+from framestore.common import checks, text
+from framestore.common.shapes import Pixels
 from framestore.errors import InputError, OptionError
 from framestore.sampling.stripes import Stripes
-from framestore.shapes import Pixels
 from framestore.storage.locations import local_path
 from framestore.store.framestore import FrameStore
 from framestore.store.video import Video
@@ -43,7 +43,7 @@ def preview(store: FrameStore, out: Path, key: str | None, rows: int | None) -> 
             f"The contact sheet is a PNG, so end its name in .png; got {text.quoted(out)}."
         )
     if rows is not None:
-        strips = _stripes(store, checks.whole("--stripes", rows, 1, _MOST_ROWS))
+        strips = _stripes(store, checks.integer("--stripes", rows, 1, _MOST_ROWS))
     elif key is not None:
         video = store[key]
         cells = _spread(video, _FRAMES)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from framestore import text
+from framestore.common import text
+from framestore.common.text import Problem, problem_lines
 from framestore.errors import StoreError
 from framestore.format import layout
 from framestore.format.shard import Shard, attributes
 from framestore.format.snapshot import Snapshot
-from framestore.problems import Problem, problem_lines
 from framestore.sampling import draws
 from framestore.store.framestore import FrameStore
 from framestore.store.integrity import find_missing

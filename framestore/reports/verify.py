@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from framestore import text
+from framestore.common import text
+from framestore.common.text import Problem
 from framestore.format.snapshot import Snapshot
-from framestore.problems import Problem
 from framestore.store.integrity import find_damage
 
 

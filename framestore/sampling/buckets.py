@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from framestore.common.shapes import Ints
 from framestore.sampling import draws
-from framestore.shapes import Ints
 
 _JITTER = 0.02
 

@@ -8,12 +8,12 @@ import threading
 
 import numpy as np
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import TAILS, Plan, Walk
-from framestore.shapes import Ints
 
 SAMPLINGS = ("random", "uniform", "sliding", "segments", "spread")
 _NEAR = 32  # Threads, workers and ranks take turns, so each skips about this many clips at most.
@@ -33,11 +33,11 @@ class Clips:
         tail: str,
     ) -> None:
         self._lengths = lengths
-        self.clip_len = checks.whole("clip_len", clip_len)
-        self.stride = checks.whole("stride", stride)
+        self.clip_len = checks.integer("clip_len", clip_len)
+        self.stride = checks.integer("stride", stride)
         self.sampling = checks.one_of("sampling", sampling, SAMPLINGS)
-        self.per_video = checks.whole("clips_per_video", clips_per_video)
-        self.hop = self.clip_len * self.stride if hop is None else checks.whole("hop", hop)
+        self.per_video = checks.integer("clips_per_video", clips_per_video)
+        self.hop = self.clip_len * self.stride if hop is None else checks.integer("hop", hop)
         self.tail = checks.one_of("tail", tail, TAILS)
         self.random = sampling in ("random", "segments")
         for name, value, used in (
@@ -150,12 +150,12 @@ class Clips:
         return bool(abs(indices - last).max() <= max(len(self) // 16, _NEAR))
 
 
-class Wholes:
+class WholeVideos:
     """Each video whole, or a random window of `max_len` of a longer one."""
 
     def __init__(self, lengths: Ints, stride: int, max_len: int | None) -> None:
-        self.stride = checks.whole("stride", stride)
-        self.max_len = None if max_len is None else checks.whole("max_len", max_len)
+        self.stride = checks.integer("stride", stride)
+        self.max_len = None if max_len is None else checks.integer("max_len", max_len)
         self._lengths = -(-lengths // self.stride)
         self.random = max_len is not None
 

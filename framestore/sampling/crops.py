@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.shapes import Box, Ints, Size
 from framestore.errors import OptionError
-from framestore.shapes import Box, Ints, Size
 
 SizeOption = int | tuple[int, int]
 
@@ -75,7 +75,7 @@ def _size(size: Any) -> Size:
     pair = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(pair) != 2:
         raise OptionError(f"A crop's size must be a number or (height, width); got {size!r}.")
-    return Size(*(checks.whole("A crop's size", side) for side in pair))
+    return Size(*(checks.integer("A crop's size", side) for side in pair))
 
 
 @dataclass(init=False)
@@ -128,7 +128,7 @@ class CenterCrop(_OneSize):
 
     def __init__(self, size: SizeOption, resize: int | None = None) -> None:
         self.size = _size(size)
-        self.resize = None if resize is None else checks.whole("resize", resize)
+        self.resize = None if resize is None else checks.integer("resize", resize)
         if resize is not None and resize < min(self.size):
             raise OptionError(
                 f"A crop of {size} does not fit after resize={resize}. "

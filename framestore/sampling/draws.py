@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from framestore.shapes import Floats, Ints
+from framestore.common.shapes import Floats, Ints
 
 Hashes = NDArray[np.uint64]
 

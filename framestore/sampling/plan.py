@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from framestore.shapes import Bools, Ints
+from framestore.common.shapes import Bools, Ints
 
 TAILS = ("wrap", "repeat", "pad", "shrink", "drop")
 

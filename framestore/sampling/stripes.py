@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.plan import TAILS, Plan, Walk
-from framestore.shapes import Ints
 
 
 class Stripes:
@@ -31,8 +31,11 @@ class Stripes:
     ) -> None:
         """With a `seed`, each epoch has its own order of videos."""
         self.rows, self.clip_len, self.seed = rows, clip_len, seed
-        self.stride, self.tail = checks.whole("stride", stride), checks.one_of("tail", tail, TAILS)
-        self.hop = clip_len - checks.whole("overlap", overlap, 0)
+        self.stride, self.tail = (
+            checks.integer("stride", stride),
+            checks.one_of("tail", tail, TAILS),
+        )
+        self.hop = clip_len - checks.integer("overlap", overlap, 0)
         if self.hop < 1:
             raise OptionError(
                 f"overlap={overlap} leaves no new frame in a sample of {clip_len}. "

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from framestore import text
+from framestore.common import text
+from framestore.common.shapes import Pixels
 from framestore.format.contents import ARRAY_TYPES, Column
 from framestore.format.writer import Frame
-from framestore.shapes import Pixels
-from framestore.sources.source import BadVideoError, Footage, Heartbeat, Outline, Reading
+from framestore.sources.source import BadVideoError, Heartbeat, ProbedVideo, VideoInfo, VideoStreams
 
 Array = NDArray[Any]
 NAME_RULE = "up to 100 letters, digits and _.+-, with a letter or a digit first"
@@ -34,19 +34,19 @@ def column(what: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
 class WithArrays:
     """Any footage, and arrays beside it."""
 
-    footage: Footage
+    footage: ProbedVideo
     columns: Mapping[str, Column]
     load: Callable[[str], Array]
 
     @property
-    def outline(self) -> Outline:
+    def outline(self) -> VideoInfo:
         return self.footage.outline._replace(arrays=self.columns)
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         return self.footage.sample(fraction, count)
 
     @contextmanager
-    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[Reading]:
+    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
         shown = array("q")
 
         def noted(frames: Iterator[Frame]) -> Iterator[Frame]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from pathlib import Path
 
+from framestore.common.names import IMAGES, USUAL, extension
+from framestore.common.text import as_key, printable, quoted, some
 from framestore.errors import InputError, OptionError
-from framestore.extensions import IMAGES, USUAL, extension
 from framestore.format.manifest import Settings
 from framestore.sources import sidecars, tar
 from framestore.sources.file import File
@@ -18,7 +19,6 @@ from framestore.sources.images.folder import ImageFolder
 from framestore.sources.source import BadVideoError, Source
 from framestore.sources.video.file import VideoFile
 from framestore.sources.walk import walk
-from framestore.text import as_key, printable, quoted, some
 
 _CLASS_DEPTH = 2  # As in train/jump/.
 

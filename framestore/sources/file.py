@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
-from framestore.digest import digest
+from framestore.common.names import digest
 from framestore.sources.source import BadVideoError
 
 _END = 1 << 16

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, TypeVar
 
 from framestore.format.manifest import Settings
-from framestore.labels.assign import Carried
+from framestore.labels.assign import InheritedLabels
 from framestore.sources.source import Source
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Found:
     passed_over: dict[str, int] = field(default_factory=dict)  # Files that show, by `extension`.
     missing_sidecars: dict[str, int] = field(default_factory=dict)  # Videos, by suffix.
     empty_folders: list[str] = field(default_factory=list)  # That could have named a class.
-    carried: Carried | None = None  # The videos' own labels, if they have any.
+    carried: InheritedLabels | None = None  # The videos' own labels, if they have any.
 
     def under(self, prefix: str) -> "Found":
         def moved(by_key: Mapping[str, T]) -> dict[str, T]:

@@ -4,8 +4,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from framestore.common.shapes import Size
 from framestore.format.manifest import Settings
-from framestore.shapes import Size
 from framestore.sources.source import BadVideoError
 
 MAX_SIDE = 16_384

@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from framestore import text
+from framestore.common import text
+from framestore.common.shapes import Floats, Pixels, Size
 from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
-from framestore.shapes import Floats, Pixels, Size
 from framestore.sources import arrays
 from framestore.sources.geometry import check_size, fit
 from framestore.sources.pixels import fitted
-from framestore.sources.source import BadVideoError, Footage, Heartbeat, Outline, Reading
+from framestore.sources.source import BadVideoError, Heartbeat, ProbedVideo, VideoInfo, VideoStreams
 from framestore.sources.timeline import Timeline
 
 _NO_CLOCK = 25.0  # The rate of frames that are all at one time.
 
 
-def footage(frames: Any, fps: float | None, times: Any, beside: Any, settings: Settings) -> Footage:
+def footage(
+    frames: Any, fps: float | None, times: Any, beside: Any, settings: Settings
+) -> ProbedVideo:
     """One of `fps` and `times` is None. It can be read once."""
     if not isinstance(beside, Mapping):
         raise BadVideoError(f"arrays must be a dict of arrays by name; got {beside!r:.60}")
@@ -89,16 +91,16 @@ class _Given:
         mean = float((len(times) - 1) / times[-1]) if times is not None and times[-1] else None
         self._rate = fps or mean or _NO_CLOCK
         self._timeline = Timeline(self._rate, settings.fps)
-        self.outline = Outline(fit(*size, settings), 1, settings.fps or self._rate, 1)
+        self.outline = VideoInfo(fit(*size, settings), 1, settings.fps or self._rate, 1)
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         return []
 
     @contextmanager
-    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[Reading]:
+    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
         timeline = self._timeline
         frames = timeline.exactly(self._timed())
-        yield Reading(frames, lambda: {**timeline.timing(), "warning": None}, timeline.length)
+        yield VideoStreams(frames, lambda: {**timeline.timing(), "warning": None}, timeline.length)
 
     def _timed(self) -> Iterator[Frame]:
         geometry, times, count = self.outline.geometry, self._times, 0

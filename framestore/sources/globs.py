@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
-from framestore.extensions import USUAL, extension
-from framestore.text import as_key, normal
+from framestore.common.names import USUAL, extension
+from framestore.common.text import as_key, normal
 
 
 def _folded(path: str) -> str:

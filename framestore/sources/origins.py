@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
+from framestore.common.text import quoted
 from framestore.errors import InputError, OptionError
 from framestore.format import layout
 from framestore.sources.discover import Files
 from framestore.sources.found import Origin
 from framestore.sources.stored.selection import Stored
 from framestore.store.framestore import FrameStore
-from framestore.text import quoted
 
 
 def opened(source: str | FrameStore, store: Path) -> Origin:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from framestore.shapes import Box, Pixels, Size
+from framestore.common.shapes import Box, Pixels, Size
 from framestore.sources.geometry import Geometry
 
 

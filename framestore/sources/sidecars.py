@@ -12,13 +12,13 @@ import numpy as np
 import xxhash
 from numpy.lib import format as npy
 
-from framestore import text
+from framestore.common import text
 from framestore.errors import OptionError
 from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.sources import arrays
 from framestore.sources.file import File
-from framestore.sources.source import BadVideoError, Footage, Source, Tools
+from framestore.sources.source import BadVideoError, ProbedVideo, Source, Tools
 
 MAX_TEXT = 16 << 20
 _UNREADABLE = {"npz", "pkl", "pickle", "pt", "pth", "h5", "hdf5", "parquet", "safetensors"}
@@ -122,7 +122,7 @@ class WithSidecars(Source):
                     meta[_name(suffix)] = _text(file)
         return meta
 
-    def probe(self, settings: Settings) -> Footage:
+    def probe(self, settings: Settings) -> ProbedVideo:
         columns = {}
         for name, suffix in self._arrays().items():
             shape, _, dtype, _ = self._header(suffix)

@@ -1,18 +1,18 @@
 """What a build needs of a video, wherever it comes from.
 
-A `Source` is a video that has only been found, and probing it gives its `Footage`. Both are small
-and picklable, and hold nothing open, since they travel to a cluster's workers.
+A `Source` is a video that has only been found, and probing it gives a `ProbedVideo`. Both are
+small and picklable, and hold nothing open, since they travel to a cluster's workers.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
+from framestore.common.shapes import Pixels
 from framestore.format.contents import Column
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Blocks, Chunk, Frame
-from framestore.shapes import Pixels
 
 if TYPE_CHECKING:
     from framestore.sources.geometry import Geometry
@@ -25,7 +25,7 @@ class BadVideoError(Exception):
     """One video cannot be stored. The message is the cause, and the build goes on."""
 
 
-class Outline(NamedTuple):
+class VideoInfo(NamedTuple):
     """A video as it will be stored. All but the geometry may be estimates."""
 
     geometry: "Geometry"
@@ -37,7 +37,7 @@ class Outline(NamedTuple):
     bytes: int | None = None  # Of all that is stored, if that is known with no sample.
 
 
-class Reading(NamedTuple):
+class VideoStreams(NamedTuple):
     """One pass over a video. All else is read after `frames`, or `chunks`; and `columns` last."""
 
     frames: Iterator[Frame]  # At least one, all of the stored size.
@@ -49,13 +49,13 @@ class Reading(NamedTuple):
     approve: Callable[[str], None] | None = None  # Sees the checksum of what was written.
 
 
-class Footage(Protocol):
+class ProbedVideo(Protocol):
     """A video under one build's settings."""
 
     @property
-    def outline(self) -> Outline: ...
+    def outline(self) -> VideoInfo: ...
 
-    def read(self, threads: int, heartbeat: Heartbeat) -> AbstractContextManager[Reading]: ...
+    def read(self, threads: int, heartbeat: Heartbeat) -> AbstractContextManager[VideoStreams]: ...
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         """Up to `count` frames in a row from about this far in, to estimate the stored size by."""
@@ -78,5 +78,5 @@ class Source:
         """What its sidecars say now, if any are asked for. It is no part of the fingerprint."""
         return None
 
-    def probe(self, settings: Settings) -> Footage:
+    def probe(self, settings: Settings) -> ProbedVideo:
         raise NotImplementedError

@@ -4,9 +4,9 @@ import re
 import tarfile
 from typing import NamedTuple
 
+from framestore.common.text import as_key
 from framestore.sources.file import File
 from framestore.sources.source import BadVideoError
-from framestore.text import as_key
 
 _NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz|tbz2?|txz)\Z", re.I)
 _UNPACKERS = {

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from framestore import ticks
+from framestore.common.shapes import Pixels
 from framestore.format.writer import Frame
-from framestore.shapes import Pixels
+from framestore.sampling import ticks
 from framestore.sources.source import BadVideoError
 
 RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from framestore.text import as_key
+from framestore.common.text import as_key
 
 _Inode = tuple[int, int]
 

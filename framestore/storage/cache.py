@@ -19,9 +19,9 @@ from typing import Self
 
 import xxhash
 
+from framestore.common.text import quoted
 from framestore.errors import OptionError
 from framestore.storage import urls
-from framestore.text import quoted
 
 BLOCK = 16 << 10
 _ENTRY = struct.Struct("<QQ")

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 from fsspec.asyn import get_loop, reset_lock
 
+from framestore.common.text import printable, quoted
 from framestore.errors import MissingPackageError, OptionError
 from framestore.storage import schemes, urls
 from framestore.storage.schemes import NoRangesError, PassingError
 from framestore.storage.storage import NotFoundError, unreachable, wrong_length
-from framestore.text import printable, quoted
 
 ATTEMPTS = 6
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0  # Seconds. Each pause is about twice the last.

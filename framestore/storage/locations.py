@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.text import quoted
 from framestore.errors import OptionError
 from framestore.storage import urls
 from framestore.storage.local import LocalStorage
 from framestore.storage.storage import Storage
-from framestore.text import quoted
 
 
 def storage_at(

@@ -9,13 +9,13 @@ from concurrent.futures import Future
 from itertools import count
 from typing import Any, TypeVar
 
+from framestore.common.text import quoted
 from framestore.errors import MissingExtraError
 from framestore.storage import urls
 from framestore.storage.cache import Cache
 from framestore.storage.storage import FetchError, Pieces, Ranges
 from framestore.storage.transfers import Piece, Recent, Transfer, merged
 from framestore.storage.waiting import WAITER
-from framestore.text import quoted
 
 MOST_TABLES = 1 << 30  # Bytes. At 8.5 a frame of H.264, they serve over 100 million frames.
 MOST_RECENT = 256 << 20

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from framestore import text, ticks
+from framestore.common import text
+from framestore.common.shapes import Bools, Floats, Ints
 from framestore.errors import FrameStoreWarning
 from framestore.format import layout
 from framestore.format.index import NO_LABEL
@@ -16,7 +17,7 @@ from framestore.labels import annotation
 from framestore.labels.annotation import NONE, Asked, Rows
 from framestore.labels.folders import Prefixes
 from framestore.labels.prefixes import matcher
-from framestore.shapes import Bools, Floats, Ints
+from framestore.sampling import ticks
 from framestore.store.annotations import Annotations
 from framestore.store.selection import Selection, by_shard
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.shapes import Ints
 from framestore.labels import cells
-from framestore.shapes import Ints
 
 
 @dataclass(frozen=True)

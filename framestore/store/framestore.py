@@ -9,18 +9,18 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 import pyarrow as pa
 
-from framestore import checks, text
+from framestore.common import checks, text
+from framestore.common.shapes import Bools, Ints
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
 from framestore.labels.annotation import UNITS, Asked
 from framestore.sampling import draws
-from framestore.shapes import Bools, Ints
 from framestore.storage.locations import storage_at
 from framestore.store import notebook
 from framestore.store.annotate import annotated
 from framestore.store.annotations import Annotations
-from framestore.store.selection import Selection, Whole
+from framestore.store.selection import AllVideos, Selection
 from framestore.store.video import Video
 
 Several = slice | list[int] | list[bool] | Ints | Bools
@@ -57,7 +57,7 @@ class FrameStore(Sequence[Video]):
     ) -> None:
         self._snapshot = Snapshot(storage_at(path, storage_options, cache, cache_size))
         # For framestore's own parts. It may change in any release.
-        self.selection: Selection = Whole(self._snapshot)
+        self.selection: Selection = AllVideos(self._snapshot)
 
     def __getstate__(self) -> dict[str, object]:
         return {"_snapshot": self._snapshot, "selection": self.selection}

@@ -11,11 +11,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from framestore.common.shapes import Box, Pixels
 from framestore.format.codecs.codec import Picture
 from framestore.format.contents import Contents
 from framestore.format.shard import Shard
 from framestore.sampling.plan import Walk
-from framestore.shapes import Box, Pixels
 from framestore.storage.storage import Bytes
 
 MOST_BYTES = 4 << 30  # As RGB. A codec may keep them in less.

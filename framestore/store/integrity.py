@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
-from framestore import machine, progress
+from framestore.common import cores, progress
+from framestore.common.shapes import Ints
+from framestore.common.text import Problem
 from framestore.format.checksum import checksum
 from framestore.format.shard import DamageError
 from framestore.format.snapshot import Snapshot
-from framestore.problems import Problem
-from framestore.shapes import Ints
-from framestore.store.selection import Whole
+from framestore.store.selection import AllVideos
 
 
 def find_damage(
@@ -29,10 +29,12 @@ def find_damage(
 
     with (
         progress.bar("Verifying", int(index.frames.sum()), quiet) as advance,
-        ThreadPoolExecutor(threads or max(machine.cores(), snapshot.storage.batches_ahead)) as pool,
+        ThreadPoolExecutor(
+            threads or max(cores.available(), snapshot.storage.batches_ahead)
+        ) as pool,
     ):
         try:
-            results = list(pool.map(check, Whole(snapshot).by_shard()))
+            results = list(pool.map(check, AllVideos(snapshot).by_shard()))
         finally:
             stopped.set()
     return _problems(snapshot, (found for result in results for found in result))
@@ -50,7 +52,7 @@ def find_missing(snapshot: Snapshot) -> list[Problem]:
 
     # Each look is mostly waiting, on a network's file system too.
     with ThreadPoolExecutor(max(16, 2 * snapshot.storage.batches_ahead)) as pool:
-        results = list(pool.map(check, Whole(snapshot).by_shard()))
+        results = list(pool.map(check, AllVideos(snapshot).by_shard()))
     return _problems(snapshot, (found for result in results for found in result))
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from framestore.common.shapes import Floats, Ints
 from framestore.format.shard import Shard
 from framestore.sampling.crops import Window
 from framestore.sampling.plan import Plan
-from framestore.shapes import Floats, Ints
 from framestore.store.selection import Selection
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from framestore import text
+from framestore.common import text
+from framestore.common.shapes import Pixels
 from framestore.format.index import NO_LABEL
-from framestore.shapes import Pixels
 from framestore.store.selection import Selection
 
 if TYPE_CHECKING:

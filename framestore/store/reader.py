@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from framestore.common.shapes import Box, Ints, Pixels
 from framestore.errors import StoreError
-from framestore.format.shard import HARMS, Shard, damage
+from framestore.format.shard import READ_ERRORS, Shard, damage
 from framestore.sampling.crops import Crop, Window
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan, Walk
-from framestore.shapes import Box, Ints, Pixels
 from framestore.storage.storage import FetchError, Pieces, Ranges
 from framestore.store.fields.field import Field
 from framestore.store.groups import Group, RecentGroups, worth_keeping
@@ -67,7 +67,7 @@ class Reader:
         [(parts, _)], _ = self._fetch_runs([run], tables, walk, [])
         try:
             decoded = [part.decode(run.window.source, None) for part in parts]
-        except HARMS as error:
+        except READ_ERRORS as error:
             raise self._harm(video, run.shard.name, error) from error
         return decoded[0] if len(decoded) == 1 else np.concatenate(decoded)
 
@@ -191,7 +191,7 @@ class Reader:
     def _blaming(self, run: Run, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return function(*arguments)
-        except HARMS as error:
+        except READ_ERRORS as error:
             raise self._harm(run.video, run.shard.name, error) from error
 
     def _harm(self, video: int, shard: str, error: Exception) -> StoreError:

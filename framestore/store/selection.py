@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from framestore.common.shapes import Floats, Ints, Size
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
-from framestore.shapes import Floats, Ints, Size
 from framestore.store.annotations import Annotations
 
 
@@ -51,7 +51,7 @@ class Selection:
         order, ids = self.by_id
         if np.diff(ids).all() and (self.frames == self.snapshot.index.frames[self.ids]).all():
             return self.take(order)
-        return Whole(self.snapshot).take(np.unique(ids))
+        return AllVideos(self.snapshot).take(np.unique(ids))
 
     @property
     def classes(self) -> list[str]:
@@ -113,14 +113,14 @@ class Selection:
         return order, self.ids[order]
 
 
-class Whole(Selection):
+class AllVideos(Selection):
     """Every video. Its columns are the index's, so they stay out of a pickle."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Whole, (self.snapshot,)
+        return AllVideos, (self.snapshot,)
 
     def __getattr__(self, name: str) -> Ints:
         """The columns are made at first use: the start of a worker cannot report errors."""

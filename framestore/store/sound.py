@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from framestore.common.shapes import Floats
 from framestore.errors import OptionError
 from framestore.format import layout
 from framestore.format.manifest import Settings
-from framestore.shapes import Floats
 from framestore.store.selection import Selection
 
 FULL_SCALE = np.float32(32768)

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from framestore import checks, ticks
+from framestore.common import checks
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
+from framestore.sampling import ticks
 from framestore.sampling.plan import Plan
-from framestore.shapes import Ints
 from framestore.store.selection import Selection
 
 

@@ -7,12 +7,13 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from framestore import checks, text, ticks
+from framestore.common import checks, text
+from framestore.common.shapes import Floats, Ints, Pixels
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format import layout
 from framestore.format.index import NO_LABEL
+from framestore.sampling import ticks
 from framestore.sampling.plan import Walk
-from framestore.shapes import Floats, Ints, Pixels
 from framestore.store import notebook, sound
 from framestore.store.reader import Reader
 from framestore.store.selection import Selection

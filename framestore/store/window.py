@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from framestore.common.shapes import Pixels, Size
 from framestore.sampling.crops import Window
-from framestore.shapes import Pixels, Size
 
 _SHARP = 1.1  # Shrinking by less than this needs no antialiasing to stay within 45 dB of it.
 _BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

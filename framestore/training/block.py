@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framestore.shapes import Ints
+from framestore.common.shapes import Ints
 from framestore.store import window  # noqa: F401  Now, and not again in each forked worker.
 from framestore.store.fields.field import Extent
 from framestore.store.reader import Fetched, Reader

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.text import some
 from framestore.errors import InputError, OptionError
 from framestore.format.index import NO_LABEL
 from framestore.store.fields.field import Extent
-from framestore.text import some
 from framestore.training import marks, memory
 from framestore.training.block import LAYOUTS, Sample
 from framestore.training.memory import Pool
@@ -82,7 +82,7 @@ def collate(
         (torch.Size([2, 30, 224, 224, 3]), [30, 22])
     """
     checks.one_of("layout", layout, LAYOUTS)
-    length = None if length is None else checks.whole("length", length)
+    length = None if length is None else checks.integer("length", length)
     if not isinstance(kinds := {} if kinds is None else kinds, Mapping):
         raise OptionError(f'kinds must be a dict, such as {{"boxes": "list"}}; got {kinds!r}.')
     for name, kind in kinds.items():

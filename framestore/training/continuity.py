@@ -5,8 +5,8 @@ from typing import NoReturn
 
 from torch.utils.data import get_worker_info
 
+from framestore.common.text import some
 from framestore.errors import FrameStoreWarning, OptionError
-from framestore.text import some
 from framestore.training import ranks
 
 

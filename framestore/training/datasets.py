@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
-from framestore.sampling.clips import Clips, Wholes
+from framestore.sampling.clips import Clips, WholeVideos
 from framestore.sampling.draws import Hashes
 from framestore.sampling.stripes import Stripes
-from framestore.shapes import Ints
 from framestore.store.fields.audio import Spacing
 from framestore.store.fields.naming import FieldsOption
 from framestore.store.framestore import FrameStore
@@ -72,14 +72,14 @@ class StripeDataset(FrameDataset):
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, crop, layout, transform, fields, None, clip_len is not None)
-        self.batch_size, self._seed = checks.whole("batch_size", batch_size), checks.seed(seed)
+        self.batch_size, self._seed = checks.integer("batch_size", batch_size), checks.seed(seed)
         given = world_size is not None
-        self.world_size = checks.whole("world_size", world_size) if given else ranks.current()[1]
+        self.world_size = checks.integer("world_size", world_size) if given else ranks.current()[1]
         self._timing = Timing(store.selection, stride, fps)
         self._stripes = Stripes(
             self._timing.lengths(),
             self.batch_size * self.world_size,
-            1 if clip_len is None else checks.whole("clip_len", clip_len),
+            1 if clip_len is None else checks.integer("clip_len", clip_len),
             overlap,
             stride,
             tail,
@@ -118,7 +118,7 @@ class StripeDataset(FrameDataset):
 class PerVideoDataset(FrameDataset):
     """A Dataset whose samples each lie within one video."""
 
-    _picker: Clips | Wholes
+    _picker: Clips | WholeVideos
 
     def _positions(self, stride: int, fps: float | None, seed: int | None) -> Ints:
         """Take the options that clips and videos share, and count each video's frames or ticks."""
@@ -127,7 +127,7 @@ class PerVideoDataset(FrameDataset):
         self._views = self._crop.views if self._crop else 1
         return self._timing.lengths()
 
-    def _use(self, picker: Clips | Wholes) -> None:
+    def _use(self, picker: Clips | WholeVideos) -> None:
         self._picker = picker
         if self._seed is None and self._views > 1 and picker.random:
             self._views_seed = int(_entropy(1)[0])
@@ -279,4 +279,4 @@ class VideoDataset(PerVideoDataset):
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, crop, layout, transform, fields, Spacing(stride, fps))
-        self._use(Wholes(self._positions(stride, fps, seed), stride, max_len))
+        self._use(WholeVideos(self._positions(stride, fps, seed), stride, max_len))

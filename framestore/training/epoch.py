@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Self
 
 from torch.utils.data import get_worker_info
 
-from framestore import checks
+from framestore.common import checks
 
 
 class Turn(NamedTuple):
@@ -73,7 +73,7 @@ class Epoch:
 
     def set(self, number: int) -> None:
         self.claim()
-        self._number = self._shared.value = checks.whole("epoch", number, 0)
+        self._number = self._shared.value = checks.integer("epoch", number, 0)
         self.asked = self.asked[0] + 1, self._number
 
     def turn(self, first_index: object = None) -> Turn:

@@ -10,14 +10,14 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from framestore import checks, text
-from framestore.digest import digest
+from framestore.common import checks, text
+from framestore.common.names import digest
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.sampling import crops
 from framestore.sampling.crops import Crop
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
-from framestore.shapes import Ints
 from framestore.store.fields.audio import Spacing
 from framestore.store.fields.built_in import built_in
 from framestore.store.fields.naming import FieldsOption, resolve

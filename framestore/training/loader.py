@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler
 
-from framestore import checks, machine
+from framestore.common import checks, cores
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
-from framestore.shapes import Ints
 from framestore.store.framestore import FrameStore
 from framestore.training import memory, nesting, progress, ranks
 from framestore.training.collate import Samples, collate
@@ -86,9 +86,9 @@ class Loader:
         self.batch_sampler = batch_sampler
         self.sampler = getattr(batch_sampler, "sampler", None)
         self.batch_size = progress.batch_size(batch_sampler)
-        default = min(machine.cores(), _MOST_DEFAULT_THREADS)
-        threads = default if threads is None else checks.whole("threads", threads)
-        due = threads + checks.whole("prefetch", prefetch, 0)
+        default = min(cores.available(), _MOST_DEFAULT_THREADS)
+        threads = default if threads is None else checks.integer("threads", threads)
+        due = threads + checks.integer("prefetch", prefetch, 0)
         storages = (leaf.store.selection.snapshot.storage for leaf in nesting.leaves(dataset))
         ahead = max((storage.batches_ahead for storage in storages), default=0)
         self._pace = Pace(threads, due, ahead, not all(map(_is_ours, nesting.reached(dataset))))
@@ -120,7 +120,7 @@ class Loader:
             )
         return BatchSampler(
             DefaultSampler(self.dataset, shuffle) if sampler is None else sampler,
-            1 if batch_size is None else checks.whole("batch_size", batch_size),
+            1 if batch_size is None else checks.integer("batch_size", batch_size),
             bool(drop_last),
         )
 

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from framestore.shapes import Pixels
+from framestore.common.shapes import Pixels
 from framestore.training import marks
 
 _LARGE = 1 << 18

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
-from framestore.shapes import Ints
 from framestore.training.datasets import StripeDataset
 from framestore.training.frame_dataset import FrameDataset
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils.data import DistributedSampler
 
-from framestore import checks
-from framestore.digest import digest
+from framestore.common import checks
+from framestore.common.names import digest
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.training import nesting, ranks
@@ -56,7 +56,7 @@ class Progress:
         return getattr(self._sampler, "generator", None)
 
     def set_epoch(self, epoch: int) -> None:
-        epoch = checks.whole("epoch", epoch, 0)
+        epoch = checks.integer("epoch", epoch, 0)
         loaded = not self._begun and epoch == self.position.epoch
         if not self._begun and not loaded and self.position.batches and self._own_generator:
             deque(self._batch_sampler, 0)  # Or the new epoch would draw the loaded one's order.

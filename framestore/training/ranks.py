@@ -6,7 +6,7 @@ import warnings
 
 import torch.distributed as dist
 
-from framestore import checks
+from framestore.common import checks
 from framestore.errors import FrameStoreWarning, OptionError
 
 
@@ -22,7 +22,7 @@ def _variable(name: str, least: int) -> int | None:
     value = os.environ.get(name)
     if not value:
         return None
-    return checks.whole(f"${name}", int(value) if value.isdecimal() else value, least)
+    return checks.integer(f"${name}", int(value) if value.isdecimal() else value, least)
 
 
 def warn_of_several(message: str) -> None:
@@ -50,7 +50,7 @@ def check_dealing(world_size: int) -> None:
 def resolve(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """A sampler's rank and world size, where None means this process's."""
     own_rank, own_size = current()
-    world_size = own_size if world_size is None else checks.whole("world_size", world_size)
+    world_size = own_size if world_size is None else checks.integer("world_size", world_size)
     if rank is None:
         rank = 0 if world_size == 1 else own_rank if own_size == world_size else None
     if rank is None:
@@ -58,4 +58,4 @@ def resolve(rank: int | None, world_size: int | None) -> tuple[int, int]:
             f"There are {world_size} ranks, but nothing says which this one is. Start the process "
             "group first, or use EpochSampler or BucketSampler with rank=."
         )
-    return checks.whole("rank", rank, 0, world_size - 1), world_size
+    return checks.integer("rank", rank, 0, world_size - 1), world_size

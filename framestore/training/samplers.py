@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from torch.utils.data import DistributedSampler, RandomSampler, Sampler
 
-from framestore import checks
+from framestore.common import checks
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.sampling import buckets, draws
-from framestore.shapes import Ints
 from framestore.training import nesting, ranks
 from framestore.training.datasets import PerVideoDataset
 from framestore.training.epoch import Stamped
@@ -34,7 +34,7 @@ class _PassesEpochOn:
             >>> clips.epoch
             2
         """
-        self.epoch = checks.whole("epoch", epoch, 0)
+        self.epoch = checks.integer("epoch", epoch, 0)
         for dataset in nesting.with_epochs(self.dataset):
             dataset.set_epoch(epoch)
 
@@ -151,8 +151,10 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
                 f"got batch_size={batch_size} and max_frames={max_frames}."
             )
         self.dataset, self.drop_last = dataset, bool(drop_last)
-        self.largest_batch = None if batch_size is None else checks.whole("batch_size", batch_size)
-        self._max_frames = None if max_frames is None else checks.whole("max_frames", max_frames)
+        self.largest_batch = (
+            None if batch_size is None else checks.integer("batch_size", batch_size)
+        )
+        self._max_frames = None if max_frames is None else checks.integer("max_frames", max_frames)
         self._shuffle, self._seed = bool(shuffle), checks.seed(seed)
         self._follows_ranks = world_size is None
         self._rank, self._world_size = ranks.resolve(rank, world_size)

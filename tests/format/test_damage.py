@@ -12,7 +12,7 @@ import pytest
 
 import cards
 import framestore as fs
-from framestore.digest import digest
+from framestore.common.names import digest
 from framestore.format import index, manifest, snapshot
 from framestore.reports.summary import describe, lines
 from framestore.reports.verify import verify
@@ -100,7 +100,7 @@ def test_a_shard_of_the_wrong_length_is_an_error(change, already_open, copied):
     assert cards.numbers(store[1][0]) == 7
 
 
-HARMS = {
+READ_ERRORS = {
     "removed": os.unlink,
     "emptied": lambda path: os.truncate(path, 0),
     "halved": lambda path: os.truncate(path, path.stat().st_size // 2),
@@ -109,14 +109,14 @@ HARMS = {
 }
 
 
-@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("harm", READ_ERRORS)
 def test_verify_finds_harm_to_any_file_of_a_shard(harm, copied):
     shard = cards.frames_file(copied, 3).parents[1]
     paths = [shard / name for name in cards.files(shard)]
     assert len(paths) == 7
     for path in paths:
         whole = path.read_bytes()
-        HARMS[harm](path)
+        READ_ERRORS[harm](path)
         found = verify(snapshot.Snapshot(LocalStorage(copied))).damaged
         assert [problem["key"] for problem in found] == ["b/3.mp4"], path
         path.write_bytes(whole)
@@ -146,7 +146,7 @@ def test_a_damaged_table_of_offsets_never_gives_another_frame(copied, store):
 @pytest.mark.parametrize("name", ["frames/c.0.0.0.0", "time/c.0"])
 def test_inspect_shows_a_store_that_is_half_copied(name, harm, copied):
     assert describe(fs.FrameStore(copied))["damaged"] == []
-    HARMS[harm](cards.frames_file(copied, 3).parents[1] / name)
+    READ_ERRORS[harm](cards.frames_file(copied, 3).parents[1] / name)
     summary = describe(fs.FrameStore(copied))
     assert [problem["key"] for problem in summary["damaged"]] == ["b/3.mp4"]
     assert any(line.startswith("DAMAGED      1 video cannot be read") for line in lines(summary))

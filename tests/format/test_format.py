@@ -14,10 +14,10 @@ import zarr
 
 import cards
 import framestore as fs
+from framestore.common.shapes import Size
 from framestore.format import codecs, disk
 from framestore.format.contents import Column
 from framestore.format.writer import ShardWriter
-from framestore.shapes import Size
 
 RAW = codecs.named("raw", {})
 

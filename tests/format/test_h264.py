@@ -16,10 +16,10 @@ from torch.utils.data import DataLoader
 
 import cards
 import framestore as fs
+from framestore.common.shapes import Box, Size
 from framestore.format import codecs
 from framestore.format.codecs import h264, yuv
 from framestore.format.codecs.codec import Coded
-from framestore.shapes import Box, Size
 
 G = h264.H264.group
 LENGTHS = [2 * G + 11, 1, G, 2, G + 1]

@@ -85,10 +85,10 @@ def test_a_resume_with_no_options_makes_the_killed_commands_store(early, source,
     options += ["--include=?/*", "--exclude=*unwanted*", "--labels=val=my list.csv"]
     options += ["--video-column=clip", "--label-column=kind"]
     kill_build("source", out, *options, early=early, cwd=tmp_path)
-    resumed = cards.run("build", source, out, cwd=source)
+    resumed = cards.run_process("build", source, out, cwd=source)
     assert "Going on as: framestore build" in resumed.stderr, resumed.stderr
     assert f"Decoded {5 if early else 1} video" in resumed.stdout
-    cards.run("build", "source", "whole", "--size=native", *options, cwd=tmp_path)
+    cards.run_process("build", "source", "whole", "--size=native", *options, cwd=tmp_path)
     store, whole = fs.FrameStore(out), fs.FrameStore(tmp_path / "whole")
     assert store.table.drop_columns("shard") == whole.table.drop_columns("shard")
     assert (store.classes, store[0].label, store[0].split) == (["yours", "mine"], 1, "val")
@@ -244,7 +244,7 @@ def test_a_write_that_the_system_refuses_is_a_plain_error_and_resumes(videos, ou
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
 
-    done = cards.run("build", videos, out, "--size=native", "--quiet", preexec_fn=limit)
+    done = cards.run_process("build", videos, out, "--size=native", "--quiet", preexec_fn=limit)
     assert done.returncode == 1 and "File too large.\nMend that, then run" in done.stderr
     assert cards.build(videos, out).num_frames == 136
     cards.assert_tidy(out)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framestore.sampling import draws
-from framestore.sampling.clips import Clips, Wholes
+from framestore.sampling.clips import Clips, WholeVideos
 
 
 def clips(lengths, clip_len, stride=1, sampling="uniform", per_video=1, hop=None, tail="repeat"):
@@ -66,6 +66,8 @@ def test_clips_cost_no_memory_of_their_own():
 
 def test_max_len_takes_any_window_of_a_longer_video_and_all_of_a_shorter():
     indices = np.array([0] * 99 + [1])
-    frames = Wholes(np.array([9, 3]), 2, 3).plan(indices, draws.mix(np.arange(100))).frame.tolist()
+    frames = (
+        WholeVideos(np.array([9, 3]), 2, 3).plan(indices, draws.mix(np.arange(100))).frame.tolist()
+    )
     assert set(map(tuple, frames[:-1])) == {(0, 2, 4), (2, 4, 6), (4, 6, 8)}
     assert frames[-1] == [0, 2, -1]

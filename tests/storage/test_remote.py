@@ -19,13 +19,13 @@ from torch.utils.data import DataLoader
 import cards
 import framestore as fs
 from benchmarks import synthetic
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.shapes import Size
 from framestore.format import index, layout
 from framestore.format.codecs.h264 import H264
 from framestore.format.contents import Column
 from framestore.format.manifest import Manifest, Settings
 from framestore.format.writer import ShardWriter
-from framestore.shapes import Size
 from framestore.storage import remote, transfers
 
 VERSION_1 = sorted(

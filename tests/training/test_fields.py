@@ -9,12 +9,12 @@ from torch.utils.data import ConcatDataset, DataLoader
 
 import cards
 import framestore as fs
-from framestore.digest import digest
+from framestore.common.names import digest
+from framestore.common.shapes import Size
 from framestore.format import disk, index, layout
 from framestore.format.contents import Column
 from framestore.format.manifest import Manifest, Settings
 from framestore.format.writer import ShardWriter
-from framestore.shapes import Size
 
 LENGTHS = [9, 5, 40]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from framestore import checks
+from framestore.common import checks
 from framestore.errors import OptionError
 from framestore.format.codecs.codec import Codec
 from framestore.format.codecs.h264 import H264
@@ -27,7 +27,7 @@ def named(name: str, settings: Mapping[str, Any]) -> Codec:
 
 def checked(option: str, value: object) -> int:
     _, least, most = OPTIONS[option].options[option]
-    return checks.whole(f"--{option}", value, least, most)
+    return checks.integer(f"--{option}", value, least, most)
 
 
 def refuse_strange_options(name: str, settings: Mapping[str, Any]) -> None:

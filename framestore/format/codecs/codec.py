@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from framestore.shapes import Box, Pixels, Size
+from framestore.common.shapes import Box, Pixels, Size
 from framestore.storage.storage import Bytes, Pieces
 
 Picture = Callable[[Box, Pixels], None]  # It writes a box of one decoded frame to an array.

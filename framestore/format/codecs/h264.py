@@ -13,8 +13,8 @@ from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
+from framestore.common.shapes import Box, Pixels, Size
 from framestore.format.codecs.codec import Codec, Coded, Option, Picture
-from framestore.shapes import Box, Pixels, Size
 from framestore.storage.storage import Bytes
 
 if TYPE_CHECKING:  # PyAV and OpenCV are slow to import, and stores of other codecs need neither.

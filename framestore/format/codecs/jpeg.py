@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 import simplejpeg
 
+from framestore.common.shapes import Box, Pixels
 from framestore.format.codecs.codec import Codec, Coded, Option
-from framestore.shapes import Box, Pixels
 
 
 class Jpeg(Codec):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from framestore.common.shapes import Box, Pixels, Size
 from framestore.format.codecs.codec import Codec, Coded
-from framestore.shapes import Box, Pixels, Size
 from framestore.storage.storage import Pieces
 
 

@@ -11,7 +11,7 @@ import av
 import cv2
 import numpy as np
 
-from framestore.shapes import Box, Pixels, Size
+from framestore.common.shapes import Box, Pixels, Size
 
 _MATRIX = np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]])
 _TO_YUV = np.c_[_MATRIX / 255, [16, 128, 128]]

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from framestore import parallel, text, ticks
-from framestore.digest import digest
+from framestore.common import cores, text
+from framestore.common.names import digest
+from framestore.common.shapes import Pixels, Size
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
-from framestore.shapes import Pixels, Size
+from framestore.sampling import ticks
 from framestore.sources.file import File
 from framestore.sources.geometry import check_size, fit
 from framestore.sources.images.series import series
 from framestore.sources.pixels import fitted
-from framestore.sources.source import BadVideoError, Heartbeat, Outline, Reading, Source
+from framestore.sources.source import BadVideoError, Heartbeat, Source, VideoInfo, VideoStreams
 from framestore.sources.timeline import Timeline
 
 _LARGEST_FILE = 2**31 - 1  # OpenCV's limit.
@@ -52,7 +53,7 @@ class ImageFolder(Source):
         seconds = (numbers[-1] + 1) / self.rate
         frames = max(int(ticks.count(seconds, settings.fps)), 1) if settings.fps else len(names)
         work = len(names) * height * width
-        outline = Outline(fit(height, width, settings), frames, settings.fps or self.rate, work)
+        outline = VideoInfo(fit(height, width, settings), frames, settings.fps or self.rate, work)
         return ImageFootage(self, settings.fps, outline)
 
     def decode(self, name: str) -> Pixels:
@@ -84,7 +85,7 @@ def _first_scan(jpeg: bytes) -> int:
 class ImageFootage:
     folder: ImageFolder
     fps: float | None
-    outline: Outline
+    outline: VideoInfo
 
     def _stored(self, name: str) -> Pixels | None:
         import cv2
@@ -101,13 +102,13 @@ class ImageFootage:
         return [f for f in map(self._stored, names[first : first + count]) if f is not None]
 
     @contextmanager
-    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[Reading]:
+    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
         names, numbers, warning = series(self.folder.listing.split("/"))
         rate, length, unreadable = self.folder.rate, numbers[-1] + 1, []
         timeline = Timeline(rate, self.fps, seconds=length / rate)
 
         def timed() -> Iterator[Frame]:
-            pictures = parallel.in_order(self._stored, names, threads)
+            pictures = cores.in_order(self._stored, names, threads)
             for picture, name, number in zip(pictures, names, numbers):
                 heartbeat()
                 if picture is None:
@@ -125,4 +126,4 @@ class ImageFootage:
                 "warning": "; ".join(filter(None, [warning, *said])) or None,
             }
 
-        yield Reading(timeline.exactly(timed()), columns, lambda: length)
+        yield VideoStreams(timeline.exactly(timed()), columns, lambda: length)

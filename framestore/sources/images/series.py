@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from framestore import text
+from framestore.common import text
 from framestore.sources.source import BadVideoError
 
 _DIGITS = re.compile(r"([0-9]+)")

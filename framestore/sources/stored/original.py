@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from framestore.common.shapes import Ints
 from framestore.format import layout
 from framestore.format.checksum import checksum
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError, Shard, reading
-from framestore.shapes import Ints
 from framestore.sources.arrays import Array
 from framestore.sources.source import BadVideoError, Heartbeat
 from framestore.storage.storage import Bytes, Storage

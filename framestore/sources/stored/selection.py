@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from framestore.common.names import extension
+from framestore.common.text import quoted
 from framestore.errors import InputError, OptionError
-from framestore.extensions import extension
 from framestore.format.index import NO_LABEL
 from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError
 from framestore.labels import beside
-from framestore.labels.assign import Carried, Labelling
-from framestore.labels.files import Said
+from framestore.labels.assign import InheritedLabels, Labelling
+from framestore.labels.files import VideoLabels
 from framestore.labels.numbering import MAX_LABEL
 from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
@@ -20,7 +21,6 @@ from framestore.sources.stored.video import StoredVideo
 from framestore.store import sound
 from framestore.store.framestore import FrameStore
 from framestore.store.video import Video
-from framestore.text import quoted
 
 
 class Stored:
@@ -45,7 +45,7 @@ class Stored:
             for number, row in zip(ids.tolist(), index.table.take(ids).to_pylist())
         }
         found, globs = Found(), Globs(wanted.include, wanted.exclude)
-        said: dict[str, Said] = {}
+        said: dict[str, VideoLabels] = {}
         for position, video in enumerate(self._store):
             first, key = selection.first.item(position), video.key
             if not globs.takes(key, {extension(key)}):
@@ -69,7 +69,7 @@ class Stored:
                 f"There is no video to take from {quoted(self.name)}. Check the selection; "
                 "--include and --exclude must match the whole key, as 'train/*' does."
             )
-        found.carried = Carried(said, classes, labelling)
+        found.carried = InheritedLabels(said, classes, labelling)
         return found
 
     def _classes(self) -> tuple[list[str], Labelling]:
@@ -86,6 +86,6 @@ class Stored:
         return classes, labelling
 
 
-def _said(video: Video, classes: list[str]) -> Said:
+def _said(video: Video, classes: list[str]) -> VideoLabels:
     label = None if video.label is None else classes[video.label]
-    return Said(label, video.split, beside.encoded(video.meta))
+    return VideoLabels(label, video.split, beside.encoded(video.meta))

@@ -7,16 +7,17 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from framestore import parallel, ticks
+from framestore.common import cores
+from framestore.common.shapes import Box, Floats, Ints, Pixels, Size
 from framestore.format import contents, layout
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError, Shard, reading
 from framestore.format.writer import Blocks, Chunk, Frame
-from framestore.shapes import Box, Floats, Ints, Pixels, Size
+from framestore.sampling import ticks
 from framestore.sources.geometry import Geometry, fit
 from framestore.sources.pixels import fitted
-from framestore.sources.source import BadVideoError, Heartbeat, Outline, Reading, Source
+from framestore.sources.source import BadVideoError, Heartbeat, Source, VideoInfo, VideoStreams
 from framestore.sources.stored.original import Original, reason
 from framestore.storage.storage import Bytes
 
@@ -49,7 +50,7 @@ class StoredVideo(Source):
         heard = len(self.samples) / (old.audio or 1) * (settings.audio or 0)
         sound_bytes = int(2 * heard * (settings.audio_channels or 0))
         arrays = contents.decode_arrays(row["arrays"])
-        outline = Outline(geometry, frames, fps, len(self.frames) * size[0] * size[1], arrays)
+        outline = VideoInfo(geometry, frames, fps, len(self.frames) * size[0] * size[1], arrays)
         footage = StoredFootage(self, settings, outline._replace(sound_bytes=sound_bytes))
         if not footage.keeps_chunks(self.is_whole and frames == row["frames"]):
             return footage
@@ -62,7 +63,7 @@ class StoredVideo(Source):
 class StoredFootage:
     video: StoredVideo
     settings: Settings
-    outline: Outline
+    outline: VideoInfo
 
     def keeps_chunks(self, all_frames: bool) -> bool:
         """Whether the stored bytes will do, for all the original's frames or for some."""
@@ -83,13 +84,13 @@ class StoredFootage:
         return []
 
     @contextmanager
-    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[Reading]:
+    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
         try:
             yield self._reading(threads, heartbeat)
         except DamageError as error:
             raise BadVideoError(reason(error)) from error
 
-    def _reading(self, threads: int, heartbeat: Heartbeat) -> Reading:
+    def _reading(self, threads: int, heartbeat: Heartbeat) -> VideoStreams:
         original, shard = self.video.original, self.video.original.shard()
         shown, times, timing = self._timeline(shard)
         numbers = np.concatenate(list(original.rows(shard, layout.SOURCE_FRAME, shown)))
@@ -107,7 +108,7 @@ class StoredFootage:
             yield from zip(pixels, times.tolist(), numbers.tolist())
 
         scaling = _scaling(original.row, self.outline.geometry)
-        return Reading(
+        return VideoStreams(
             frames(),
             lambda: timing | scaling | {"warning": original.row["warning"]},
             lambda: numbers.item(-1) + 1,
@@ -158,7 +159,7 @@ class StoredFootage:
 
         pieces = self.video.original.pieces(shard, frames)
         parts = chain.from_iterable(zip(piece.chunks, piece.picks) for piece in pieces)
-        return chain.from_iterable(parallel.in_order(decode, parts, threads, held.group))
+        return chain.from_iterable(cores.in_order(decode, parts, threads, held.group))
 
     def _chunks(self, shard: Shard, shown: Ints, times: Floats, numbers: Ints) -> Iterator[Chunk]:
         original, done = self.video.original, 0

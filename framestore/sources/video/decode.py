@@ -13,9 +13,9 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 
+from framestore.common.shapes import Pixels
 from framestore.errors import BuildError, OptionError
 from framestore.format.manifest import Settings
-from framestore.shapes import Pixels
 from framestore.sources.file import File
 from framestore.sources.source import BadVideoError
 from framestore.sources.video import ffmpeg_binary

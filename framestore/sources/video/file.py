@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
+from framestore.common.shapes import Pixels
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.shapes import Pixels
 from framestore.sources.file import File
-from framestore.sources.source import Heartbeat, Outline, Reading, Source, Tools
+from framestore.sources.source import Heartbeat, Source, Tools, VideoInfo, VideoStreams
 from framestore.sources.timeline import Timeline
 from framestore.sources.video import ffmpeg_binary
 from framestore.sources.video.decode import Decoder, stall_seconds
@@ -39,7 +39,7 @@ class VideoFile(Source):
         from framestore.sources.video.probe import probe
 
         found = probe(self.file)
-        outline = Outline(
+        outline = VideoInfo(
             found.geometry(settings),
             found.stored_frames(settings),
             settings.fps or found.rate,
@@ -54,10 +54,10 @@ class VideoFootage:
     video: VideoFile
     properties: Properties
     settings: Settings
-    outline: Outline
+    outline: VideoInfo
 
     @contextmanager
-    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[Reading]:
+    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
         from framestore.sources.video.sound import Sound
 
         file, properties, settings = self.video.file, self.properties, self.settings
@@ -72,7 +72,7 @@ class VideoFootage:
             closing(decoder.frames()) as decoded,
             closing(sound.blocks(lambda: timeline.timing()["duration"])) as audio,
         ):
-            yield Reading(timeline.frames(decoded), columns, timeline.length, audio=audio)
+            yield VideoStreams(timeline.frames(decoded), columns, timeline.length, audio=audio)
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         from framestore.sources.video.sample import sample

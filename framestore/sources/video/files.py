@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from framestore.extensions import extension
+from framestore.common.names import extension
 from framestore.sources.file import File
 
 # ffmpeg's names for real containers. Playlists are left out, since they open other files.

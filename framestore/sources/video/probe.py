@@ -11,7 +11,7 @@ import av
 from av.codec.context import Flags2
 from av.container import InputContainer
 
-from framestore.shapes import Size
+from framestore.common.shapes import Size
 from framestore.sources.file import File
 from framestore.sources.geometry import check_size
 from framestore.sources.source import BadVideoError

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
 
-from framestore import ticks
 from framestore.format.manifest import Settings
+from framestore.sampling import ticks
 from framestore.sources.geometry import Geometry, fit
 from framestore.sources.video.colour import Colour
 

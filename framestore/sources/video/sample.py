@@ -7,7 +7,7 @@ from itertools import islice
 import av
 import numpy as np
 
-from framestore.shapes import Pixels
+from framestore.common.shapes import Pixels
 from framestore.sources.file import File
 from framestore.sources.geometry import Geometry
 from framestore.sources.source import BadVideoError

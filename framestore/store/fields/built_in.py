@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from framestore.common.shapes import Ints
 from framestore.format.index import NO_LABEL
 from framestore.sampling.plan import Plan
-from framestore.shapes import Ints
 from framestore.storage.storage import Pieces
 from framestore.store.fields.field import Field
 from framestore.store.located import Located, Run

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.labels import cells
-from framestore.shapes import Ints
 from framestore.storage.storage import Pieces
 from framestore.store.fields.built_in import of_each_video
 from framestore.store.fields.field import Field

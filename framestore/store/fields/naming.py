@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from framestore import text
+from framestore.common import text
 from framestore.errors import OptionError, UnknownNameError
 from framestore.store import sound
 from framestore.store.fields import affine, arrays, meta

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from framestore.common.shapes import Ints
 from framestore.errors import IndexTypeError, OptionError, RangeError
-from framestore.shapes import Ints
 
 
-def whole(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:
+def integer(name: str, value: Any, least: int = 1, most: int = 2**63 - 1) -> int:
     value = value.item() if getattr(value, "ndim", None) == 0 else value  # A scalar tensor.
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise OptionError(f"{name} must be a whole number, {least} or more; got {value!r}.")
@@ -39,7 +39,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def seed(value: object) -> int:
-    return whole("seed", value, 0, 2**64 - 1)
+    return integer("seed", value, 0, 2**64 - 1)
 
 
 def rate(name: str, value: object) -> float:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from framestore import machine
+from framestore.common import cores
 
 V1 = "5:memory:/docker/x\n4:cpu,cpuacct:/docker/x\n3:cpuset:/\n0::/docker/x"
 
@@ -23,11 +23,11 @@ def test_a_quota_is_found_in_either_version_and_at_any_level(groups, files, quot
     for name, content in (named | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert machine.cpu_quotas(tmp_path) == quotas
+    assert cores.cpu_quotas(tmp_path) == quotas
 
 
 def test_the_tightest_quota_bounds_the_cores(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64), raising=False)
-    for quotas, cores in (([], 64), ([8, 3], 3), ([100], 64)):
-        monkeypatch.setattr(machine, "cpu_quotas", quotas.copy)
-        assert machine.cores() == cores
+    for quotas, expected in (([], 64), ([8, 3], 3), ([100], 64)):
+        monkeypatch.setattr(cores, "cpu_quotas", quotas.copy)
+        assert cores.available() == expected

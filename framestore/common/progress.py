@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from framestore.text import printable
+from framestore.common.text import printable
 
 
 def say(quiet: bool, *lines: str) -> None:

@@ -6,7 +6,7 @@ forgives containers that round their timestamps to it.
 
 import numpy as np
 
-from framestore.shapes import Floats, Ints
+from framestore.common.shapes import Floats, Ints
 
 TOLERANCE = 0.001 + 1e-9
 

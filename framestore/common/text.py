@@ -2,8 +2,9 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import TypedDict
 
 
 def as_key(name: str) -> str:
@@ -57,3 +58,15 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+class Problem(TypedDict):
+    """What went wrong with one video."""
+
+    key: str
+    reason: str
+
+
+def problem_lines(failed: Sequence[Problem], warnings: Sequence[Problem]) -> Iterator[str]:
+    for kind, problems in (("failed", failed), ("warning", warnings)):
+        yield from (printable(f"{kind}: {p['key']}: {p['reason']}") for p in problems)

@@ -1,14 +1,20 @@
-"""What this process may use."""
+"""How many cores this process may use, and sharing work among them."""
 
 import math
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
-def cores() -> int:
+def available() -> int:
     """Those that the process may run on, or as many as a container's CPU quota pays for."""
     seen = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([seen or 1, *cpu_quotas()])
@@ -37,3 +43,19 @@ def _quota_files(root: Path) -> Iterator[list[Path]]:
                     yield [folder / "cpu.max"]
                 elif "cpu" in controllers.split(","):
                     yield [folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"]
+
+
+def in_order(
+    function: Callable[[T], R], items: Iterable[T], threads: int, frames_each: int = 1
+) -> Iterator[R]:
+    """As `map`, with only a few items in memory at a time."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads + max(threads // frames_each, 1):
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

@@ -1,4 +1,8 @@
-"""The endings by which a file name is taken for a video's."""
+"""Names: the extensions of videos and images, and digests that stand for values."""
+
+import json
+
+import xxhash
 
 _USUAL = """
     .264 .265 .3g2 .3gp .asf .avi .dav .divx .dv .f4v .flv .h264 .h265 .hevc .insv .ivf .m1v .m2t
@@ -19,3 +23,9 @@ def extension(path: str) -> str:
 
 def is_video_name(name: str) -> bool:
     return extension(name) in EXTENSIONS
+
+
+def digest(value: object) -> str:
+    """24 hexadecimal digits that stand for bytes, or for anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return xxhash.xxh3_128_hexdigest(data)[:24]
