@@ -12,7 +12,7 @@ from framestore.common import cores
 from framestore.common.names import is_video_name
 from framestore.format import codecs
 from framestore.format.manifest import Settings
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.video import command, ffmpeg_binary
 from framestore.sources.video.decode import Decoder
 from framestore.sources.video.probe import probe
@@ -64,7 +64,8 @@ def build(videos: Path, store: Path, *options: object, size: str = SIZE) -> meas
 def bare_build(videos: Path, out: Path) -> float:
     """Bare ffmpegs that write and sync the same raw frames."""
     graphs = {
-        v: ",".join(command.filters(probe(File(str(v))), _SETTINGS)) for v in measure.files(videos)
+        v: ",".join(command.filters(probe(InputFile(str(v))), _SETTINGS))
+        for v in measure.files(videos)
     }
 
     def decode(video: Path) -> None:
@@ -95,7 +96,9 @@ def jpeg_folder(videos: Path, out: Path) -> float:
 
     def extract(video: Path) -> None:
         (out / video.stem).mkdir()
-        decoder = Decoder("", File(str(video)), probe(File(str(video))), _SETTINGS, 1, lambda: None)
+        decoder = Decoder(
+            "", InputFile(str(video)), probe(InputFile(str(video))), _SETTINGS, 1, lambda: None
+        )
         for n, (frame, _) in enumerate(decoder.frames()):
             (out / video.stem / f"{n:06}.jpg").write_bytes(codecs.named("jpeg", {}).encode([frame]))
 

@@ -12,13 +12,12 @@ from framestore.common.text import as_key, printable, quoted, some
 from framestore.errors import InputError, OptionError
 from framestore.format.manifest import Settings
 from framestore.sources import sidecars, tar
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
 from framestore.sources.images.folder import ImageFolder
 from framestore.sources.source import BadVideoError, Source
 from framestore.sources.video.file import VideoFile
-from framestore.sources.walk import walk
 
 _CLASS_DEPTH = 2  # As in train/jump/.
 
@@ -40,7 +39,7 @@ class Files:
                 "Give a folder, unpacked if it is in a tar, or leave --images out."
             )
         else:
-            search.take(as_key(source.name), File(str(source := source.absolute())))
+            search.take(as_key(source.name), InputFile(str(source := source.absolute())))
         if wanted.sidecars and as_key(source.name) in search.found.sources:
             search.beside(source)
         found = search.finish()
@@ -55,13 +54,13 @@ class _Search:
         self._globs = Globs(wanted.include, wanted.exclude)
         self._passed_over: Counter[str] = Counter()
         self._empty: set[str] = set()
-        self._beside: dict[str, File] = {}  # The files that are named as sidecars are, by key.
+        self._beside: dict[str, InputFile] = {}  # The files that are named as sidecars are, by key.
 
     def folder(self, root: Path) -> None:
         chosen = self._chosen(root, IMAGES if self._wanted.images else USUAL)
         if not self._wanted.images:
             for relative in chosen:
-                self.take(as_key(relative), File(f"{root}/{relative}"))
+                self.take(as_key(relative), InputFile(f"{root}/{relative}"))
             return
         for folder, inside in groupby(chosen, os.path.dirname):
             listing = "/".join(sorted(map(os.path.basename, inside)))
@@ -69,7 +68,7 @@ class _Search:
             self._add(as_key(folder or root.name), images)
 
     def _chosen(self, root: Path, usual: frozenset[str]) -> Iterator[str]:
-        for relative in walk(root, self.found.failed):
+        for relative in _walk(root, self.found.failed):
             key = as_key(relative)
             if key.endswith("/"):
                 if key.count("/") <= _CLASS_DEPTH and self._globs.reach(key[:-1]):
@@ -81,9 +80,9 @@ class _Search:
             if taken:
                 yield relative
             else:
-                self._pass_over(key, File(f"{root}/{relative}"))
+                self._pass_over(key, InputFile(f"{root}/{relative}"))
 
-    def take(self, key: str, file: File) -> None:
+    def take(self, key: str, file: InputFile) -> None:
         if not tar.is_tar(key):
             self._add(key, VideoFile(key, file))
             return
@@ -106,13 +105,13 @@ class _Search:
         """The sidecars of a SOURCE that is itself a video lie outside it."""
         for name in os.listdir(source.parent):
             if name.startswith(source.stem):
-                self._pass_over(as_key(name), File(str(source.parent / name)), counted=False)
+                self._pass_over(as_key(name), InputFile(str(source.parent / name)), counted=False)
 
     def _add(self, key: str, source: Source) -> None:
         if self.found.sources.setdefault(key, source) is not source:
             self.found.failed[f"{key} (second)"] = "another's name is spelled the same; rename one"
 
-    def _pass_over(self, key: str, file: File, counted: bool = True) -> None:
+    def _pass_over(self, key: str, file: InputFile, counted: bool = True) -> None:
         self._passed_over[extension(key)] += counted
         if sidecars.spelling(key, self._wanted.sidecars):
             self._beside[key] = file
@@ -169,3 +168,41 @@ def _no_videos(source: str, found: Found, wanted: Wanted) -> str:
 def describe_passed_over(counts: Mapping[str, int]) -> str:
     """For example `12 .jpg, 1 with no extension`."""
     return some(f"{n:,} {printable(kind) or 'with no extension'}" for kind, n in counts.items())
+
+
+def _walk(root: Path, failed: dict[str, str]) -> Iterator[str]:
+    """The relative path of each folder, with a final slash, and then those of its files.
+
+    Links are followed, except to an ancestor, or through a second link to a folder already seen.
+    """
+    seen: set[tuple[int, int]] = set()
+    stack = [("", frozenset(map(_inode, root.parents)), 0)]
+    while stack:
+        prefix, above, links = stack.pop()
+        try:
+            inode = _inode(root / prefix)
+            if inode in above or (links > 1 and inode in seen):
+                continue
+            seen.add(inode)
+            with os.scandir(root / prefix) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name, reverse=True)
+        except OSError as error:
+            failed[as_key(prefix) or "./"] = f"cannot list the folder: {error.strerror}"
+            continue
+        if prefix:
+            yield prefix
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "lost+found":
+                continue
+            # A link that cannot be followed is no folder to isdir, where is_dir would raise.
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                stack.append(
+                    (f"{prefix}{entry.name}/", above | {inode}, links + entry.is_symlink())
+                )
+            else:
+                yield prefix + entry.name
+
+
+def _inode(path: str | Path) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino

@@ -13,7 +13,7 @@ from framestore.sources.source import BadVideoError
 _END = 1 << 16
 
 
-class File(NamedTuple):
+class InputFile(NamedTuple):
     path: str
     member: str = ""  # Its name in the tar at `path`, in which it is `size` bytes from `start`.
     start: int = 0
@@ -56,7 +56,7 @@ class File(NamedTuple):
 
 
 class _Stretch(io.RawIOBase):
-    def __init__(self, fd: int, file: File) -> None:
+    def __init__(self, fd: int, file: InputFile) -> None:
         self._fd, self._start, self._size, self._at = fd, file.start, file.size, 0
 
     def readable(self) -> bool:

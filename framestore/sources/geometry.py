@@ -4,7 +4,9 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from framestore.common.shapes import Size
+import numpy as np
+
+from framestore.common.shapes import Box, Pixels, Size
 from framestore.format.manifest import Settings
 from framestore.sources.source import BadVideoError
 
@@ -67,3 +69,25 @@ def fit(height: Fraction | int, width: Fraction | int, settings: Settings) -> Ge
     scaled = _nearest(height * factor, width * factor)
     check_size(scaled, "its frames would be scaled to")
     return Geometry(displayed, scaled, exact or scaled)
+
+
+def fitted(frame: Pixels, geometry: Geometry) -> Pixels:
+    """Scale, crop and pad a frame in memory, as ffmpeg does for video files.
+
+    The result is contiguous, and is `frame` itself if nothing changes. A frame of another size than
+    `geometry.displayed` is stretched.
+    """
+    _, scaled, stored = geometry
+    if frame.shape[:2] != scaled:
+        import cv2  # It is slow to import.
+
+        # OpenCV's other methods alias when they shrink.
+        shrinks = frame.shape[0] >= scaled.height and frame.shape[1] >= scaled.width
+        method = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
+        frame = np.asarray(cv2.resize(frame, scaled[::-1], interpolation=method), np.uint8)
+    middle = Box(*geometry.corner, *Size(*map(min, scaled, stored))).slices
+    if stored.height <= scaled.height and stored.width <= scaled.width:
+        return np.ascontiguousarray(frame[middle])
+    padded = np.zeros((*stored, 3), np.uint8)
+    padded[middle] = frame
+    return padded

@@ -13,8 +13,7 @@ from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
 from framestore.sources import arrays
-from framestore.sources.geometry import check_size, fit
-from framestore.sources.pixels import fitted
+from framestore.sources.geometry import check_size, fit, fitted
 from framestore.sources.source import BadVideoError, Heartbeat, ProbedVideo, VideoInfo, VideoStreams
 from framestore.sources.timeline import Timeline
 

@@ -17,7 +17,7 @@ from framestore.errors import OptionError
 from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.sources import arrays
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.source import BadVideoError, ProbedVideo, Source, Tools
 
 MAX_TEXT = 16 << 20
@@ -92,7 +92,7 @@ class _Header(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class WithSidecars(Source):
     video: Source
-    files: Mapping[str, File]  # By suffix.
+    files: Mapping[str, InputFile]  # By suffix.
 
     def tools(self) -> Tools | None:
         return self.video.tools()
@@ -157,7 +157,7 @@ def _blamed(suffix: str) -> Iterator[None]:
         raise BadVideoError(f"its sidecar .{suffix}: {error}") from error
 
 
-def _text(file: File) -> str:
+def _text(file: InputFile) -> str:
     """With one kind of line end, and no blanks around it."""
     data = file.head(MAX_TEXT + 1)
     if len(data) > MAX_TEXT:

@@ -5,7 +5,7 @@ import tarfile
 from typing import NamedTuple
 
 from framestore.common.text import as_key
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.source import BadVideoError
 
 _NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz|tbz2?|txz)\Z", re.I)
@@ -18,8 +18,8 @@ _UNPACKERS = {
 }
 
 
-class Listing(NamedTuple):
-    files: dict[str, File]  # By their paths in the tar.
+class TarContents(NamedTuple):
+    files: dict[str, InputFile]  # By their paths in the tar.
     others: list[str]  # Links and devices.
     warning: str | None
 
@@ -28,8 +28,8 @@ def is_tar(name: str) -> bool:
     return _NAME.search(name) is not None
 
 
-def members(tar: File) -> Listing:
-    files: dict[str, File] = {}
+def members(tar: InputFile) -> TarContents:
+    files: dict[str, InputFile] = {}
     others, warning = [], None
     with tar.reading() as (file, size):
         try:
@@ -50,7 +50,7 @@ def members(tar: File) -> Listing:
                 elif member.offset_data + member.size <= size:
                     if name in files:
                         warning = f"it holds {name!r} more than once, and the last is taken"
-                    files[name] = File(tar.path, name, member.offset_data, member.size)
+                    files[name] = InputFile(tar.path, name, member.offset_data, member.size)
             # tarfile takes a header that is cut or damaged for the end, which is a block of zeros.
             file.seek(archive.offset)
             ended = file.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
@@ -58,7 +58,7 @@ def members(tar: File) -> Listing:
             ended = False
     if not ended:
         warning = "truncated or damaged: the tar ends early, and its whole members are taken"
-    return Listing(files, others, warning)
+    return TarContents(files, others, warning)
 
 
 def _why_not(head: bytes) -> str:

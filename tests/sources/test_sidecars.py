@@ -9,7 +9,7 @@ import pytest
 import cards
 import framestore as fs
 from framestore.sources import sidecars
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.source import BadVideoError, Source
 from originals import REFERENCE
 
@@ -103,7 +103,7 @@ def test_text_is_the_same_however_it_was_saved(encoding, tmp_path, monkeypatch):
     contents = {"en.txt": "a café\r\nby night\r\n", "json": '{"é": 1}\r\n', "boxes.json": "[1]"}
     for suffix, content in contents.items():
         (tmp_path / suffix).write_bytes(content.encode(encoding))
-    source = sidecars.WithSidecars(Source(), {s: File(str(tmp_path / s)) for s in contents})
+    source = sidecars.WithSidecars(Source(), {s: InputFile(str(tmp_path / s)) for s in contents})
     assert source.meta() == {"en": "a café\nby night", "é": 1, "boxes": [1]}
     monkeypatch.setattr(sidecars, "MAX_TEXT", 10)
     with pytest.raises(BadVideoError, match=r"\.en\.txt: too large"):

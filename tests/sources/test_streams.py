@@ -9,7 +9,7 @@ import cards
 import framestore as fs
 from cards import H264
 from framestore.format.manifest import Settings
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.source import BadVideoError
 from framestore.sources.video.decode import Decoder
 from framestore.sources.video.ffmpeg_log import FfmpegLog
@@ -108,7 +108,7 @@ def test_a_cameras_jpeg_stream_has_25_frames_a_second(options, size, either_ffmp
 def test_a_picture_with_a_videos_name_is_no_video(tmp_path):
     path = cards.video(tmp_path / "v.jpg", 1, "").rename(tmp_path / "v.mp4")
     with pytest.raises(BadVideoError, match="not a video"):
-        probe(File(str(path)))
+        probe(InputFile(str(path)))
 
 
 def turned(path, options, message, first=0):
@@ -190,14 +190,16 @@ def protected_webm(folder):
 )
 def test_an_encrypted_file_is_reported_as_that(make, tmp_path):
     with pytest.raises(BadVideoError, match=r"^encrypted"):
-        probe(File(str(make(tmp_path))))
+        probe(InputFile(str(make(tmp_path))))
 
 
 def test_a_refusal_gives_ffmpegs_cause_and_not_its_last_line(either_ffmpeg, tmp_path, monkeypatch):
     impossible = "scale=96:64,format=gbrp,crop=999:999"
     monkeypatch.setattr("framestore.sources.video.command.filters", lambda *_: [impossible])
     path = str(cards.video(tmp_path / "v.mp4", 3))
-    decoder = Decoder("v.mp4", File(path), probe(File(path)), Settings("native"), 1, lambda: None)
+    decoder = Decoder(
+        "v.mp4", InputFile(path), probe(InputFile(path)), Settings("native"), 1, lambda: None
+    )
     with pytest.raises(BadVideoError, match="could not decode it: Invalid too big"):
         list(decoder.frames())
 
@@ -212,5 +214,7 @@ def test_damage_that_ffmpeg_went_past_is_not_its_cause_for_giving_up():
 
 @pytest.mark.parametrize("flags", ["dash+global_sidx", "frag_keyframe", "frag_keyframe+empty_moov"])
 def test_a_fragmented_mp4_is_measured_whole(flags, tmp_path):
-    found = probe(File(str(cards.video(tmp_path / "v.mp4", 40, f"{H264} -g 5 -movflags {flags}"))))
+    found = probe(
+        InputFile(str(cards.video(tmp_path / "v.mp4", 40, f"{H264} -g 5 -movflags {flags}")))
+    )
     assert (found.frames, found.seconds) == (40, pytest.approx(4, abs=0.21))

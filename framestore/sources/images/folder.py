@@ -13,10 +13,9 @@ from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
 from framestore.sampling import ticks
-from framestore.sources.file import File
-from framestore.sources.geometry import check_size, fit
+from framestore.sources.file import InputFile
+from framestore.sources.geometry import check_size, fit, fitted
 from framestore.sources.images.series import series
-from framestore.sources.pixels import fitted
 from framestore.sources.source import BadVideoError, Heartbeat, Source, VideoInfo, VideoStreams
 from framestore.sources.timeline import Timeline
 
@@ -33,13 +32,13 @@ class ImageFolder(Source):
     def fingerprint(self) -> str:
         def of(name: str) -> str:
             try:
-                return File(f"{self.path}/{name}").fingerprint()
+                return InputFile(f"{self.path}/{name}").fingerprint()
             except BadVideoError:
                 return ""
 
         return digest([self.rate, self.listing, *map(of, self.listing.split("/"))])
 
-    def probe(self, settings: Settings) -> "ImageFootage":
+    def probe(self, settings: Settings) -> "ProbedImages":
         names, numbers, _ = series(self.listing.split("/"))
         causes = []
         for name in names:
@@ -54,13 +53,13 @@ class ImageFolder(Source):
         frames = max(int(ticks.count(seconds, settings.fps)), 1) if settings.fps else len(names)
         work = len(names) * height * width
         outline = VideoInfo(fit(height, width, settings), frames, settings.fps or self.rate, work)
-        return ImageFootage(self, settings.fps, outline)
+        return ProbedImages(self, settings.fps, outline)
 
     def decode(self, name: str) -> Pixels:
         """As 8-bit BGR, turned as its EXIF says."""
         import cv2  # It is slow to import.
 
-        data = File(f"{self.path}/{name}").head(_LARGEST_FILE)
+        data = InputFile(f"{self.path}/{name}").head(_LARGEST_FILE)
         # The decoder would fill the rest with grey.
         unended = data.startswith(_JPEG_START) and not data.endswith(_JPEG_END)
         if unended and data.find(_JPEG_END, _first_scan(data)) < 0:
@@ -82,7 +81,7 @@ def _first_scan(jpeg: bytes) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class ImageFootage:
+class ProbedImages:
     folder: ImageFolder
     fps: float | None
     outline: VideoInfo

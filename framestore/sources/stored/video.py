@@ -15,8 +15,7 @@ from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError, Shard, reading
 from framestore.format.writer import Blocks, Chunk, Frame
 from framestore.sampling import ticks
-from framestore.sources.geometry import Geometry, fit
-from framestore.sources.pixels import fitted
+from framestore.sources.geometry import Geometry, fit, fitted
 from framestore.sources.source import BadVideoError, Heartbeat, Source, VideoInfo, VideoStreams
 from framestore.sources.stored.original import Original, reason
 from framestore.storage.storage import Bytes
@@ -144,7 +143,7 @@ class StoredFootage:
             return blocks, True
         if not (old.audio and new.audio and new.audio_channels):
             return (), False
-        from framestore.sources.video.resample import resampled  # PyAV is slow to import.
+        from framestore.sources.video.sound import resampled  # PyAV is slow to import.
 
         return resampled(blocks, old.audio, new.audio, new.audio_channels), False
 

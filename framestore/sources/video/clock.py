@@ -7,7 +7,7 @@ from typing import NamedTuple
 import av
 from av.format import Flags
 
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.timeline import RESTART, without_strays
 from framestore.sources.video.probe import opened
 from framestore.sources.video.properties import Properties
@@ -29,7 +29,7 @@ class _Part(NamedTuple):
 class Clock:
     """Ask it for the timestamps of another stream, in that stream's order."""
 
-    def __init__(self, file: File, properties: Properties) -> None:
+    def __init__(self, file: InputFile, properties: Properties) -> None:
         self._parts = _parts(file, properties)[::-1]  # The present one is last.
         self._last = -math.inf
 
@@ -44,7 +44,7 @@ class Clock:
         return stamp + parts[-1].shift
 
 
-def _parts(file: File, properties: Properties) -> list[_Part]:
+def _parts(file: InputFile, properties: Properties) -> list[_Part]:
     """Where the picture's clock jumps, the next frame is stored as following the last."""
     parts, shift, start, last = [], -properties.origin, 0.0, None
     # An MP4 stores durations, so it cannot jump. PyAV raises IndexError for a late stream.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import ffmpeg
 
 from framestore.format.manifest import Settings
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.geometry import MAX_PIXELS
 from framestore.sources.video import files
 from framestore.sources.video.ffmpeg_binary import is_recent
@@ -56,7 +56,12 @@ def filters(properties: Properties, settings: Settings, recent: bool = True) -> 
 
 
 def command(
-    program: str, file: File, properties: Properties, settings: Settings, threads: int, stamps: int
+    program: str,
+    file: InputFile,
+    properties: Properties,
+    settings: Settings,
+    threads: int,
+    stamps: int,
 ) -> list[str]:
     """Frames go to stdout, and each one's time in microseconds to the descriptor `stamps`."""
     recent = is_recent(program)

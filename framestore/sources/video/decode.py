@@ -16,7 +16,7 @@ import numpy as np
 from framestore.common.shapes import Pixels
 from framestore.errors import BuildError, OptionError
 from framestore.format.manifest import Settings
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.source import BadVideoError
 from framestore.sources.video import ffmpeg_binary
 from framestore.sources.video.command import command
@@ -43,7 +43,7 @@ class Decoder:
     def __init__(
         self,
         key: str,
-        file: File,
+        file: InputFile,
         properties: Properties,
         settings: Settings,
         threads: int,

@@ -4,7 +4,7 @@ from uuid import UUID
 
 import av
 
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.source import BadVideoError
 
 # The objects that Windows Media DRM and PlayReady add to an ASF header.
@@ -19,7 +19,7 @@ def refusal() -> BadVideoError:
     return BadVideoError("encrypted (DRM), so only an unprotected copy can be stored")
 
 
-def check(file: File, container: str, stream: av.VideoStream) -> None:
+def check(file: InputFile, container: str, stream: av.VideoStream) -> None:
     """MP4 is not here, since it marks each packet and may begin with some that are clear."""
     if (
         "enc_key_id" in stream.metadata  # Matroska's and WebM's.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from framestore.common.shapes import Pixels
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.source import Heartbeat, Source, Tools, VideoInfo, VideoStreams
 from framestore.sources.timeline import Timeline
 from framestore.sources.video import ffmpeg_binary
@@ -27,7 +27,7 @@ class VideoFile(Source):
     """On a disk, or in a tar."""
 
     key: str
-    file: File
+    file: InputFile
 
     def tools(self) -> Tools:
         return require_ffmpeg
@@ -35,7 +35,7 @@ class VideoFile(Source):
     def fingerprint(self) -> str:
         return self.file.fingerprint()
 
-    def probe(self, settings: Settings) -> "VideoFootage":
+    def probe(self, settings: Settings) -> "ProbedFile":
         from framestore.sources.video.probe import probe
 
         found = probe(self.file)
@@ -46,11 +46,11 @@ class VideoFile(Source):
             found.frames * found.height * found.width,
             sound_bytes=found.sound_bytes(settings),
         )
-        return VideoFootage(self, found, settings, outline)
+        return ProbedFile(self, found, settings, outline)
 
 
 @dataclass(frozen=True, slots=True)
-class VideoFootage:
+class ProbedFile:
     video: VideoFile
     properties: Properties
     settings: Settings

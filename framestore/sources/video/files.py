@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from framestore.common.names import extension
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 
 # ffmpeg's names for real containers. Playlists are left out, since they open other files.
 _CONTAINERS = (
@@ -19,13 +19,13 @@ _TS_START = re.compile(rb"G[\x40\x60][\x00\x11].{185}(?:G.{187}){2}G", re.S)
 _LONGEST_DISGUISE = 1 << 20
 
 
-def url(file: File) -> str:
+def url(file: InputFile) -> str:
     """For ffmpeg, whose subfile protocol reads a stretch of a file as if it were all of it."""
     stretch = f"subfile,,start,{file.start},end,{file.start + file.size},,:" if file.member else ""
     return f"{stretch}file:{file.path}"
 
 
-def open_options(file: File) -> dict[str, str]:
+def open_options(file: InputFile) -> dict[str, str]:
     """ffmpeg's. It takes whatever starts as a picture for one, so it is told when that is wrong."""
     protocols = "file,subfile" if file.member else "file"
     options = {"protocol_whitelist": protocols, "format_whitelist": _CONTAINERS}
@@ -40,11 +40,11 @@ def open_options(file: File) -> dict[str, str]:
     return options
 
 
-def is_mp4(file: File) -> bool:
+def is_mp4(file: InputFile) -> bool:
     return file.head(8)[4:] in (b"ftyp", b"mdat", b"moov", b"wide")
 
 
-def is_fragmented(file: File) -> bool:
+def is_fragmented(file: InputFile) -> bool:
     with file.reading() as (opened, size):
         return b"moof" in boxes(opened, size)
 

@@ -12,7 +12,7 @@ from av.codec.context import Flags2
 from av.container import InputContainer
 
 from framestore.common.shapes import Size
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.geometry import check_size
 from framestore.sources.source import BadVideoError
 from framestore.sources.video import encryption, files, tracks
@@ -31,7 +31,7 @@ class _NoPictureError(BadVideoError):
 
 
 @contextmanager
-def opened(file: File) -> Iterator[InputContainer]:
+def opened(file: InputFile) -> Iterator[InputContainer]:
     options = files.open_options(file)
     try:
         container = av.open(
@@ -51,7 +51,7 @@ def opened(file: File) -> Iterator[InputContainer]:
         yield container
 
 
-def probe(file: File) -> Properties:
+def probe(file: InputFile) -> Properties:
     try:
         try:
             return _properties(file, show_all=False)
@@ -61,7 +61,7 @@ def probe(file: File) -> Properties:
         raise BadVideoError(f"damaged: {getattr(error, 'strerror', error)}") from error
 
 
-def _properties(file: File, show_all: bool) -> Properties:
+def _properties(file: InputFile, show_all: bool) -> Properties:
     """`show_all` asks for the pictures that a decoder holds back until it meets a keyframe."""
     with opened(file) as container:
         stream = tracks.choose(container, lambda: opened(file))
@@ -124,7 +124,7 @@ def _properties(file: File, show_all: bool) -> Properties:
 
 
 def _length(
-    file: File, container: str, stream: av.VideoStream, packets: Packets, rate: float
+    file: InputFile, container: str, stream: av.VideoStream, packets: Packets, rate: float
 ) -> tuple[int, float]:
     """Frames and seconds. Headers often lie about them, so only a whole MP4's index is believed."""
     indexed = container == "mov" and packets.first_keyframe == 0 and not files.is_fragmented(file)

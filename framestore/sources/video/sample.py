@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from framestore.common.shapes import Pixels
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.geometry import Geometry
 from framestore.sources.source import BadVideoError
 from framestore.sources.video.colour import UNTAGGED
@@ -19,7 +19,7 @@ _FRAMES_PAST_A_KEYFRAME = 30
 
 
 def sample(
-    file: File, properties: Properties, geometry: Geometry, fraction: float, count: int
+    file: InputFile, properties: Properties, geometry: Geometry, fraction: float, count: int
 ) -> list[Pixels]:
     frames: deque[av.VideoFrame] = deque(maxlen=count)
     with suppress(av.FFmpegError, BadVideoError, IndexError), opened(file) as container:

@@ -5,7 +5,7 @@ with the container's own timestamp, which the ffmpeg program would have shifted.
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, groupby, islice
 from operator import itemgetter
@@ -19,7 +19,7 @@ from av.stream import Disposition
 from numpy.typing import NDArray
 
 from framestore.format.manifest import Settings
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.source import Heartbeat
 from framestore.sources.video.clock import Clock
 from framestore.sources.video.probe import opened
@@ -36,7 +36,7 @@ class Sound:
     """`blocks()` yields one video's sound. `warning` then says what was wrong with it, if any."""
 
     def __init__(
-        self, file: File, properties: Properties, settings: Settings, heartbeat: Heartbeat
+        self, file: InputFile, properties: Properties, settings: Settings, heartbeat: Heartbeat
     ) -> None:
         self._file, self._properties, self._heartbeat = file, properties, heartbeat
         self._rate, self._channels = settings.audio or 0, settings.audio_channels or 0
@@ -178,3 +178,20 @@ def _stretches(
         if slipped or form != stretch[1]:
             stretch = played + kept, form  # type: ignore[assignment]
         yield stretch, frame
+
+
+def resampled(
+    blocks: Iterable[Samples], rate: int, new_rate: int, channels: int
+) -> Iterator[Samples]:
+    """Stored sound at another rate, or mixed to another number of channels."""
+
+    def frame(block: Samples) -> av.AudioFrame:
+        packed = np.array(block, np.int16).reshape(1, -1)
+        made = av.AudioFrame.from_ndarray(packed, "s16", f"{block.shape[1]}c")
+        made.sample_rate = rate
+        return made
+
+    resampler = av.AudioResampler("s16", f"{channels}c", new_rate)
+    for given in chain(map(frame, blocks), [None]):
+        for converted in resampler.resample(given):
+            yield np.asarray(converted.to_ndarray(), np.int16).reshape(-1, channels)

@@ -2,11 +2,11 @@
 
 from typing import BinaryIO
 
-from framestore.sources.file import File
+from framestore.sources.file import InputFile
 from framestore.sources.video import files
 
 
-def ends_early(file: File, container: str) -> bool:
+def ends_early(file: InputFile, container: str) -> bool:
     with file.reading() as (opened, size):
         return container in _CHECKS and _CHECKS[container](opened, size)
 
