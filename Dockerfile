@@ -1,4 +1,4 @@
-# Builds stores; it has no torch. See "Docker" in docs/commands.md.
+# Builds stores; it has no torch. See "Docker" in docs/installing.md.
 FROM python:3.11-slim-bookworm
 
 RUN apt-get update \

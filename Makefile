@@ -6,7 +6,7 @@ BIN := .venv/bin
 MOTO := .venv-moto
 export MOTO_PYTHON := $(CURDIR)/$(MOTO)/bin/python
 
-.PHONY: demo test test-slow lint bench bench-scale test-oldest
+.PHONY: demo test test-slow lint docs bench bench-scale test-oldest
 
 demo: .venv/has-torch
 	$(BIN)/framestore build data_samples demo.store --size 48
@@ -24,6 +24,9 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: .venv/has-torch
+	$(BIN)/python docs/make_api.py
 
 bench: .venv/has-bench
 	for part in $(PARTS); do $(BIN)/python -m benchmarks.$$part "$${VIDEOS:?give a folder of videos}" $(OPTIONS) || exit; done

@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios to a peer in the same run. docs/benchmarks.md has the method."""
+"""Speed and memory, against other tools in the same run. README.md says how to run them."""

@@ -1,4 +1,4 @@
-"""Results as Markdown, written between the marks of docs/benchmarks.md."""
+"""Results as Markdown, written between the marks `<!-- NAME -->` and `<!-- end -->` in PAGES."""
 
 import argparse
 import os
@@ -14,7 +14,8 @@ from benchmarks.targets import Target
 from framestore.common import cores, text
 from framestore.sources.video import ffmpeg_binary
 
-DOCS = Path(__file__).parent.parent / "docs"
+ROOT = Path(__file__).parent.parent
+PAGES = ("README.md", "docs/performance.md", "benchmarks/README.md")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -47,23 +48,29 @@ def main(about: str | None, sections: Callable[[Path, Path, int, Path], dict[str
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--out", type=Path, default=DOCS, help="for the page and the charts")
+    parser.add_argument("--out", type=Path, default=ROOT, help="for the pages and the charts")
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
+    charts = options.out / "docs"
+    charts.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(".store", "bench-", ".") as work:  # /tmp may be memory, not a disk.
-        found = sections(
-            options.folder.resolve(), Path(work).resolve(), options.rounds, options.out
-        )
+        found = sections(options.folder.resolve(), Path(work).resolve(), options.rounds, charts)
     publish(options.out, found)
 
 
-def publish(folder: Path, sections: dict[str, str]) -> None:
-    """Print the sections, and put them into the folder's copy of the page."""
+def publish(root: Path, sections: dict[str, str]) -> None:
+    """Print the sections, and put each into the pages below `root` that have its mark."""
     print(*sections.values(), sep="\n\n")
-    path = folder / "benchmarks.md"
-    page = (path if path.exists() else DOCS / path.name).read_text()
-    for name, content in sections.items():
-        before, rest = page.split(f"<!-- {name} -->")
-        after = rest.split("<!-- end -->", 1)[1]
-        page = f"{before}<!-- {name} -->\n{content}\n<!-- end -->{after}"
-    path.write_text(page)
+    unplaced = set(sections)
+    for relative in PAGES:
+        path = root / relative
+        page = (path if path.exists() else ROOT / relative).read_text()
+        for name, content in sections.items():
+            before, mark, rest = page.partition(f"<!-- {name} -->")
+            if mark:
+                after = rest.split("<!-- end -->", 1)[1]
+                page = f"{before}{mark}\n{content}\n<!-- end -->{after}"
+                unplaced.discard(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page)
+    if unplaced:
+        raise SystemExit(f"No page has a mark for {sorted(unplaced)}.")

@@ -157,7 +157,7 @@ def building(work: Path) -> Iterator[Target]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=report.DOCS, help="for the page")
+    parser.add_argument("--out", type=Path, default=report.ROOT, help="for the pages")
     out = parser.parse_args().out
     out.mkdir(parents=True, exist_ok=True)
     found = []

@@ -1,4 +1,4 @@
-"""Small made-up files in the shapes of the data sets that docs/annotations.md reads."""
+"""Small made-up files in the shapes of the data sets that docs/guides/annotations.md reads."""
 
 import json
 import shutil

@@ -8,7 +8,7 @@ import cards
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-# The reference example of docs/stripes.md. Video n starts at card 7n, so no two look alike.
+# The example of docs/guides/stripes.md. Video n starts at card 7n, so no two look alike.
 REFERENCE = {"a/0.mp4": 41, "a/1.mp4": 22, "b/2.mp4": 45, "b/3.mp4": 20, "c/4.mp4": 8}
 
 

@@ -46,7 +46,7 @@ def tar(path, members, mode="w", **options):
 
 
 def for_the_docs(folder, clip):
-    """What docs/sources.md speaks of. `clip` has 8 frames."""
+    """What docs/guides/sources.md speaks of. `clip` has 8 frames."""
     for name in ("img_{:05}.jpg", "flow_x_{:05}.jpg"):
         images(folder / "frames/jump/v_001", range(1, 21), name)
     (folder / "frames.txt").write_text("jump/v_001 20 3\n")

@@ -4,6 +4,7 @@ import doctest
 import inspect
 import json
 import re
+import runpy
 import shlex
 import shutil
 
@@ -18,7 +19,7 @@ from framestore.common.names import EXTENSIONS
 from framestore_cli.main import app
 
 DOCS = cards.ROOT / "docs"
-PAGES = [cards.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [cards.ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(python|sh)\n(.*?)^```", re.S | re.M)
 SOMETHING = '[{{"id": "{}", "label": "holding tea", "template": "Holding [something]"}}]'
 KINETICS = "label,youtube_id,time_start,time_end,split\nzumba,{0},0,10,{0}\n"
@@ -49,6 +50,7 @@ def home(videos, tmp_path_factory):
     """The files that the docs speak of."""
     folder = tmp_path_factory.mktemp("docs")
     shutil.copytree(videos, folder / "videos")
+    (folder / "data_samples").symlink_to(cards.ROOT / "data_samples")
     cards.video(folder / "videos/cats/a.mp4", 40, size=(64, 64))
     fs.build(folder / "videos", folder / "videos.store", quiet=True)
     for name, content in FILES.items():
@@ -62,35 +64,75 @@ def home(videos, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs_and_its_links_lead_somewhere(page, home, monkeypatch):
+def cases(pages, slow=()):
+    return [
+        pytest.param(
+            page,
+            id=str(page.relative_to(cards.ROOT)),
+            marks=[pytest.mark.slow] if page.name in slow else [],
+        )
+        for page in pages
+    ]
+
+
+@pytest.mark.parametrize("page", cases(PAGES, slow=["tutorial.md"]))
+def test_a_pages_code_runs(page, home, monkeypatch):
     monkeypatch.chdir(home)
-    content, names = page.read_text(), {}
-    for language, code in BLOCK.findall(content):
+    names = {}
+    for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(code, names)
         for line in re.findall(r"^framestore (.*)", code.replace("\\\n", ""), re.M):
-            done = cards.run(*(words := shlex.split(line)))
+            words = shlex.split(line, comments=True)
+            done = cards.run(*words)
             assert done.returncode == 0, done.stderr
-            if "--labels" in words:
+            if page.name == "labels.md" and "--labels" in words:
                 found = [(v.label, v.split == "train") for v in fs.FrameStore(words[2])]
                 assert found == [(0, True), (0, False)]
     if page.name == "annotations.md":
         annotation_files.check(names)
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", content):
-        assert (page.parent / target).exists()
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    "page", cases([*PAGES, cards.ROOT / "CHANGELOG.md", cards.ROOT / "benchmarks/README.md"])
+)
+def test_a_pages_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
-            assert anchor in [h.lower().replace(",", "").replace(" ", "-") for h in headings]
+            assert anchor in anchors(target), path
+
+
+def test_the_readme_links_to_every_page():
+    readme = (cards.ROOT / "README.md").read_text()
+    paths = [str(page.relative_to(cards.ROOT)) for page in DOCS.rglob("*.md")]
+    assert [path for path in paths if f"]({path})" not in readme] == []
+
+
+def test_the_api_page_is_what_the_docstrings_give():
+    script = runpy.run_path(str(DOCS / "make_api.py"))
+    is_current = script["PAGE"].read_text(encoding="utf-8") == script["page"]()
+    assert is_current, "The API page is out of date. Run `make docs`, or `python docs/make_api.py`."
 
 
 def test_every_command_option_and_extension_is_documented():
-    page = (DOCS / "commands.md").read_text()
+    page = (DOCS / "reference/commands.md").read_text()
     for name, command in typer.main.get_command(app).commands.items():
         section = page.split(f"\n## {name}\n")[1].split("\n## ")[0]
         flags = [flag for option in command.params for flag in option.opts if flag[:2] == "--"]
         assert [flag for flag in flags if f"`{flag}" not in section] == []
-    words = re.findall(r"\w+", (DOCS / "inputs.md").read_text())
+    words = re.findall(r"\w+", (DOCS / "reference/special-cases.md").read_text())
     assert {extension[1:] for extension in EXTENSIONS} <= set(words)
 
 
@@ -100,7 +142,7 @@ def test_every_public_name_explains_its_arguments_with_an_example_that_runs(
 ):
     monkeypatch.chdir(home)
     public = getattr(fs, name)
-    assert f"`{name}`" in (DOCS / "api.md").read_text() and inspect.getdoc(public)
+    assert public.__doc__
     if inspect.isclass(public) and issubclass(public, Exception):
         return
     assert ">>> " in public.__doc__

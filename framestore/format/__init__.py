@@ -1,1 +1,1 @@
-"""What is on disk. docs/format.md describes it."""
+"""What is on disk. docs/reference/format.md describes it."""

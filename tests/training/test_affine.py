@@ -74,7 +74,7 @@ def test_stripes_have_an_affine_for_each_frame(fitted):
 def test_the_recipes_put_boxes_and_masks_on_the_marker(fitted):
     recipes = {"store": fitted[:1], "torch": torch, "fs": fs}
     for code in re.findall(
-        r"```python\n(.*?)```", (cards.ROOT / "docs/samples.md").read_text(), re.S
+        r"```python\n(.*?)```", (cards.ROOT / "docs/guides/samples.md").read_text(), re.S
     ):
         if "def add_" in code:
             exec(code, recipes)

@@ -37,7 +37,7 @@ class H264(Codec):
     group = 25  # A keyframe, and three runs that each end on a reference frame.
     checked = True
     typical_ratio = 60
-    # Reading counts on one slice a frame and no pyramid. The rest is what docs/benchmarks.md found.
+    # Reading counts on one slice a frame and no pyramid. For the rest, see docs/performance.md.
     x264: ClassVar[Mapping[str, object]] = {
         "keyint": "infinite",
         "scenecut": 0,
