@@ -3,7 +3,7 @@
 Each remote file has one file here: a table with an entry for each block, and then the blocks in
 the order of their arrival. An entry is the block's place and a checksum, which also covers whose
 block it is. Only what matches its checksum is served, so nothing is synced or renamed, readers take
-no lock, and whatever a crash or a full disk leaves behind is simply not there.
+no lock, and whatever a crash or a full disk leaves behind counts as missing.
 """
 
 import fcntl
@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import struct
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import groupby
@@ -27,11 +28,14 @@ BLOCK = 16 << 10
 _ENTRY = struct.Struct("<QQ")
 _NAME = re.compile(r"[0-9a-f]{32}\.blocks")
 _LEDGER = "bytes-used"  # Writers lock it.
+LOCK_TIMEOUT = 2.0  # Seconds. A writer holds the lock for milliseconds, unless it is stopped.
 
 Blocks = dict[int, memoryview]  # By their numbers.
 
 
-class _File:
+class _BlockFile:
+    """The layout of one remote file's blocks in the cache."""
+
     def __init__(self, url: str, size: int) -> None:
         identity = xxhash.xxh3_128(f"{BLOCK} {size} {url}".encode(errors="surrogatepass"))
         self.name, self._seed = f"{identity.hexdigest()}.blocks", identity.intdigest() >> 65
@@ -44,21 +48,21 @@ class _File:
         length, found = len(numbers) * _ENTRY.size, {}
         table = os.pread(fd, length, numbers.start * _ENTRY.size).ljust(length, b"\0")
         entries = [(n, *entry) for n, entry in zip(numbers, _ENTRY.iter_unpack(table)) if entry[0]]
-        for _, together in groupby(entries, lambda entry: entry[1] - entry[0] * BLOCK):
-            stretch = list(together)
-            (first, place, _), last = stretch[0], stretch[-1][0]
+        for _, adjacent in groupby(entries, lambda entry: entry[1] - entry[0] * BLOCK):
+            run = list(adjacent)
+            (first, place, _), last = run[0], run[-1][0]
             data = memoryview(
                 os.pread(fd, min((last + 1) * BLOCK, self._size) - first * BLOCK, place)
             )
-            for number, _, checksum in stretch:
+            for number, _, checksum in run:
                 block = data[(number - first) * BLOCK :][:BLOCK]
                 if self._checksum(number, block) == checksum:
                     found[number] = block
         return found
 
     def append(self, fd: int, place: int, blocks: Blocks) -> None:
-        for _, together in groupby(enumerate(blocks), lambda pair: pair[1] - pair[0]):
-            numbers = [number for _, number in together]
+        for _, adjacent in groupby(enumerate(blocks), lambda pair: pair[1] - pair[0]):
+            numbers = [number for _, number in adjacent]
             entries = [
                 _ENTRY.pack(place + nth * BLOCK, self._checksum(number, blocks[number]))
                 for nth, number in enumerate(numbers)
@@ -68,13 +72,15 @@ class _File:
 
 
 class Cache:
-    """No failure of its disk is an error: reading goes on without it."""
+    """If its disk fails or its lock stays taken, reading goes on without it."""
 
-    def __init__(self, folder: Path, most: int | None) -> None:
-        self.folder, self._most, self._counted = folder, most, False
+    def __init__(self, folder: Path, limit: int | None) -> None:
+        self.folder, self._limit = folder, limit
+        self._has_counted = False
+        self._lock_timed_out = False
 
     @classmethod
-    def at(cls, folder: str | os.PathLike[str], most: int | None) -> Self:
+    def at(cls, folder: str | os.PathLike[str], limit: int | None) -> Self:
         if not isinstance(folder, str | os.PathLike) or not folder or urls.is_url(folder):
             raise OptionError('cache must be the path of a local folder, such as "/tmp/frames".')
         path = Path(folder).expanduser().absolute()
@@ -86,23 +92,23 @@ class Cache:
             ) from error
         except OSError:
             pass  # A full disk may have room later.
-        return cls(path, most)
+        return cls(path, limit)
 
     def get(self, url: str, size: int, numbers: range) -> Blocks:
-        """Those of these blocks that it has, of the file at `url` that has `size` bytes."""
-        file = _File(url, size)
+        """The cached blocks among `numbers`, of the file at `url`, which has `size` bytes."""
+        file = _BlockFile(url, size)
         with suppress(OSError, OverflowError), _opened(self.folder / file.name, os.O_RDONLY) as fd:
             return file.read(fd, numbers)
         return {}
 
     def put(self, url: str, size: int, blocks: Mapping[int, memoryview]) -> None:
         """Keep these blocks, which are in order, if there is room for them."""
-        file = _File(url, size)
+        file = _BlockFile(url, size)
         path = self.folder / file.name
         with suppress(OSError), self._locked() as ledger:
             # Another process may have been quicker.
-            there = self.get(url, size, range(min(blocks), max(blocks) + 1))
-            new = {number: block for number, block in blocks.items() if number not in there}
+            cached = self.get(url, size, range(min(blocks), max(blocks) + 1))
+            new = {number: block for number, block in blocks.items() if number not in cached}
             used, before = self._used(ledger), path.stat().st_size if path.exists() else 0
             place = max(before, file.table_bytes)
             if not new or not self._has_room(used, place - before + sum(map(len, new.values()))):
@@ -117,25 +123,40 @@ class Cache:
     def _locked(self) -> Iterator[int]:
         self.folder.mkdir(parents=True, exist_ok=True)  # It may be deleted at any time.
         with _opened(self.folder / _LEDGER, os.O_RDWR | os.O_CREAT) as ledger:
-            fcntl.flock(ledger, fcntl.LOCK_EX)
+            self._lock(ledger)
             try:
                 yield ledger
             finally:
                 fcntl.flock(ledger, fcntl.LOCK_UN)  # Closing would leave it to a forked child.
 
+    def _lock(self, ledger: int) -> None:
+        """Raise BlockingIOError if the lock stays taken. Then wait no more, until it is free."""
+        deadline = time.monotonic() + LOCK_TIMEOUT
+        while True:
+            try:
+                fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if self._lock_timed_out or time.monotonic() > deadline:
+                    self._lock_timed_out = True
+                    raise
+                time.sleep(0.001)
+            else:
+                self._lock_timed_out = False
+                return
+
     def _used(self, ledger: int) -> int:
-        """Each reader counts once for itself, since a writer may have been killed."""
-        if self._counted and (used := int.from_bytes(os.pread(ledger, 8, 0), "little")):
+        """The bytes in the folder. Count them once, since a killed writer leaves a wrong ledger."""
+        if self._has_counted and (used := int.from_bytes(os.pread(ledger, 8, 0), "little")):
             return used
         with os.scandir(self.folder) as entries:
             used = 8 + sum(e.stat().st_size for e in entries if _NAME.fullmatch(e.name))
         _record(ledger, used)
-        self._counted = True
+        self._has_counted = True
         return used
 
     def _has_room(self, used: int, more: int) -> bool:
-        if self._most is not None:
-            return used + more <= self._most
+        if self._limit is not None:
+            return used + more <= self._limit
         disk = shutil.disk_usage(self.folder)
         return disk.free - more >= disk.total / 10
 

@@ -2,13 +2,14 @@
 
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from framestore.common import checks
 from framestore.common.text import quoted
-from framestore.errors import OptionError
+from framestore.errors import FrameStoreWarning, OptionError
 from framestore.storage import urls
 from framestore.storage.local import LocalStorage
 from framestore.storage.storage import Storage
@@ -36,9 +37,16 @@ def storage_at(
     from framestore.storage.cache import Cache
     from framestore.storage.remote import RemoteStorage  # asyncio is slow to import.
 
-    most = None if cache_size is None else checks.byte_count("cache_size", cache_size)
-    kept = None if cache is None else Cache.at(cache, most)
-    storage = RemoteStorage(str(location), dict(storage_options or {}), kept)
+    url, options = urls.without_caches(str(location), dict(storage_options or {}))
+    if url != location:
+        warnings.warn(
+            f"Reading {quoted(urls.public(url))} without fsspec's cache, which gives black frames "
+            "when several threads read. Leave it out of the URL, and pass cache=FOLDER.",
+            FrameStoreWarning,
+            stacklevel=3,
+        )
+    limit = None if cache_size is None else checks.byte_count("cache_size", cache_size)
+    storage = RemoteStorage(url, options, None if cache is None else Cache.at(cache, limit))
     storage.connect()
     return storage
 

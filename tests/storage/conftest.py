@@ -4,16 +4,26 @@ import os
 import socket
 import struct
 import threading
+from typing import NamedTuple
 
 import pytest
 
+import cards
 import framestore as fs
 from benchmarks import server
 from framestore.storage import client
 
 
+class Redirect(NamedTuple):
+    location: str
+
+
 class Faulty(server.Handler):
-    """`server.fault(request)` says how to spoil an answer: None, a status, or a word."""
+    """`server.fault(request)` says how to answer: None, a status, a word, or a `Redirect`."""
+
+    @property
+    def name(self):
+        return self.server.rename(super().name)
 
     def serve(self):
         self.server.seen.append(self)
@@ -21,6 +31,8 @@ class Faulty(server.Handler):
         self.fault = self.server.fault(self)
         if isinstance(self.fault, int):
             self.begin(self.fault, 0, self.server.error_headers)
+        elif isinstance(self.fault, Redirect):
+            self.begin(302, 0, {"Location": self.fault.location})
         elif self.fault in ("reset", "stall"):
             if self.fault == "stall":
                 self.server.ending.wait()
@@ -46,22 +58,31 @@ class Faulty(server.Handler):
 
 
 @pytest.fixture(autouse=True)
-def only_this_machine(monkeypatch):
+def only_this_machine(monkeypatch, tmp_path_factory):
+    """No proxy, no credentials of the user's, no telemetry, and no cloud's metadata server."""
+    prefixes = ("AWS_", "FSSPEC_", "GCE_", "GCSFS_", "GOOGLE_", "HF_", "HUGGING")
     for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name.startswith(("AWS_", "FSSPEC_")):
+        if name.lower().endswith("_proxy") or name.startswith(prefixes):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in "AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "DO_NOT_TRACK", "GCSFS_NO_TELEMETRY":
+        monkeypatch.setenv(name, "true")
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("HF_HOME", str(tmp_path_factory.getbasetemp() / "huggingface"))
+    monkeypatch.setenv("NETRC", os.devnull)
     monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
     monkeypatch.setattr(client, "FIRST_PAUSE", 0.001)
 
 
 class Web(server.Server):
-    """It serves every test's files."""
+    """It serves every test's files. `rename` gives the file that a request's path stands for."""
+
+    redirect = Redirect
 
     def __init__(self, folder):
         self.seen, self.asked, self.ending = [], [], threading.Event()
         self.fault, self.error_headers = lambda request: None, {}
+        self.rename = lambda name: name
         super().__init__(folder, handler=Faulty)
 
     def url_of(self, store):
@@ -90,9 +111,30 @@ class Web(server.Server):
         return [request for request in self.log if part in request.name]
 
 
-@pytest.fixture
-def web(tmp_path_factory):
+def serving(tmp_path_factory):
     with Web(tmp_path_factory.getbasetemp()) as running:
         yield running
         running.ending.set()
         running.shutdown()
+
+
+web = pytest.fixture(serving, name="web")
+other_web = pytest.fixture(serving, name="other_web")  # A CDN or a proxy.
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that retries would have slept."""
+    slept, sleep = [], client.asyncio.sleep
+    monkeypatch.setattr(client.asyncio, "sleep", lambda seconds: slept.append(seconds) or sleep(0))
+    return slept
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Two short raw videos, for tests in which only the way to the bytes matters."""
+    path = tmp_path_factory.mktemp("tiny") / "a b.store"
+    with fs.Writer(path) as writer:
+        for key, first in ("a", 0), ("b", 20):
+            writer.add(key, [cards.card(first + n, 48, 32) for n in range(8)], fps=10)
+    return path

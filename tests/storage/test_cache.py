@@ -1,10 +1,12 @@
 """The cache of a remote store."""
 
 import errno
+import fcntl
+import multiprocessing
 import os
 import shutil
-import subprocess
-import sys
+import signal
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,21 +15,9 @@ import pytest
 import cards
 import framestore as fs
 from framestore.storage import cache as caches
+from framestore.storage import urls
 
 raw = pytest.mark.parametrize("codec", ["raw"], indirect=True)
-READER = """if True:
-    import os, signal, sys, framestore as fs
-    url, path, folder, most, writes = sys.argv[1:]
-    left, write = iter(range(int(writes))), os.pwrite
-    def dying(fd, data, place):
-        if next(left, None) is None:
-            write(fd, data[: len(data) // 2], place)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return write(fd, data, place)
-    os.pwrite = dying
-    far, near = fs.FrameStore(url, cache=folder, cache_size=most), fs.FrameStore(path)
-    print(flush=True), sys.stdin.read()
-    assert all((a[n] == b[n]).all() for a, b in zip(far, near) for n in range(len(a)))"""
 
 
 @pytest.fixture
@@ -46,18 +36,32 @@ def requests_to_read_all(web, path, folder, **options):
     return len(web.log)
 
 
-def run_readers(count, *arguments):
-    command = [sys.executable, "-c", READER, *map(str, arguments)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    readers = [subprocess.Popen(command, **pipes) for _ in range(count)]
+def run_readers(count, url, path, folder, limit, writes):
+    """The exit codes of processes that read all at once, each killed after so many writes."""
+    context = multiprocessing.get_context("fork")
+    ready, left, write = context.Barrier(count), iter(range(writes)), os.pwrite
+
+    def dying_write(fd, data, place):
+        if next(left, None) is None:
+            write(fd, data[: len(data) // 2], place)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return write(fd, data, place)
+
+    def read():
+        os.pwrite = dying_write
+        far, near = fs.FrameStore(url, cache=folder, cache_size=limit), fs.FrameStore(path)
+        ready.wait(60)
+        assert all((a[n] == b[n]).all() for a, b in zip(far, near) for n in range(len(a)))
+
+    readers = [context.Process(target=read) for _ in range(count)]
     for reader in readers:
-        reader.stdout.readline()
-        reader.stdout.close()
+        reader.start()
     for reader in readers:
-        reader.stdin.close()
-    return [reader.wait() for reader in readers]
+        reader.join()
+    return [reader.exitcode for reader in readers]
 
 
+@pytest.mark.parametrize("codec", ["h264"], indirect=True)
 def test_what_was_read_is_not_asked_for_again_however_it_is_cut(web, built, store, folder):
     assert requests_to_read_all(web, built, folder)
     far = web.open(built, cache=folder)
@@ -129,8 +133,8 @@ def test_processes_share_it_and_its_limit(most, web, built, store, folder):
 
 
 @raw
-@pytest.mark.parametrize("harm", ["flipped", "zeros", "noise", "cut", "swapped", "deleted"])
-def test_a_damaged_cache_is_never_served_and_heals(harm, web, built, folder):
+@pytest.mark.parametrize("damage", ["flipped", "zeros", "noise", "cut", "swapped", "deleted"])
+def test_a_damaged_cache_is_never_served_and_heals(damage, web, built, folder):
     requests_to_read_all(web, built, folder)
     files = sorted(folder.glob("*.blocks"))
     contents = [path.read_bytes() for path in files]
@@ -141,12 +145,51 @@ def test_a_damaged_cache_is_never_served_and_heals(harm, web, built, folder):
                 "zeros": data[: len(data) // 2].ljust(len(data), b"\0"),
                 "noise": np.random.default_rng(0).bytes(len(data)),
                 "swapped": other,
-            }.get(harm, data[: len(data) // 2])
+            }.get(damage, data[: len(data) // 2])
         )
-    if harm == "deleted":
+    if damage == "deleted":
         shutil.rmtree(folder)
     assert requests_to_read_all(web, built, folder)
     assert not requests_to_read_all(web, built, folder)
+
+
+def test_a_stopped_writer_holds_up_one_read_and_the_cache_fills_once_it_goes_on(
+    web, tiny, folder, monkeypatch
+):
+    monkeypatch.setattr(caches, "LOCK_TIMEOUT", 0.05)
+    far, near = web.open(tiny, cache=folder), fs.FrameStore(tiny)
+    with open(folder / "bytes-used", "w") as ledger, monkeypatch.context() as patch:
+        fcntl.flock(ledger, fcntl.LOCK_EX)
+        assert (far[0][0] == near[0][0]).all()
+        patch.setattr(caches, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pytest.fail))
+        assert (far[1][:] == near[1][:]).all() and not held(folder)
+    far[1][:]
+    web.log.clear()
+    assert (far[1][:] == near[1][:]).all() and not web.log
+
+
+@pytest.mark.parametrize("chain", ["simplecache::", "filecache::", "blockcache::", "CACHED://::"])
+def test_a_cache_of_fsspec_is_left_out_with_a_warning(chain, web, tiny, folder):
+    options = {"cache_storage": str(folder), "http": {"headers": {"X-Lab": "7"}}}
+    with pytest.warns(fs.FrameStoreWarning, match="pass cache=FOLDER") as caught:
+        far = fs.FrameStore(chain + web.url_of(tiny), storage_options=options)
+    assert cards.contents(far) == cards.contents(fs.FrameStore(tiny)) and not folder.exists()
+    assert {request.headers["X-Lab"] for request in web.seen} == {"7"}
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "expected"),
+    [
+        ("s3://a/cached::b", {"anon": 1}, ("s3://a/cached::b", {"anon": 1})),
+        ("simplecache::s3://a", {"simplecache": {"x": 1}, "s3": {}}, ("s3://a", {"s3": {}})),
+        ("filecache::s3://a", {"target_options": {"anon": 1}}, ("s3://a", {"anon": 1})),
+        ("filecache://a/b", {"target_protocol": "s3"}, ("s3://a/b", {})),
+        ("zip://a::blockcache::s3://b", {"blockcache": {}}, ("zip://a::s3://b", {})),
+    ],
+)
+def test_the_url_beneath_a_cache_of_fsspec_keeps_its_own_options(url, options, expected):
+    assert urls.without_caches(url, options) == expected
 
 
 def test_another_store_at_the_same_url_gets_its_own_bytes(web, tmp_path, out, folder):

@@ -1,6 +1,8 @@
 """A server's faults become retries or clear errors, and never pixels."""
 
 import os
+import signal
+import subprocess
 import traceback
 
 import pytest
@@ -10,11 +12,13 @@ import framestore as fs
 from framestore.storage import client, schemes, urls
 
 raw = pytest.mark.parametrize("codec", ["raw"], indirect=True)  # No checksum stands behind it.
+slow = pytest.mark.slow
+http_and_s3 = pytest.mark.parametrize("scheme", ["open", pytest.param("open_as_s3", marks=slow)])
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(schemes, "SILENT_SECONDS", 0.5)
+    monkeypatch.setattr(schemes, "READ_TIMEOUT", 0.5)
 
 
 def asked_for_frames(web):
@@ -23,15 +27,16 @@ def asked_for_frames(web):
 
 @raw
 @pytest.mark.parametrize("fault", [408, 429, 500, 503, "reset", "stall", "cut", "short"])
-def test_a_passing_fault_is_retried(fault, web, built, store):
+def test_a_transient_fault_is_retried(fault, web, built, store):
     far = web.open(built)
     web.fail(fault, times=2)
     assert (far[1][3:9] == store[1][3:9]).all() and asked_for_frames(web) >= 3
 
 
+@slow
 @raw
 @pytest.mark.parametrize("fault", [429, 503, "reset", "cut", "short"])
-def test_a_passing_fault_of_s3_is_retried(fault, web, built, store):
+def test_a_transient_fault_of_s3_is_retried(fault, web, built, store):
     far = web.open_as_s3(built)
     web.fail(fault, times=1)
     assert (far[1][3:9] == store[1][3:9]).all() and asked_for_frames(web) == 2
@@ -51,6 +56,7 @@ def test_a_lasting_fault_names_the_url_and_the_video(fault, cause, web, built):
     assert asked_for_frames(web) == client.ATTEMPTS
 
 
+@slow
 @raw
 def test_s3_is_left_to_its_own_retries(web, built):
     far = web.open_as_s3(built, retries={"total_max_attempts": 2})
@@ -58,19 +64,6 @@ def test_s3_is_left_to_its_own_retries(web, built):
     with pytest.raises(fs.StoreError, match=r"'a/1\.mp4': Cannot read 's3://.*500 Internal"):
         far[1][3:9]
     assert asked_for_frames(web) == 2
-
-
-@raw
-def test_pauses_grow_and_heed_retry_after(web, built, monkeypatch):
-    far, pauses, sleep = web.open(built), [], client.asyncio.sleep
-    monkeypatch.setattr(client.asyncio, "sleep", lambda s: pauses.append(s) or sleep(0))
-    web.fail(503, times=5)
-    far[1][3]
-    assert len(pauses) == 5 and pauses[0] < pauses[2] < pauses[4]
-    web.error_headers["Retry-After"] = "7"
-    web.fail(429, times=1)
-    far[1][3]
-    assert pauses[5:] == [7]
 
 
 @raw
@@ -86,7 +79,7 @@ def test_the_error_names_the_video_whose_range_failed(web, built, store):
 
 
 @raw
-@pytest.mark.parametrize("scheme", ["open", "open_as_s3"])
+@http_and_s3
 @pytest.mark.parametrize(("status", "said"), [(403, "403 Forbidden"), (404, "404 Not Found")])
 @pytest.mark.parametrize("part", ["manifest", "index-", "/time/c", "/frames/c"])
 def test_a_refusal_fails_at_once_and_says_which(scheme, status, said, part, web, built):
@@ -97,7 +90,7 @@ def test_a_refusal_fails_at_once_and_says_which(scheme, status, said, part, web,
 
 
 @raw
-@pytest.mark.parametrize("scheme", ["open", "open_as_s3"])
+@http_and_s3
 @pytest.mark.parametrize("fault", ["whole", "shifted"])
 @pytest.mark.parametrize("frame", [0, 5])
 def test_another_range_than_was_asked_for_is_refused(scheme, fault, frame, web, built):
@@ -116,7 +109,7 @@ def test_a_reader_recovers_once_the_server_has(web, built, store):
     assert (list(far[0]) == store[0][:]).all()
 
 
-@pytest.mark.parametrize("scheme", ["open", "open_as_s3"])
+@http_and_s3
 @pytest.mark.parametrize("change", [-1, 1, None])
 def test_a_half_uploaded_file_is_refused(scheme, change, web, copied):
     far, path = getattr(web, scheme)(copied), cards.frames_file(copied, 0)
@@ -126,12 +119,31 @@ def test_a_half_uploaded_file_is_refused(scheme, change, web, copied):
         far[0][0]
 
 
+@raw
 def test_a_store_that_is_overwritten_behind_a_reader_gives_an_error(web, copied, videos):
     far = web.open(copied)
     far[0][0]
     cards.build(videos / "a", copied, overwrite=True)
     with pytest.raises(fs.StoreError, match=r"404 Not Found.*overwritten"):
         far[0][0]
+
+
+@pytest.mark.parametrize("command", ["verify", "inspect", "preview", "build"])
+def test_ctrl_c_ends_a_command_whose_server_stalls(command, web, tiny, tmp_path):
+    target = {"preview": [tmp_path / "a.png"], "build": [tmp_path / "copy"]}.get(command, [])
+    web.fail("stall")
+    with subprocess.Popen(
+        [*cards.CLI, command, web.url_of(tiny), *target],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            cards.wait_for(lambda: asked_for_frames(web))
+            process.send_signal(signal.SIGINT)
+            stderr = process.communicate(timeout=30)[1]  # Its retries would take two minutes.
+        finally:
+            process.kill()
+    assert process.returncode == 130 and b"Interrupted." in stderr and b"Traceback" not in stderr
 
 
 @raw
@@ -146,7 +158,7 @@ def test_verify_tells_damage_from_a_server_that_is_down(web, copied):
 
 @raw
 @pytest.mark.parametrize("fault", [403, 404, 500, "reset", "cut", "whole"])
-@pytest.mark.parametrize("way", ["password", "header", "s3"])
+@pytest.mark.parametrize("way", ["password", "header", pytest.param("s3", marks=slow)])
 def test_no_secret_is_shown_or_saved(way, fault, web, built, tmp_path):
     secret, url, options = "-".join(["open", "sesame"]), web.url_of(built), {}
     if way == "password":

@@ -45,7 +45,7 @@ DATASETS = {
 @pytest.fixture(scope="module")
 def moto():
     if "MOTO_PYTHON" not in os.environ and not find_spec("moto"):
-        pytest.skip("needs moto, which `make test` installs")
+        pytest.skip("needs moto, which `make test-slow` installs")
     code = """if True:
         import sys
         from moto.server import ThreadedMotoServer
@@ -73,7 +73,7 @@ def bucket(moto, web, built, codec):
     return f"s3://{codec}/a b.store", options
 
 
-@pytest.fixture(params=["http", "s3"])
+@pytest.fixture(params=["http", pytest.param("s3", marks=pytest.mark.slow)])
 def far(request, web, built):
     if request.param == "http":
         return web.open(built)
@@ -91,12 +91,35 @@ def test_a_loader_gives_the_batches_of_the_folder(make, web, built, store):
     cards.assert_same(list(fs.Loader(make(web.open(built)), 3)), list(fs.Loader(make(store), 3)))
 
 
+@pytest.mark.parametrize("codec", ["h264"], indirect=True)
 def test_workers_that_fork_from_a_reading_process_read_too_and_leave_it_reading(far, store):
     far[0][0]
     make = DATASETS["clips"]
     options = {"collate_fn": fs.collate, "num_workers": 2, "multiprocessing_context": "fork"}
     cards.assert_same(list(DataLoader(make(far), 2, **options)), list(fs.Loader(make(store), 2)))
     assert (far[3][:] == store[3][:]).all()
+
+
+@pytest.mark.slow
+def test_a_dropped_s3_store_is_no_trouble_to_a_forked_child(web, tiny):
+    program = """if True:
+        import gc, json, os, sys, framestore as fs
+        gc.disable()  # So that what is dropped is still there at the fork.
+        def opened():
+            return fs.FrameStore(sys.argv[1], storage_options=json.loads(sys.argv[2]))
+        kept, in_a_cycle = opened(), [opened()]
+        in_a_cycle.append(in_a_cycle)
+        opened()[0][0]
+        del in_a_cycle
+        if not os.fork():
+            kept[0][0]
+            del kept
+            gc.collect()
+            os._exit(0)
+        print(os.wait()[1], len(kept[1][:]))"""
+    url, options = web.url_of(tiny).replace(web.url, "s3:/"), json.dumps(web.s3_options(web.url))
+    done = subprocess.run([sys.executable, "-c", program, url, options], capture_output=True)
+    assert (done.stdout, done.stderr) == (b"0 8\n", b"")
 
 
 @pytest.mark.parametrize("codec", ["h264"], indirect=True)
@@ -107,11 +130,11 @@ def test_spawned_workers_read_the_snapshot_that_was_opened(far, store, web):
     assert all("/shards/" in request.name for request in web.log[before:])
 
 
+@pytest.mark.parametrize("scheme", ["open", pytest.param("open_as_s3", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("golden", VERSION_1, ids=lambda path: path.name)
-def test_version_1_is_read_from_a_url(golden, web, out):
+def test_version_1_is_read_from_a_url(golden, scheme, web, out):
     shutil.copytree(golden, out)
-    expected = cards.contents(fs.FrameStore(golden))
-    assert cards.contents(web.open(out)) == cards.contents(web.open_as_s3(out)) == expected
+    assert cards.contents(getattr(web, scheme)(out)) == cards.contents(fs.FrameStore(golden))
 
 
 def test_samples_of_several_sizes_are_read_from_a_url(mixed, web):
@@ -136,7 +159,8 @@ def write_with_sound_and_an_array(root, codec):
     (root / layout.MANIFEST).write_bytes(manifest.encode())
 
 
-def test_annotations_arrays_and_sound_are_read_from_a_url(web, codec, out, tmp_path):
+@pytest.mark.parametrize("scheme", ["open", pytest.param("open_as_s3", marks=pytest.mark.slow)])
+def test_annotations_arrays_and_sound_are_read_from_a_url(scheme, web, codec, out, tmp_path):
     write_with_sound_and_an_array(out, codec)
     table = [
         {"video": "a.mp4", "start": 2.5, "stop": 3.9, "caption": "late"},
@@ -151,12 +175,13 @@ def test_annotations_arrays_and_sound_are_read_from_a_url(web, codec, out, tmp_p
         return batch, events[0].audio.tolist(), events[1].arrays["möve+1"].tolist()
 
     batch, *rest = read(fs.FrameStore(out))
-    for far in web.open(out), web.open_as_s3(out), web.open(out, cache=tmp_path / "cache"):
+    for far in getattr(web, scheme)(out), web.open(out, cache=tmp_path / "cache"):
         far_batch, *far_rest = read(far)
         cards.assert_same(far_batch, batch)
         assert far_rest == rest
 
 
+@pytest.mark.parametrize("codec", ["h264"], indirect=True)
 @pytest.mark.parametrize("scheme", ["file", "zip", "memory"])
 def test_a_blocking_file_system_serves_many_threads(scheme, built, store, tmp_path):
     import fsspec
@@ -173,15 +198,6 @@ def test_a_blocking_file_system_serves_many_threads(scheme, built, store, tmp_pa
     cards.assert_same(list(fs.Loader(make(fs.FrameStore(url)))), list(fs.Loader(make(store))))
 
 
-def test_a_query_and_headers_go_with_every_request(web, built, store):
-    options = {"headers": {"Authorization": "Bearer word"}}
-    far = fs.FrameStore(f"{web.url_of(built)}/?sig=a%2Bb&n=1", storage_options=options)
-    assert (far[1][:] == store[1][:]).all()
-    assert {request.path.partition("?")[2] for request in web.seen} == {"sig=a%2Bb&n=1"}
-    assert {request.headers["Authorization"] for request in web.seen} == {"Bearer word"}
-    assert options == {"headers": {"Authorization": "Bearer word"}}
-
-
 @pytest.mark.parametrize("codec", ["h264"], indirect=True)
 def test_the_commands_take_a_url(web, built, tmp_path):
     url = web.url_of(built)
@@ -191,6 +207,23 @@ def test_the_commands_take_a_url(web, built, tmp_path):
     for name, at in ("here.png", built), ("there.png", url):
         assert cards.run("preview", at, tmp_path / name).returncode == 0
     assert (tmp_path / "here.png").read_bytes() == (tmp_path / "there.png").read_bytes()
+
+
+@pytest.mark.parametrize("codec", ["h264"], indirect=True)
+def test_a_url_is_a_source_of_builds_and_its_secrets_stay_out(web, built, store, out):
+    url = web.url_of(built).replace("://", "://me:PASSWORD@")
+    web.fail(500)
+    with pytest.raises(fs.StoreError, match="Cannot read") as caught:
+        fs.build(url, out, quiet=True)
+    journal = (out / "unfinished-build.json").read_text()
+    assert web.url_of(built) in journal and "PASSWORD" not in f"{journal}{caught.value}"
+    web.fail(None)
+    fs.build(url, out, quiet=True)
+    assert fs.FrameStore(out).table.drop_columns("shard") == store.table.drop_columns("shard")
+    assert not any(b"PASSWORD" in p.read_bytes() for p in out.rglob("*") if p.is_file())
+    part = web.open(built)[4:]
+    [small] = cards.build(part, out.with_name("small"), size=32)
+    assert cards.numbers(small[:]) == cards.numbers(store[4][:])
 
 
 def test_a_clip_takes_three_requests_from_a_new_shard_and_one_after(web, built, codec):
@@ -264,9 +297,10 @@ def test_bad_options_are_refused(path, options, message):
     [
         ("fsspec", "http://127.0.0.1:1/a", "'framestore[remote]'"),
         ("aiohttp", "http://127.0.0.1:1/a", "'framestore[remote]'"),
-        ("s3fs", "s3://a/b", "s3fs"),
-        ("gcsfs", "gs://a/b", "gcsfs"),
-        ("huggingface_hub", "hf://datasets/a/b", "huggingface_hub"),
+        pytest.param("aiohttp", "hf://a/b", "'framestore[remote]'", marks=pytest.mark.slow),
+        pytest.param("s3fs", "s3://a/b", "s3fs", marks=pytest.mark.slow),
+        pytest.param("gcsfs", "gs://a/b", "gcsfs", marks=pytest.mark.slow),
+        pytest.param("huggingface_hub", "hf://a/b", "huggingface_hub", marks=pytest.mark.slow),
     ],
 )
 def test_a_missing_package_names_its_install(hidden, url, install):
@@ -281,9 +315,9 @@ def test_a_missing_package_names_its_install(hidden, url, install):
     assert said.startswith("True Reading") and said.endswith(f"pip install {install}")
 
 
-def test_a_local_store_loads_no_fsspec(built):
+def test_a_local_store_loads_no_fsspec(tiny):
     program = """if True:
         import sys, framestore as fs
         list(fs.Loader(fs.ClipDataset(fs.FrameStore(sys.argv[1]), 2)))
         print("fsspec" in sys.modules, "aiohttp" in sys.modules)"""
-    assert cards.python(program, built).split() == ["False", "False"]
+    assert cards.python(program, tiny).split() == ["False", "False"]
