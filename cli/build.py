@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .options import Json, Store
+from .read import Json, Store
 
 
 def _option(metavar: str, help: str) -> Any:

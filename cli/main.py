@@ -13,7 +13,7 @@ from framestore import __version__
 from framestore.common.text import printable
 from framestore.errors import FrameStoreError, FrameStoreWarning, OptionError
 
-from . import build, inspect, preview, verify
+from . import build, read
 
 app = typer.Typer(
     help="Decode a folder of videos once; then read any frame at the speed of memory.",
@@ -41,7 +41,7 @@ def _options(version: Annotated[bool, _VERSION] = False) -> None:
     pass
 
 
-def _reporting(command: Callable[..., None]) -> Callable[..., None]:
+def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**options: Any) -> None:
         try:
@@ -53,13 +53,13 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
         except KeyboardInterrupt:
             advice = " Run the same command again to go on." if command is build.build else ""
             print(f"Interrupted.{advice}", file=sys.stderr, flush=True)
-            os._exit(130)  # All is cleaned up, and a thread in a long sync is not worth the wait.
+            os._exit(130)  # sys.exit would wait for threads in an fsync or a stalled request.
 
     return run
 
 
-for _command in (build.build, inspect.inspect, preview.preview, verify.verify):
-    app.command()(_reporting(_command))
+for _command in (build.build, read.inspect, read.preview, read.verify):
+    app.command()(_with_exit_status(_command))
 
 
 def _show_warning(message: Warning | str, *_where: object, **_named: object) -> None:

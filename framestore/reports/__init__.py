@@ -1,1 +1,1 @@
-"""What the commands inspect, verify and preview show of a store."""
+"""What the commands inspect and preview show of a store."""

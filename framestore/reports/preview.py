@@ -15,9 +15,9 @@ from framestore.storage.locations import local_path
 from framestore.store.framestore import FrameStore
 from framestore.store.video import Video
 
-_COLUMNS, _VIDEOS, _FRAMES, _MOST_ROWS = 8, 12, 32, 256
-_WIDTH, _GAP, _LINE = 150, 6, 17
-_PAPER, _INK, _RESET = (250, 250, 250), (30, 30, 30), (230, 30, 30)
+_COLUMNS, _VIDEOS, _FRAMES, _MAX_ROWS = 8, 12, 32, 256
+_CELL_WIDTH, _GAP, _LINE_HEIGHT = 150, 6, 17
+_BACKGROUND, _TEXT_COLOUR, _RESET_COLOUR = (250, 250, 250), (30, 30, 30), (230, 30, 30)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX, 0.42
 
 
@@ -34,7 +34,7 @@ class Strip(NamedTuple):
     cells: list[Cell]
 
 
-def preview(store: FrameStore, out: Path, key: str | None, rows: int | None) -> None:
+def write_contact_sheet(store: FrameStore, out: Path, key: str | None, rows: int | None) -> None:
     if key is not None and rows is not None:
         raise OptionError("--video and --stripes exclude each other. Leave one out.")
     local_path("OUT.png", out, "Write it to a disk, then copy it there.")
@@ -43,17 +43,17 @@ def preview(store: FrameStore, out: Path, key: str | None, rows: int | None) -> 
             f"The contact sheet is a PNG, so end its name in .png; got {text.quoted(out)}."
         )
     if rows is not None:
-        strips = _stripes(store, checks.integer("--stripes", rows, 1, _MOST_ROWS))
+        strips = _stripes(store, checks.integer("--stripes", rows, 1, _MAX_ROWS))
     elif key is not None:
         video = store[key]
-        cells = _spread(video, _FRAMES)
+        cells = _sample_cells(video, _FRAMES)
         strips = [
             Strip("" if at else _title(store, video), cells[at : at + _COLUMNS])
             for at in range(0, len(cells), _COLUMNS)
         ]
     else:
-        videos = (store[n] for n in _evenly(len(store), _VIDEOS))
-        strips = [Strip(_title(store, video), _spread(video, _COLUMNS)) for video in videos]
+        videos = (store[n] for n in _evenly_spaced(len(store), _VIDEOS))
+        strips = [Strip(_title(store, video), _sample_cells(video, _COLUMNS)) for video in videos]
     png = cv2.imencode(".png", _draw(strips)[..., ::-1])[1]
     try:
         out.write_bytes(png.tobytes())
@@ -61,8 +61,8 @@ def preview(store: FrameStore, out: Path, key: str | None, rows: int | None) -> 
         raise InputError(f"Cannot write {text.quoted(out)}: {error.strerror}.") from error
 
 
-def _evenly(length: int, most: int) -> list[int]:
-    return list(np.linspace(0, length - 1, min(length, most)).round().astype(int))
+def _evenly_spaced(length: int, limit: int) -> list[int]:
+    return list(np.linspace(0, length - 1, min(length, limit)).round().astype(int))
 
 
 def _name(store: FrameStore, video: Video) -> str:
@@ -74,9 +74,9 @@ def _title(store: FrameStore, video: Video) -> str:
     return f"{_name(store, video)}   {text.count(frames, 'frame')}, {width}x{height}"
 
 
-def _spread(video: Video, most: int) -> list[Cell]:
+def _sample_cells(video: Video, limit: int) -> list[Cell]:
     times = video.times
-    return [Cell(video, n, f"#{n}  {times[n]:.2f} s") for n in _evenly(len(video), most)]
+    return [Cell(video, n, f"#{n}  {times[n]:.2f} s") for n in _evenly_spaced(len(video), limit)]
 
 
 def _stripes(store: FrameStore, rows: int) -> list[Strip]:
@@ -87,48 +87,43 @@ def _stripes(store: FrameStore, rows: int) -> list[Strip]:
         columns = (
             column[:, 0].tolist() for column in (plan.video, plan.frame, plan.reset, plan.mask)
         )
-        cells = [
-            Cell(
-                store[video],
-                n,
-                f"#{n}{'  reset' * reset}{'  filler' * (not real)}",
-                reset,
-                not real,
-            )
-            for video, n, reset, real in zip(*columns)
-        ]
+        cells = []
+        for video, frame, reset, is_real in zip(*columns):
+            caption = f"#{frame}{'  reset' if reset else ''}{'' if is_real else '  filler'}"
+            cells.append(Cell(store[video], frame, caption, reset, filler=not is_real))
         names = dict.fromkeys(_name(store, cell.video) for cell in cells)
         strips.append(Strip(f"row {row}:  {',  then '.join(names)}", cells))
     return strips
 
 
 def _draw(strips: Sequence[Strip]) -> Pixels:
-    width = _COLUMNS * (_WIDTH + _GAP) + _GAP
-    bands = [np.full((_GAP, width, 3), _PAPER, np.uint8)]
+    width = _COLUMNS * (_CELL_WIDTH + _GAP) + _GAP
+    bands = [np.full((_GAP, width, 3), _BACKGROUND, np.uint8)]
     for title, cells in strips:
         pictures = [_thumbnail(cell) for cell in cells]
-        top, tallest = _LINE if title else 0, max(map(len, pictures))
-        band = np.full((top + tallest + _LINE + _GAP, width, 3), _PAPER, np.uint8)
-        _write(band, title, _GAP, top - 5, _INK)
+        top, tallest = _LINE_HEIGHT if title else 0, max(map(len, pictures))
+        band = np.full((top + tallest + _LINE_HEIGHT + _GAP, width, 3), _BACKGROUND, np.uint8)
+        _draw_text(band, title, _GAP, top - 5, _TEXT_COLOUR)
         for column, (cell, picture) in enumerate(zip(cells, pictures)):
-            left = _GAP + column * (_WIDTH + _GAP)
+            left = _GAP + column * (_CELL_WIDTH + _GAP)
             band[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
-            _write(band, cell.caption, left, top + tallest + 13, _RESET if cell.reset else _INK)
+            colour = _RESET_COLOUR if cell.reset else _TEXT_COLOUR
+            _draw_text(band, cell.caption, left, top + tallest + 13, colour)
         bands.append(band)
     return np.concatenate(bands)
 
 
 def _thumbnail(cell: Cell) -> Pixels:
     frame = cell.video[cell.frame]
-    factor = _WIDTH / max(frame.shape[:2])
+    factor = _CELL_WIDTH / max(frame.shape[:2])
     size = [max(round(side * factor), 1) for side in frame.shape[1::-1]]
     picture = np.asarray(cv2.resize(frame, size, interpolation=cv2.INTER_AREA), np.uint8)
     if cell.filler:
         picture = picture // 2 + 127
     if cell.reset:
-        cv2.rectangle(picture, (0, 0), (size[0] - 1, size[1] - 1), _RESET, 5)
+        cv2.rectangle(picture, (0, 0), (size[0] - 1, size[1] - 1), _RESET_COLOUR, 5)
     return picture
 
 
-def _write(band: Pixels, words: str, left: int, baseline: int, colour: tuple[int, ...]) -> None:
+def _draw_text(band: Pixels, words: str, left: int, baseline: int, colour: tuple[int, ...]) -> None:
     cv2.putText(band, text.printable(words)[:300], (left, baseline), *_FONT, colour, 1, cv2.LINE_AA)

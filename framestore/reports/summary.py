@@ -1,4 +1,4 @@
-"""A store's figures, as data and as text."""
+"""What `inspect` shows of a store, as data and as text."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from framestore.common import text
+from framestore.common import checks, text
 from framestore.common.text import Problem, problem_lines
 from framestore.errors import StoreError
 from framestore.format import layout
 from framestore.format.shard import Shard, attributes
 from framestore.format.snapshot import Snapshot
 from framestore.sampling import draws
+from framestore.sampling.stripes import Stripes
 from framestore.store.framestore import FrameStore
 from framestore.store.integrity import find_missing
 from framestore.store.totals import totals
 
 _SAMPLED_FRAMES = 1000
+_MAX_ROWS = 65_536
 
 
-def _unused(snapshot: Snapshot, used: int) -> int:
+def _unused_bytes(snapshot: Snapshot, used: int) -> int:
     """Bytes of videos that were changed or repaired since."""
     on_disk, storage, settings = 0, snapshot.storage, snapshot.manifest.settings
     for number in range(len(snapshot.index.shard_names)):
@@ -40,8 +42,8 @@ def _sound(store: FrameStore) -> dict[str, Any] | None:
         return None
     rate, channels = settings.audio, settings.audio_channels
     samples = snapshot.index.numbers("audio_samples")[np.unique(store.selection.ids)]
-    heard = {"videos": int(np.count_nonzero(samples)), "duration": float(samples.sum() / rate)}
-    return {"rate": rate, "channels": channels, **heard}
+    videos, duration = int(np.count_nonzero(samples)), float(samples.sum() / rate)
+    return {"rate": rate, "channels": channels, "videos": videos, "duration": duration}
 
 
 def describe(store: FrameStore) -> dict[str, Any]:
@@ -54,7 +56,7 @@ def describe(store: FrameStore) -> dict[str, Any]:
         "format_version": manifest.format_version,
         "videos": len(table),
         **total._asdict(),
-        "unused_bytes": _unused(store.selection.snapshot, total.bytes),
+        "unused_bytes": _unused_bytes(store.selection.snapshot, total.bytes),
         "duration": float(table["duration"].to_numpy().sum()),
         "shards": len(store.selection.snapshot.index.shard_names),
         "lengths": {
@@ -83,12 +85,12 @@ def channel_stats(store: FrameStore) -> dict[str, Any]:
     """The mean and deviation of R, G and B on a scale of 0 to 1, over a sample of frames."""
     lengths, total = store.selection.frames, store.num_frames
     ends, count = np.cumsum(lengths), min(total, _SAMPLED_FRAMES)
-    # One frame at random from each of `count` equal parts: even spacing could fall in step.
+    # One frame at random from each of `count` equal parts: even spacing could alias.
     bounds = np.arange(count + 1) * total // count
-    places = bounds[:-1] + draws.below(draws.mix(np.arange(count)), np.diff(bounds))
+    positions = bounds[:-1] + draws.below(draws.mix(np.arange(count)), np.diff(bounds))
     histogram = np.zeros((3, 256))
-    for place, video in zip(places, np.searchsorted(ends, places, side="right")):
-        frame = store[video][place - ends[video]]
+    for position, video in zip(positions, np.searchsorted(ends, positions, side="right")):
+        frame = store[video][position - ends[video]]
         histogram += [np.bincount(frame[..., c].ravel(), minlength=256) for c in range(3)]
     share, level = histogram / histogram[0].sum(), np.arange(256) / 255
     mean = share @ level
@@ -96,47 +98,77 @@ def channel_stats(store: FrameStore) -> dict[str, Any]:
     return {"frames": count, "mean": mean.tolist(), "std": deviation.tolist()}
 
 
+def stripes_diagram(store: FrameStore, rows: int, width: int) -> dict[str, Any]:
+    """Stripes of single frames, drawn in at most `width` columns."""
+    stripes = Stripes(store.selection.frames, checks.integer("--stripes", rows, 1, _MAX_ROWS))
+    steps, digits = stripes.steps, len(str(rows - 1))
+    columns = max(width - len("row   ") - digits, 5)
+    scale = -(-steps // (columns - columns // 6))  # Marks stand in groups of five.
+    marks = np.full((rows, -(-steps // scale)), "x")
+    filler, video_starts = np.arange(stripes.frames, steps * rows), stripes.stream(0)[1]
+    for mark, positions in ("~", filler), (">", video_starts):
+        marks[positions // steps, positions % steps // scale] = mark
+    grouped = (" ".join("".join(row[i : i + 5]) for i in range(0, len(row), 5)) for row in marks)
+    return {
+        "rows": rows,
+        "steps": steps,
+        "filler": steps * rows - stripes.frames,
+        "steps_per_mark": scale,
+        "diagram": [f"row {n:<{digits}}  {row}" for n, row in enumerate(grouped)],
+    }
+
+
 def lines(summary: dict[str, Any]) -> Iterator[str]:
-    """`describe`'s figures for a person, with `stats` and `video_list` if they were added."""
-    lengths, stats = summary["lengths"], summary.get("stats")
-    unused, failed, warned = summary["unused_bytes"], summary["failed"], summary["warnings"]
+    """`describe`'s figures as text, with `stats`, `video_list` and `stripes` if they were added."""
+    for name, value in _rows(summary):
+        yield f"{name:<13}{value}"
+    yield from problem_lines(summary["failed"], summary["warnings"])
+    if "video_list" in summary:
+        yield ""
+        yield from _video_lines(summary["video_list"], summary["classes"])
+    if "stripes" in summary:
+        yield ""
+        yield from _stripes_lines(summary["stripes"])
+
+
+def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "videos", f"{summary['videos']:,}"
+    yield "frames", f"{summary['frames']:,}"
+    yield "duration", text.duration(summary["duration"])
+    yield "bytes", f"{text.size(summary['bytes'])} in {text.count(summary['shards'], 'shard')}"
+    if unused := summary["unused_bytes"]:
+        yield "unused", f"{text.size(unused)} that no video uses any more; a copy leaves it out"
+    yield "frame sizes", text.tally({s.replace("x", "×"): n for s, n in summary["sizes"].items()})
+    yield "frame rates", text.tally(summary["rates"])
+    lengths = ", ".join(f"{name} {n:,.10g}" for name, n in summary["lengths"].items())
+    yield "lengths", f"{lengths} frames"
+    if sound := summary["audio"]:
+        kind = f"{sound['rate']:,} Hz, {text.count(sound['channels'], 'channel')}"
+        amount = f"{text.duration(sound['duration'])} in {text.count(sound['videos'], 'video')}"
+        yield "sound", f"{kind}: {amount}"
+    if classes := summary["classes"]:
+        yield "classes", f"{len(classes):,}: {text.tally(summary['class_counts'], 20)}"
+    if summary["unlabelled"]:
+        yield "no label", text.count(summary["unlabelled"], "video")
+    if summary["splits"]:
+        yield "splits", text.tally(summary["splits"], 20)
     settings = [
         f"--{name.replace('_', '-')} {value}"
         for name, value in summary["settings"].items()
         if value is not None
     ]
-    rows = {
-        "videos": f"{summary['videos']:,}",
-        "frames": f"{summary['frames']:,}",
-        "duration": text.duration(summary["duration"]),
-        "bytes": f"{text.size(summary['bytes'])} in {text.count(summary['shards'], 'shard')}",
-        "unused": unused
-        and f"{text.size(unused)} that no video uses any more; --overwrite frees it",
-        "frame sizes": text.tally({s.replace("x", "×"): n for s, n in summary["sizes"].items()}),
-        "frame rates": text.tally(summary["rates"]),
-        "lengths": ", ".join(f"{name} {n:,.10g}" for name, n in lengths.items()) + " frames",
-        "sound": (sound := summary["audio"])
-        and f"{sound['rate']:,} Hz, {text.count(sound['channels'], 'channel')}: "
-        f"{text.duration(sound['duration'])} in {text.count(sound['videos'], 'video')}",
-        "classes": summary["classes"]
-        and f"{len(summary['classes']):,}: {text.tally(summary['class_counts'], 20)}",
-        "no label": summary["unlabelled"] and text.count(summary["unlabelled"], "video"),
-        "splits": text.tally(summary["splits"], 20),
-        "settings": " ".join(settings),
-        "mean": stats and _channels(stats, "mean"),
-        "std": stats and _channels(stats, "std"),
-        "problems": f"{len(failed):,} failed, {len(warned):,} with a warning",
-    }
+    yield "settings", " ".join(settings)
+    if stats := summary.get("stats"):
+        yield "mean", _channels(stats, "mean")
+        yield "std", _channels(stats, "std")
+    failed, warned = len(summary["failed"]), len(summary["warnings"])
+    yield "problems", f"{failed:,} failed, {warned:,} with a warning"
     if damaged := summary["damaged"]:
-        rows["DAMAGED"] = text.printable(
+        message = (
             f"{text.count(len(damaged), 'video')} cannot be read, such as {damaged[0]['key']}: "
             f"{damaged[0]['reason']}. Finish copying the store, or build with --repair."
         )
-    yield from (f"{name:<13}{value}" for name, value in rows.items() if value)
-    yield from problem_lines(failed, warned)
-    if "video_list" in summary:
-        yield ""
-        yield from _video_lines(summary["video_list"], summary["classes"])
+        yield "DAMAGED", text.printable(message)
 
 
 def _channels(stats: dict[str, Any], name: str) -> str:
@@ -161,3 +193,11 @@ def _video_lines(videos: list[dict[str, Any]], classes: list[str]) -> Iterator[s
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
         yield "  ".join([*(cell.ljust(width) for cell, width in zip(row[:-1], widths)), row[-1]])
+
+
+def _stripes_lines(stripes: dict[str, Any]) -> Iterator[str]:
+    rows, steps = text.count(stripes["rows"], "row"), text.count(stripes["steps"], "step")
+    yield f"{rows}, {steps}, {text.count(stripes['filler'], 'filler frame')}"
+    yield from stripes["diagram"]
+    scale = text.count(stripes["steps_per_mark"], "step")
+    yield f"A mark is {scale}; > starts a video, ~ is filler."

@@ -1,10 +1,11 @@
-"""Checking videos against their checksums."""
+"""Checking videos against their checksums, and what `verify` says of the result."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
 
-from framestore.common import cores, progress
+from framestore.common import cores, progress, text
 from framestore.common.shapes import Ints
 from framestore.common.text import Problem
 from framestore.format.checksum import checksum
@@ -12,54 +13,82 @@ from framestore.format.shard import DamageError
 from framestore.format.snapshot import Snapshot
 from framestore.store.selection import AllVideos
 
+Damage = list[tuple[int, str]]  # Videos' ids, each with the reason.
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    videos: int
+    frames: int
+    damaged: list[Problem]
+
+    def lines(self, remedy: str) -> Iterator[str]:
+        yield from (text.printable(f"damaged: {p['key']}: {p['reason']}") for p in self.damaged)
+        videos = text.count(self.videos, "video")
+        if self.damaged:
+            yield f"Damage in {len(self.damaged):,} of {videos}. {remedy}"
+        else:
+            yield f"Intact: {videos}, {text.count(self.frames, 'frame')}."
+
+
+def verify(snapshot: Snapshot) -> VerifyReport:
+    index = snapshot.index
+    return VerifyReport(len(index), int(index.frames.sum()), find_damage(snapshot))
+
 
 def find_damage(
     snapshot: Snapshot, threads: int | None = None, quiet: bool = False
 ) -> list[Problem]:
     """Read every byte."""
-    index, stopped = snapshot.index, threading.Event()
+    threads = threads or max(cores.available(), snapshot.storage.batches_ahead)
+    stopped = threading.Event()
 
-    def check(videos: Ints) -> list[tuple[int, str]]:
-        return list(_damaged(snapshot, videos, step))
+    def check(videos: Ints) -> Damage:
+        return list(_check_checksums(snapshot, videos, step))
 
     def step(frames: int) -> None:
         if stopped.is_set():
             raise CancelledError
         advance(frames)
 
-    with (
-        progress.bar("Verifying", int(index.frames.sum()), quiet) as advance,
-        ThreadPoolExecutor(
-            threads or max(cores.available(), snapshot.storage.batches_ahead)
-        ) as pool,
-    ):
+    with progress.bar("Verifying", int(snapshot.index.frames.sum()), quiet) as advance:
         try:
-            results = list(pool.map(check, AllVideos(snapshot).by_shard()))
+            return _check_shards(snapshot, check, threads)
         finally:
             stopped.set()
-    return _problems(snapshot, (found for result in results for found in result))
 
 
 def find_missing(snapshot: Snapshot) -> list[Problem]:
     """Look only at the files' lengths, which shows a copy that was cut short."""
 
-    def check(videos: Ints) -> list[tuple[int, str]]:
+    def check(videos: Ints) -> Damage:
         try:
             snapshot.locate(videos[0])[0].check_lengths()
         except DamageError as error:
-            return [(video, _cause(snapshot, video, error)) for video in videos.tolist()]
+            return [(video, _reason(snapshot, video, error)) for video in videos.tolist()]
         return []
 
-    # Each look is mostly waiting, on a network's file system too.
-    with ThreadPoolExecutor(max(16, 2 * snapshot.storage.batches_ahead)) as pool:
+    # Many threads, since each mostly waits, on a network's file system too.
+    return _check_shards(snapshot, check, max(16, 2 * snapshot.storage.batches_ahead))
+
+
+def _check_shards(
+    snapshot: Snapshot, check: Callable[[Ints], Damage], threads: int
+) -> list[Problem]:
+    """Call `check` with the videos of each shard."""
+    pool = ThreadPoolExecutor(threads)
+    try:
         results = list(pool.map(check, AllVideos(snapshot).by_shard()))
-    return _problems(snapshot, (found for result in results for found in result))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for a stalled read.
+    damage = sorted(found for result in results for found in result)
+    return [Problem(key=snapshot.index.keys[n].as_py(), reason=reason) for n, reason in damage]
 
 
-def _damaged(
+def _check_checksums(
     snapshot: Snapshot, videos: Ints, advance: Callable[[int], None]
 ) -> Iterator[tuple[int, str]]:
-    """Of the videos of one shard."""
+    """The damaged ones among the videos of one shard."""
     index, table = snapshot.index, None
     for video in videos.tolist():
         try:
@@ -70,12 +99,8 @@ def _damaged(
             if found != index.table["checksum"][video].as_py():
                 yield video, "what is stored of it does not match its checksum"
         except DamageError as error:
-            yield video, _cause(snapshot, video, error)
+            yield video, _reason(snapshot, video, error)
 
 
-def _cause(snapshot: Snapshot, video: int, error: DamageError) -> str:
+def _reason(snapshot: Snapshot, video: int, error: DamageError) -> str:
     return f"shard {snapshot.index.shard_names[snapshot.index.shard[video]]}: {error.cause}"
-
-
-def _problems(snapshot: Snapshot, causes: Iterable[tuple[int, str]]) -> list[Problem]:
-    return [Problem(key=snapshot.index.keys[n].as_py(), reason=why) for n, why in sorted(causes)]

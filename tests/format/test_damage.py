@@ -15,8 +15,8 @@ import framestore as fs
 from framestore.common.names import digest
 from framestore.format import index, manifest, snapshot
 from framestore.reports.summary import describe, lines
-from framestore.reports.verify import verify
 from framestore.storage.local import LocalStorage
+from framestore.store.integrity import verify
 
 
 def test_a_path_that_is_no_store_says_how_to_make_one(tmp_path):
