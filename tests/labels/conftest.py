@@ -1,27 +1,71 @@
+import itertools
+import shutil
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
 import pytest
 
-from framestore.labels import files
-from framestore.labels.assign import Labelling, LabelOptions, assign
+import framestore as fs
+
+PNG = cv2.imencode(".png", np.zeros((2, 2, 3), np.uint8))[1].tobytes()
 
 
 @pytest.fixture
-def label(tmp_path, monkeypatch):
-    """Write the files, and give each key's (class, split). `label.found` is the whole result."""
-    monkeypatch.chdir(tmp_path)
+def label(tmp_path, monkeypatch, capsys):
+    """Write the label files, build a store of `keys`, and give each key's (class, split).
 
-    def labelled(contents, keys, classes=None, specs=None, *, add=False, onto=None, **options):
+    Each video is a folder with one image, so no ffmpeg is started. `label.found` has the rest of
+    the result, and `onto=label.found` builds onto a copy of that store.
+    """
+    monkeypatch.chdir(tmp_path)
+    builds = itertools.count()
+
+    def labelled(
+        contents,
+        keys,
+        classes=None,
+        specs=None,
+        *,
+        add=False,
+        onto=None,
+        empty=(),
+        broken=(),
+        **more,
+    ):
         contents = contents if isinstance(contents, dict) else {"labels.txt": contents}
-        for name, content in (contents | {"classes": classes or ""}).items():
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        build = {n: options.pop(n) for n in ("best_copy", "empty_folders") if n in options}
-        options["added" if add else "files"] = files.expand(specs or list(contents))
-        store = ({}, [], Labelling())
+        folder = Path(f"build{next(builds)}")
         if onto:
-            stored = {key: row for key, row in onto.of.items() if key not in onto.spare}
-            store = stored, onto.classes, onto.labelling
-        options = LabelOptions(class_file=classes and tmp_path / "classes", **options)
-        labelled.found = found = assign(keys, options, *store, **build)
-        names = dict(enumerate(found.classes))
-        return [(names.get(found.of[key]["label"]), found.of[key]["split"]) for key in keys]
+            shutil.copytree(onto.folder, folder)
+        for key in keys:
+            image = folder / "videos" / key / "1.png"
+            if not image.exists():
+                image.parent.mkdir(parents=True, exist_ok=True)
+                image.write_bytes(b"cut short" if key in broken else PNG)
+        for name in empty:
+            (folder / "videos" / name).mkdir(parents=True, exist_ok=True)
+        for name, content in (contents | {"classes": classes or ""}).items():
+            Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        more["add_labels" if add else "labels"] = specs or list(contents) or None
+        more |= {"images": 10, "size": "native", "workers": 1, "classes": classes and "classes"}
+        capsys.readouterr()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", fs.FrameStoreWarning)
+            report = fs.build(folder / "videos", folder / "store", **more)
+        store = fs.FrameStore(folder / "store")
+        labelled.found = SimpleNamespace(
+            folder=folder,
+            classes=store.classes,
+            of={v.key: {"label": v.label, "split": v.split, "meta": v.meta} for v in store},
+            unlisted=report.unlisted,
+            rows_without_video=report.rows_without_video,
+            warnings=[str(warning.message) for warning in caught],
+            notes=[line for line in capsys.readouterr().err.splitlines() if "note: " in line],
+        )
+        names = dict(enumerate(store.classes))
+        stored = {v.key: (names.get(v.label), v.split) for v in store}
+        return [stored.get(key, "not stored") for key in keys]
 
     return labelled

@@ -22,15 +22,15 @@ def test_added_labels_keep_the_others_and_their_numbers(
     label(f"id,label,split,who\n1,{first},val,me\n2,{second},,\n", OLD, classes)
     old = label.found
     label(f"3 {added}\n", ALL, add=True, onto=old)
-    assert label.found.of == old.of | {"3.mp4": {"label": 2, "split": None, "meta": None}}
-    assert (label.found.classes, label.found.warnings, label.found.unlisted) == (after, [], set())
+    assert label.found.of == old.of | {"3.mp4": {"label": 2, "split": None, "meta": {}}}
+    assert (label.found.classes, label.found.warnings, label.found.unlisted) == (after, [], 0)
 
 
 def test_added_labels_use_the_classes_of_a_store_that_folders_labelled(label):
     label({}, keys := ["0/1.mp4", "1/2.mp4"])
     found = label("id,label\n1,1\n3,\n", [*keys, "0/3.mp4", "0/4.mp4"], add=True, onto=label.found)
     assert [name for name, _ in found] == ["1", "1", "0", None]
-    assert label.found.unlisted == {"0/4.mp4"}
+    assert label.found.unlisted == 1
 
 
 @pytest.mark.parametrize("first", ["1 p\n2 q\n", "1 0\n2 1\n"])

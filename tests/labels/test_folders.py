@@ -40,7 +40,7 @@ def test_a_folder_gives_a_listed_video_no_invented_class(rows, keys, classes, ex
     ],
 )
 def test_an_empty_folder_that_renumbers_classes_is_named(top, empty, classes, warned, label):
-    label({}, [f"{top}a/1.mp4", f"{top}c/2.mp4"], classes, empty_folders=empty)
+    label({}, [f"{top}a/1.mp4", f"{top}c/2.mp4"], classes, empty=empty)
     assert ["after 'b' have" in w and "--classes" in w for w in label.found.warnings] == (
         [True] * warned
     )

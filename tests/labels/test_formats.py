@@ -9,7 +9,6 @@ import pytest
 
 import framestore as fs
 from framestore.labels import files
-from framestore.labels.assign import Labelling, LabelOptions, assign
 
 KEYS = ["x/007.mp4", "x/my caf\xe9.mp4", "y/z.avi"]
 ROWS = [("x/007.mp4", "NA", "train"), ("x/my caf\xe9.mp4", "b, c", "val")]
@@ -46,7 +45,7 @@ def test_json_json_lines_and_parquet_keep_other_columns_as_meta(read, tmp_path):
         "a.parquet": (tmp_path / "made").read_bytes(),
     }.items():
         assert read({name: content}) == EXPECTED
-        assert json.loads(read.found.of[KEYS[0]]["meta"]) == {"score": 0.5, "tags": [1]}
+        assert read.found.of[KEYS[0]]["meta"] == {"score": 0.5, "tags": [1]}
 
 
 @pytest.mark.parametrize(
@@ -82,7 +81,7 @@ def test_something_something(read):
     found = read(contents, ["1420.webm", "78687.webm"], classes, specs)
     assert found == [(None, "test"), ("Holding something", "train")]
     assert read.found.classes == ["Folding something", "Holding something"]
-    assert json.loads(read.found.of["78687.webm"]["meta"]) == {"label": "holding a potato"}
+    assert read.found.of["78687.webm"]["meta"] == {"label": "holding a potato"}
 
 
 @pytest.mark.parametrize("separator", [" ", ",", "\t", "  ", ";"])
@@ -161,7 +160,8 @@ def test_a_failed_download_does_not_lend_its_label_to_a_namesake(read):
 def test_a_column_that_may_be_the_label_and_a_stray_folder_are_pointed_out(read):
     read("path,category\n007.mp4,p\n")
     assert "'category'" in read.found.notes[0]
-    [note] = assign(["train/a/1.mp4", "extra/2.mp4"], LabelOptions(), {}, [], Labelling()).notes
+    read({}, ["train/a/1.mp4", "extra/2.mp4"])
+    [note] = read.found.notes
     assert "'extra'" in note
 
 
@@ -169,7 +169,7 @@ def test_a_parquet_column_of_nanoseconds_becomes_text(read, tmp_path):
     when = pa.array([1], pa.timestamp("ns"))
     pq.write_table(pa.table({"id": ["007"], "when": when}), tmp_path / "a.parquet")
     read({}, specs=["a.parquet"])
-    assert "00:00:00.000000001" in read.found.of[KEYS[0]]["meta"]
+    assert "00:00:00.000000001" in read.found.of[KEYS[0]]["meta"]["when"]
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_other_spellings_of_the_video_column(column, read):
 )
 def test_the_column_that_finds_videos_is_the_video_column(content, meta, read):
     assert read(content) == [("p", None), (None, None), (None, None)]
-    assert json.loads(read.found.of[KEYS[0]]["meta"]) == meta
+    assert read.found.of[KEYS[0]]["meta"] == meta
 
 
 def test_named_columns_override_the_guess(read):
@@ -241,7 +241,7 @@ def test_named_columns_override_the_guess(read):
     assert read("Title\n\nMy Clip;verb\n007;p\n", **chosen)[0] == ("p", None)
     contents = {"a.csv": "path,my_clip,label,verb\nz,007,q,p\n", "test.csv": "my_clip\nz\n"}
     assert read(contents, **chosen) == [("p", None), (None, None), (None, None)]
-    assert json.loads(read.found.of[KEYS[0]]["meta"]) == {"path": "z", "label": "q"}
+    assert read.found.of[KEYS[0]]["meta"] == {"path": "z", "label": "q"}
 
 
 @pytest.mark.parametrize("content", ["id,label\n007,p\n", "id,verb\n007,p\n", "007 p\n"])

@@ -45,7 +45,9 @@ def test_work_grows_with_the_videos_and_not_their_square(label):
         content = "".join(f"ep{i}/rgb.mp4 p\n" for i in range(2 * n))
         keys, lines = [f"ep{i}/rgb.mp4" for i in range(n)], []
 
-        def trace(*_):
+        def trace(frame, *_):
+            if "framestore/labels" not in frame.f_code.co_filename:
+                return None
             lines.append(None)
             return trace
 
@@ -58,7 +60,7 @@ def test_work_grows_with_the_videos_and_not_their_square(label):
         assert label.found.rows_without_video == n
         return len(lines)
 
-    assert lines_run(400) < 4.2 * lines_run(100)
+    assert 0 < lines_run(120) < 4.2 * lines_run(30)
 
 
 @pytest.mark.parametrize("name", [CLIP, f"{ID}.mp4", f"{ID}.mkv"])
@@ -73,9 +75,9 @@ def test_a_kinetics_clip_is_found_with_or_without_its_times(content, name, label
 @pytest.mark.parametrize("content", [f"{HEADER}p,{ID},20,30,\n", f"{ID} p\n", f"{CLIP} p\n"])
 @pytest.mark.parametrize("best", [0, 1])
 def test_a_repeated_kinetics_clip_is_taken_once(best, content, label):
-    found = label(content, MIRROR, best_copy=lambda keys: keys[best])
+    found = label(content, MIRROR, broken=[MIRROR[1 - best]])
     assert (found[best][0], found[2]) == ("p", (None, "test"))
-    assert (label.found.spare, label.found.unlisted) == ({MIRROR[1 - best]}, {"test/t.mp4"})
+    assert (found[1 - best], label.found.unlisted) == ("not stored", 1)
     assert (label.found.classes, label.found.notes) == (["p"], [])
 
 
@@ -83,7 +85,6 @@ def test_stored_copies_are_all_kept(label):
     assert label({}, MIRROR) == [(None, "train"), NONE, (None, "test")]
     assert label.found.notes == []
     assert label(f"{HEADER}p,{ID},20,30,val\n", MIRROR, onto=label.found)[:2] == [("p", "val")] * 2
-    assert label.found.spare == set()
 
 
 @pytest.mark.parametrize(
