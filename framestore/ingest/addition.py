@@ -18,9 +18,8 @@ from framestore.format.manifest import Manifest, Settings
 from framestore.format.writer import ShardWriter
 from framestore.ingest import options, packing, resume, tasks, workspace
 from framestore.ingest.commit import commit
-from framestore.labels import numbering
 from framestore.labels.assign import Labelling
-from framestore.labels.files import VideoLabels
+from framestore.labels.classes import MAX_LABEL, number_labels
 from framestore.sources.source import BadVideoError, ProbedVideo
 
 # These bound the open files, and the rows that are Python objects at a time.
@@ -99,8 +98,8 @@ class Addition:
             if label >= len(classes):
                 raise BadVideoError(f"the store has no class {label} yet; give its name")
             return classes[label]
-        if isinstance(label, int) and label >= numbering.MAX_LABEL:
-            raise BadVideoError(f"its label must be below {numbering.MAX_LABEL:,}; got {label}")
+        if isinstance(label, int) and label >= MAX_LABEL:
+            raise BadVideoError(f"its label must be below {MAX_LABEL:,}; got {label}")
         return label
 
     def _finish(self, kind: Hashable) -> None:
@@ -129,14 +128,9 @@ class Addition:
         for kind in list(self._filling):
             self._finish(kind)
         labelling, classes = Labelling(**self._draft.labelling), self._draft.classes
-        said = {str(name): VideoLabels(name, None) for name in {*self._labels.values()} - {None}}
-        if said and self._numbered:
-            classes, numbers = numbering.as_they_are(said, len(classes))
-        else:
-            classes, numbers = numbering.by_name(said, [], classes)
+        classes, labels = number_labels(list(self._labels.values()), kept=classes)
         new = pa.concat_tables(self._tables)
         new = new.take(pc.index_in(pa.array(self._labels, pa.string()), value_set=new["key"]))
-        labels = [None if name is None else numbers[str(name)] for name in self._labels.values()]
         at = new.schema.get_field_index("label")
         new = new.set_column(at, new.schema.field(at), pa.array(labels, pa.int64()))
         table = pa.concat_tables([self._before.index.table, new]) if self._before else new

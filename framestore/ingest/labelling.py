@@ -40,6 +40,7 @@ def label(
             video_column=command.video_column,
             label_column=command.label_column,
             prefix=command.prefix or "",
+            images=bool(command.images),
         ),
         videos.stored,
         before.manifest.classes if before else [],

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from framestore.common.names import digest
 from framestore.common.text import count, some
-from framestore.errors import OptionError
-from framestore.labels import beside, files, kinetics, losses, numbering
+from framestore.errors import InputError, OptionError
+from framestore.labels import beside, files, losses
 from framestore.labels import classes as class_lists
 from framestore.labels.classes import ClassList
-from framestore.labels.columns import Chosen
 from framestore.labels.files import Entry, LabelFile, Row, VideoLabels
-from framestore.labels.folders import Folders, Prefixes
-from framestore.labels.listing import Listing, read
-from framestore.labels.prefixes import matcher
+from framestore.labels.folders import Folders
+from framestore.labels.keys import KeyFinder, Prefixes, kinetics_clip
+from framestore.labels.listing import ListedVideos, read
+from framestore.labels.match import YOUTUBE_ID
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class LabelOptions:
     video_column: str | None = None
     label_column: str | None = None
     prefix: str = ""
+    images: bool = False  # The videos are folders of images.
 
 
 @dataclass(frozen=True)
@@ -156,11 +157,14 @@ def assign(
         new = of.keys() - stored.keys() - spare - (unlisted if only_listed else set())
         losses.refuse_wipe(stored, rows.keys(), of, lambda: any_decodes(new))
     warnings = losses.warnings(stored, of, unlisted, bool(options.added and not options.files))
+    warnings += listing.warnings + ([] if known else _doubts(listing, classes))
     if known and options.added and after[: len(names)] != names:
         warnings.append(f"{known.place} gives the store's classes other numbers.")
     if not known and not any(s.row for s in labelled.values()):
         warnings += folders.empty(empty_folders, after, len(classes))
-    notes = _notes(rows, sorted(spare - listing.spare)) if how.files or carried else folders.stray()
+    notes = (
+        _notes(listing, sorted(spare - listing.spare)) if how.files or carried else folders.stray()
+    )
     return Labels(after, how, of, unlisted, len(listing.missing), notes, warnings, spare)
 
 
@@ -171,21 +175,27 @@ def _read(
     stored: Mapping[str, Row],
     before: Labelling,
     best_copy: Callable[[list[str]], str],
-) -> Listing:
+) -> ListedVideos:
     def take(copies: Sequence[str]) -> list[str]:
         return [key for key in copies if key in stored] or [best_copy(list(copies))]
 
-    chosen = Chosen(options.video_column, options.label_column)
     if options.files or options.added:
-        return read([*options.files, *options.added], chosen, matcher(keys, prefixes), take)
+        return read(
+            [*options.files, *options.added],
+            KeyFinder(keys, prefixes),
+            video_column=options.video_column,
+            label_column=options.label_column,
+            choose_copies=take,
+            frame_folders=options.images,
+        )
     for flag, given in {
         "--only-listed": options.only_listed and before.files is None,
-        "--video-column": chosen.video is not None,
-        "--label-column": chosen.label is not None,
+        "--video-column": options.video_column is not None,
+        "--label-column": options.label_column is not None,
     }.items():
         if given:
             raise OptionError(f"{flag} needs --labels. Add them, or leave it out.")
-    return Listing({}, [], set(), "")
+    return ListedVideos()
 
 
 def _suits(rows: Mapping[str, Entry], folders: Folders, classes: list[str]) -> bool:
@@ -200,11 +210,11 @@ def _suits(rows: Mapping[str, Entry], folders: Folders, classes: list[str]) -> b
 def _copies(new: set[str], stored: Mapping[str, Row]) -> set[str]:
     """Those of the unlisted `new` that repeat a Kinetics clip which an earlier build listed."""
     clips = {
-        kinetics.clip(key, kinetics.ID in (row["meta"] or ""))
+        kinetics_clip(key, YOUTUBE_ID in (row["meta"] or ""))
         for key, row in (stored.items() if new else ())
         if row["meta"] or row["label"] is not None
     } - {None}
-    return {key for key in new if clips and kinetics.clip(key, True) in clips}
+    return {key for key in new if clips and kinetics_clip(key, True) in clips}
 
 
 def _from_store(row: Row, classes: list[str]) -> VideoLabels:
@@ -218,7 +228,7 @@ def _as_kept(said: VideoLabels, how: Labelling) -> VideoLabels:
 
 
 def _from_rows(
-    listing: Listing,
+    listing: ListedVideos,
     folders: Folders,
     known: ClassList | None,
     names: list[str],
@@ -236,7 +246,7 @@ def _from_rows(
     if not (blank := [key for key, s in said.items() if s.label is None]):
         return said
 
-    given = {row.label for row in (*listing.entries.values(), *listing.missing) if row.certain}
+    given = {row.label for row in (*listing.entries.values(), *listing.missing)}
     named = {name for name in given if name and files.integer(name) is None}
     found = folders.known_classes(
         listing.entries, known or ClassList("the labels", sorted({*names, *named}), [])
@@ -259,21 +269,46 @@ def _number(
     numbered = any(isinstance(said.label, int) for said in labelled.values())
     if known is None and numbered and how.class_numbers:
         known = ClassList("the store's --classes", classes, how.class_numbers)
-    if known:
-        how = replace(how, class_numbers=known.numbers, numbered=False)
-        return *numbering.by_list(labelled, known, folders), how
-    if numbered:
-        return *numbering.as_they_are(labelled, len(classes)), replace(how, numbered=True)
-    return *numbering.by_name(labelled, missing, classes), replace(how, numbered=False)
+    keys, labels = list(labelled), [said.label for said in labelled.values()]
 
+    def place(at: int) -> str:
+        return str(labelled[keys[at]].row or f"Video {keys[at]!r}")
 
-def _notes(listed: Mapping[str, Entry], repeats: list[str]) -> list[str]:
-    notes, rows = [], list(listed.values())
-    if rows and rows[0].meta and not any(row.label is not None or row.is_clip for row in rows):
-        columns = some(map(repr, rows[0].meta))
-        notes.append(
-            f"The label files give no label. If one of {columns} holds it, pass --label-column."
+    classes, numbers = class_lists.number_labels(
+        labels,
+        place,
+        known=known,
+        kept=classes,
+        absent={row.label for row in missing if row.label},
+        from_table={said.label for said in labelled.values() if said.row},
+    )
+    of = {key: number for key, number in zip(keys, numbers) if number is not None}
+    if known is None:
+        return classes, of, replace(how, numbered=numbered)
+    shifts = {}
+    for at, (key, label) in enumerate(zip(keys, labels)):
+        folder = known.by_name(str(folders.of(key).label))
+        if isinstance(label, int) and folder is not None:
+            shifts[at] = of[key] - folder
+    if set(shifts.values()) in ({1}, {-1}):
+        at = next(iter(shifts))
+        raise InputError(
+            f"{place(at)} comes out as {classes[of[keys[at]]]!r}, and every label is one off from "
+            f"its folder. Number the lines of {known.place} as the labels do."
         )
+    return classes, of, replace(how, class_numbers=known.numbers, numbered=False)
+
+
+def _doubts(listing: ListedVideos, classes: list[str]) -> list[str]:
+    """Warnings of labels that are no integers, and none of the store's `classes`."""
+    labels = [row.label for row in (*listing.entries.values(), *listing.missing) if row.label]
+    stored = set(classes)
+    names = [n for n in dict.fromkeys(labels) if n not in stored and files.integer(n) is None]
+    return class_lists.doubts(names, len(labels), "--classes")
+
+
+def _notes(listing: ListedVideos, repeats: list[str]) -> list[str]:
+    notes = list(listing.notes)
     if repeats:
         notes.append(
             f"Left out {count(len(repeats), 'file')} named as Kinetics clips that the store has: "

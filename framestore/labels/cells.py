@@ -1,4 +1,7 @@
-"""Columns of any values, held by Arrow: a million Python objects would be copied by each worker."""
+"""Arrow columns of any values, and the numbers and times that columns of text spell.
+
+A million Python objects in their place would be copied by each DataLoader worker.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,12 +13,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from framestore.common.shapes import Ints
+from framestore.common.shapes import Bools, Floats, Ints
 
 JSON = pa.large_binary()  # The type of a column whose values have no one type: each is JSON.
 TEXT = pa.large_string()
 BATCH = 1 << 14  # Rows that are Python objects at one time.
 _KINDS = (str, bytes), (bool, np.bool_), (Real,), (list, tuple, np.ndarray)
+
+# 007 is an id, and so is a number of more digits than can be held.
+_WHOLE = r"[-+]?(0|[1-9]\d{0,17})"
+_NUMBER = rf"({_WHOLE}(\.\d*)?|[-+]?\.\d+)(e[-+]?\d{{1,3}})?|[-+]?inf"
+_MISSING = r"#?n/?a|nan|null|none"
+_SECONDS = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf"
+_CLOCK = r"(\d+:[0-5]?\d|\d+):[0-5]?\d(\.\d*)?"
+_FRAME = r"-?\d+(\.00?)?"  # 1.000 may be a thousand.
 
 
 def from_python(values: Sequence[Any]) -> pa.Array:
@@ -27,15 +38,22 @@ def from_python(values: Sequence[Any]) -> pa.Array:
     with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
         if len(kinds) < 2 and "struct" not in str((column := pa.array(values)).type):
             return from_arrow(column)
-    return pa.array([json.dumps(value, default=_plain) for value in values], JSON)
+    return as_json(values)
 
 
-def _plain(value: Any) -> Any:
+def as_json(values: Sequence[Any]) -> pa.Array:
+    """A column that keeps each value's own type: 1 does not become 1.0 beside 0.5."""
+    return pa.array(list(map(json.JSONEncoder(default=_for_json).encode, values)), JSON)
+
+
+def _for_json(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def from_arrow(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """In one piece, with one type for all text."""
+    if "_view" in str(column.type):
+        column = column.cast(_without_views(column.type))
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     # Python's own dates cannot hold nanoseconds. Some writers do not mark their text as that.
@@ -45,6 +63,19 @@ def from_arrow(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         except pa.ArrowInvalid:
             column = column.cast(pa.binary())
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _without_views(type_: pa.DataType) -> pa.DataType:
+    """Polars exports text as `string_view`, from which Arrow cannot take rows."""
+    if pa.types.is_dictionary(type_):
+        return pa.dictionary(type_.index_type, _without_views(type_.value_type))
+    if pa.types.is_struct(type_):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in type_])
+    if pa.types.is_fixed_size_list(type_):
+        return pa.list_(_without_views(type_.value_type), type_.list_size)
+    if pa.types.is_list(type_) or pa.types.is_large_list(type_):
+        return pa.large_list(_without_views(type_.value_type))
+    return {pa.string_view(): TEXT, pa.binary_view(): pa.binary()}.get(type_, type_)
 
 
 def value(column: pa.Array, row: int) -> Any:
@@ -85,7 +116,7 @@ def flattened(lists: pa.Array) -> tuple[pa.Array, Ints]:
     return from_arrow(lists.flatten()), lengths
 
 
-def codes(column: pa.Array) -> Ints:
+def _codes(column: pa.Array) -> Ints:
     """A number for each row, which rows with the same value share."""
     if pa.types.is_nested(column.type):
         column = pa.array(map(repr, to_python(column)), TEXT)
@@ -100,5 +131,66 @@ def groups(*columns: pa.Array) -> tuple[Ints, Ints]:
     """
     group = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        group = codes(pa.array(group << 32 | codes(column))) - 1
+        group = _codes(pa.array(group << 32 | _codes(column))) - 1
     return np.flatnonzero(np.diff(np.maximum.accumulate(group), prepend=-1)), group
+
+
+def _matches(column: pa.Array, pattern: str) -> Bools:
+    found = pc.match_substring_regex(column, f"^({pattern})$", ignore_case=True)
+    return np.asarray(found.fill_null(False))
+
+
+def _floats(column: pa.Array) -> Floats:
+    return np.array(column.cast(pa.float64(), safe=False))
+
+
+def _standard_numbers(
+    column: pa.Array, separator: str | None, commas_may_list: bool = False
+) -> pa.Array:
+    """1234.5 for 1,234.5 and 1.234,5. A column that leaves open what 1,234 is stays as it is."""
+    if not _matches(column, r"[-+\d:.]*\d[,' \xa0\x{202f}]\d.*").any():
+        return column
+    for group, point in ((r"[,' \xa0\x{202f}]", r"\."), (r"[.' \xa0\x{202f}]", ",")):
+        thousands = rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+"
+        if _matches(column, rf"{thousands}{point}\d+").any():
+            bare = pc.replace_substring_regex(column, group, "")
+            column = pc.if_else(_matches(column, rf"{thousands}({point}\d+)?"), bare, column)
+            separator = ";" if point == "," else separator
+    if commas_may_list or _matches(column, r".*\..*").any():
+        return column
+    commas, ambiguous = _matches(column, ".*,.*"), _matches(column, r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+    sure = separator == ";" or (commas & ~ambiguous).any()
+    return pc.replace_substring(column, ",", ".") if sure else column
+
+
+def as_numbers(column: pa.Array, separator: str) -> pa.Array:
+    """A column of a CSV as numbers if all that it holds are, and otherwise as it is."""
+    text = trimmed(column)
+    # Beside commas, "3,7" is more likely a list.
+    text = _standard_numbers(text, separator, commas_may_list=separator == ",")
+    numbers, blank = _matches(text, _NUMBER), np.asarray(text.is_null())
+    if not numbers.any() or not _matches(text.filter(~numbers & ~blank), _MISSING).all():
+        return column
+    text = pc.utf8_ltrim(pc.if_else(numbers, text, None), "+")
+    return text.cast(pa.int64() if (_matches(text, _WHOLE) == numbers).all() else pa.float64())
+
+
+def as_times(column: pa.Array, unit: str, separator: str | None) -> tuple[Floats, Bools]:
+    """Seconds or numbers of frames, with NaN for a blank; and which rows hold something else."""
+    if unit == "seconds" and (pa.types.is_duration(column.type) or pa.types.is_time(column.type)):
+        whole = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+        return _floats(whole) / per_second, np.zeros(len(column), bool)
+    if is_number(column):
+        values = _floats(column)
+        return values, (np.floor(values) < values) & (unit == "frames")
+    if column.type != TEXT:
+        spelled = (None if v is None or v != v else ascii(v).strip("'") for v in to_python(column))
+        column = pa.array(spelled, TEXT)
+    text = _standard_numbers(trimmed(column), separator)
+    read = _matches(text, f"{_SECONDS}|{_CLOCK}" if unit == "seconds" else _FRAME)
+    parts, counts = flattened(pc.split_pattern(pc.if_else(read, text, None), ":"))
+    rows = np.repeat(np.arange(len(text)), counts)
+    from_last = np.cumsum(counts)[rows] - 1 - np.arange(len(rows))
+    values = np.bincount(rows, _floats(parts) * 60**from_last, len(text))
+    return np.where(read, values, np.nan), ~read & np.asarray(text.is_valid())

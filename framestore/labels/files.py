@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from framestore.common import text
-from framestore.common.names import is_video_name
 from framestore.errors import InputError
 
 Location = str | os.PathLike[str]
@@ -36,8 +35,6 @@ class Entry:
     label: str | None = None
     split: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
-    certain: bool = True  # False if it might be a title rather than a row.
-    is_clip: bool = False  # Its table names videos by Kinetics' `youtube_id`.
 
     def __str__(self) -> str:
         cells = (self.video, self.label, self.split or None)
@@ -131,10 +128,6 @@ def utf8(name: str, what: str) -> str:
     if _NO_TEXT.search(name):
         raise InputError(f"{what} {name!r}, which is not UTF-8 text. Spell it in UTF-8.")
     return name
-
-
-def stem(path: str) -> str:
-    return path.rpartition(".")[0] if is_video_name(path) else path
 
 
 def class_name(name: str) -> str:

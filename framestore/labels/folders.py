@@ -1,43 +1,15 @@
 """What a video's folders say of its class and split. Nothing else reads meaning into a key."""
 
-import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from framestore.common.text import some
-from framestore.labels import files, kinetics
+from framestore.labels import files
 from framestore.labels.classes import ClassList
 from framestore.labels.files import Entry, VideoLabels
-from framestore.labels.match import clean
+from framestore.labels.keys import Prefixes, clean, stem, without_tars, without_times
 
 SPLITS = frozenset({"train", "val", "valid", "validation", "test"})
-_TAR = re.compile(r"[^/]*\.tar/", re.I)
-
-
-class Prefixes:
-    """The parts of keys that mean nothing: a `--prefix`, and a tar's name.
-
-    `known` are the store's prefixes, and this build has put `current` before the keys in `found`.
-    """
-
-    def __init__(
-        self, known: Iterable[str] = (), current: str = "", found: Container[str] = ()
-    ) -> None:
-        self.current, self._found = current, found
-        self._known = {*known, current}
-        self._lengths = sorted(set(map(len, self._known)), reverse=True)
-
-    def of(self, key: str) -> str:
-        if key in self._found:
-            return self.current
-        return next((key[:n] for n in self._lengths if key[:n] in self._known), "")
-
-    def plain(self, key: str) -> str:
-        return _without_tars(key.removeprefix(self.of(key)))
-
-
-def _without_tars(path: str) -> str:
-    return _TAR.sub("", path) if ".tar/" in path.lower() else path
 
 
 class Folders:
@@ -60,18 +32,18 @@ class Folders:
                     tops.add(top)
                 if key in deciding:
                     new.add(top)
-        self._mended = _mended(names)
+        self._replacements = _replacement_folders(names)
         self.are_splits = {prefixes.current: None, **are_splits}
         if new and self.are_splits[prefixes.current] is None:
-            self.are_splits[prefixes.current] = new - self._mended <= SPLITS
-        self._tops = tops - self._mended
+            self.are_splits[prefixes.current] = new - self._replacements <= SPLITS
+        self._tops = tops - self._replacements
 
     def of(self, key: str) -> VideoLabels:
         return self._read(self._prefixes.plain(key), self._prefixes.of(key))
 
     def _read(self, path: str, prefix: str) -> VideoLabels:
         folders, split = files.class_name(path).split("/")[:-1], None
-        if folders and folders[0].lower() in self._mended:
+        if folders and folders[0].lower() in self._replacements:
             return VideoLabels(None, None)
         if self.are_splits.get(prefix) and folders and folders[0].lower() in SPLITS:
             split = folders.pop(0).lower()
@@ -135,19 +107,19 @@ class Folders:
         return {key: name for key, name in names.items() if agree and name in classes}
 
 
-def _mended(names: Mapping[str, list[str]]) -> set[str]:
-    """The top folders that hold Kinetics' mended clips. They are no split and no class."""
+def _replacement_folders(names: Mapping[str, list[str]]) -> set[str]:
+    """The top folders that hold Kinetics' replacement clips. They are no split and no class."""
     others = names.keys() - SPLITS
     in_splits = {name for top in names.keys() - others for name in names[top]} if others else set()
 
-    def is_mended(top: str, name: str) -> bool:
+    def is_replacement(top: str, name: str) -> bool:
         repeats = name in in_splits or top.startswith("replacement")
-        return repeats and kinetics.without_times(files.stem(name)) is not None
+        return repeats and without_times(stem(name)) is not None
 
     return {
         top
         for top in (others if in_splits else ())
-        if 2 * sum(is_mended(top, name) for name in names[top]) > len(names[top])
+        if 2 * sum(is_replacement(top, name) for name in names[top]) > len(names[top])
     }
 
 
@@ -157,4 +129,4 @@ def _are_classes(folders: Mapping[str, str]) -> bool:
 
 
 def _parent(row: Entry) -> str:
-    return files.class_name(_without_tars(clean(row.video))).rpartition("/")[0].rpartition("/")[2]
+    return files.class_name(without_tars(clean(row.video))).rpartition("/")[0].rpartition("/")[2]

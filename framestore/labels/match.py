@@ -1,176 +1,302 @@
-"""Finding the video that a name means: by key, else by file name, else by stem."""
+"""Matching the rows of tables to videos, and finding the column that names them."""
 
-import math
+import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
-from framestore.common.text import as_key, normal
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from framestore.common.names import is_video_name
+from framestore.common.shapes import Ints
+from framestore.common.text import quoted, some
 from framestore.errors import InputError
-from framestore.labels import kinetics
-from framestore.labels.files import Entry, stem
+from framestore.labels import cells, files
+from framestore.labels.keys import Candidates, KeyFinder, clean, kinetics_clip, stem, tails
+from framestore.labels.tables import ROW_FOR_EACH_VIDEO, Table, from_file, from_memory, plain
 
+NO_VIDEO = -1
+LABEL_COLUMNS = ("label", "class")
+YOUTUBE_ID = "youtube_id"
+_KINETICS_TIMES = ("time_start", "time_end")
+_USUAL_COLUMNS = ("file_name", "path", "video", "key")
+_OTHER_COLUMNS = (
+    *("filename", "file", "file_path", "filepath", "video_path", "video_name", "video_id"),
+    *("videopath", "videoname", "videoid"),
+    "id",  # Last, since it is often only a row number.
+)
+_SAMPLE_ROWS = 1000
 # What a spreadsheet makes of an id that looks like a formula or a long number.
 _MANGLED = re.compile(r"#NAME\?.*|[0-9][.,][0-9]+E\+[0-9]+(_.*)?")
-_RAW_BYTES = re.compile(r"[\udc80-\udcff]+")  # How Python writes a name that is not UTF-8 to JSON.
 
 
-def _tails(path: str) -> Iterator[str]:
-    """a/b/c, b/c, c"""
-    while path:
-        yield path
-        path = path.partition("/")[2]
+@dataclass
+class Matched:
+    """The videos of one table. Many rows may give one name, which is looked up once."""
+
+    columns: list[str]  # A row's name is in the first of these that it has.
+    names: list[str]  # Distinct, and "" for a blank.
+    first_rows: Ints  # Of each name.
+    of_row: Ints  # Each row's place in `names`.
+    keys: list[Sequence[str]] = field(default_factory=list)  # Of each name: none, one, or copies.
+    spare: set[str] = field(default_factory=set)  # Copies of a Kinetics clip that no row took.
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_kinetics(self) -> bool:
+        return plain(self.columns[0]) == YOUTUBE_ID
+
+    def positions(self, keys: Sequence[str]) -> Ints:
+        """The place of each row's video among `keys`, or NO_VIDEO."""
+        position = {key: at for at, key in enumerate(keys)}
+        return np.array([position[its[0]] if its else NO_VIDEO for its in self.keys])[self.of_row]
 
 
-def clean(video: str) -> str:
-    """One spelling of a path, from whichever system it comes."""
-    if not video.isascii():
-        video = normal(_RAW_BYTES.sub(lambda found: as_key(found[0]), video))
-    return "/".join([part for part in video.replace("\\", "/").split("/") if part not in ("", ".")])
+def header_words(*chosen: str | None) -> set[str]:
+    """The names by which a header is known, with those that the user gave."""
+    usual = *_USUAL_COLUMNS, *_OTHER_COLUMNS, YOUTUBE_ID, *_KINETICS_TIMES, *LABEL_COLUMNS
+    return {*usual, "split", "template", *(plain(name) for name in chosen if name)}
 
 
-class Found(NamedTuple):
-    """The videos whose paths end as a name does. Several make it ambiguous."""
+def read_table(
+    source: Any, finder: KeyFinder, option: str, video: str | None, *others: str | None
+) -> Table:
+    """A file with a header, or a table in memory. `video` and `others` are the columns that the
+    user named, and `option` is how they would name the first."""
+    if not isinstance(source, str | os.PathLike):
+        table = from_memory(source)
+    else:
+        path = Path(source).expanduser()
+        data = files.read_bytes(path)
+        if (found := from_file(path, data, header_words(video, *others))) is None:
+            first = next((line for _, line in files.lines(files.decode(path, data))), "")
+            words = re.split(r"[,;\t|\s]+", first[:1000])
+            if any(finder.is_known(word) or is_video_name(word) for word in words):
+                fix = "Add a first line that names the columns, such as video,start,stop."
+            else:
+                fix = f"Pass that column as {option}, or add a header."
+            raise InputError(
+                f"{quoted(path)} has no header that names the video's column: it begins "
+                f"{first[:200]!r}. {fix}"
+            )
+        table = found
+    if not len(table):
+        raise InputError(f"{table.name} has no rows. Give a table that lists videos.")
+    return table
 
-    keys: Sequence[str] = ()
-    shared: int = 0  # How many folders they have in common with the name.
-    root: str = ""  # The name's folders above those.
-    differs: bool = False  # The videos have other folders in the root's place.
 
+def match_rows(
+    tables: Sequence[Table],
+    finder: KeyFinder,
+    column: str | None,
+    option: str,
+    used: Collection[str] = (),
+    choose_copies: Callable[[Sequence[str]], Sequence[str]] = lambda copies: copies,
+) -> list[Matched]:
+    """Find the videos of each table's rows. A row with no video is no error.
 
-class _Index:
-    """Keys by the tails of one spelling of their paths.
-
-    Most files spell all their names alike, so tails of a length are listed when first asked for.
+    `column` is the one that the user gave as `option`, if any. `used` are the columns that have
+    another purpose. `choose_copies` takes some of the copies of a Kinetics clip.
     """
+    matches = [_read_names(table, finder, column, option, used) for table in tables]
+    found = [_look_up(m.names, table.folder, finder) for table, m in zip(tables, matches)]
+    sure = {f.keys[0] for of in found for f in of.values() if len(f.keys) == 1 and not f.differs}
+    chosen: dict[tuple[str, ...], Sequence[str]] = {}
+    for table, matched, candidates in zip(tables, matches, found):
+        for name, row in zip(matched.names, matched.first_rows.tolist()):
+            keys, _, _, differs = candidates.get(name, Candidates())
+            if differs and len(keys) == 1 and keys[0] in sure:  # Another row has it by its path.
+                keys = ()
+            elif len(keys) > 1:
+                if (copies := tuple(keys)) not in chosen:
+                    _check_are_copies(keys, matched.is_kinetics, table.show(row))
+                    chosen[copies] = choose_copies(keys)
+                matched.spare.update(copies)
+                keys = chosen[copies]
+            matched.keys.append(keys)
+        if not any(matched.keys):
+            raise InputError(
+                f"No row matches a video: the first is {table.show(0)}. "
+                f"{_advice(table, finder, option, [*used, *matched.columns])}"
+            )
+    listed = {key for matched in matches for keys in matched.keys for key in keys}
+    for matched in matches:
+        matched.spare -= listed
+    _refuse_mangled(tables, matches, set(finder.keys) - listed.union(*chosen))
+    return matches
 
-    def __init__(self, paths: Iterable[str | None], keys: Iterable[str]) -> None:
-        self._pairs = [(path, key) for path, key in zip(paths, keys) if path]
-        self._deepest = max((path.count("/") for path, _ in self._pairs), default=0)
-        self._by_depth: dict[int, dict[str, list[str]]] = {}
 
-    @cached_property
-    def whole(self) -> dict[str, list[str]]:
-        return _grouped(self._pairs)
+def _read_names(
+    table: Table, finder: KeyFinder, chosen: str | None, option: str, used: Collection[str]
+) -> Matched:
+    """From the chosen column, or else from the first usual one that finds videos."""
+    if not table.has_header:
+        return _names_in(table, ["video"])
+    # Beside its times, a YouTube id names one file. Alone, it is the last resort.
+    has_times = all(map(table.spelled, _KINETICS_TIMES))
+    order = [*_USUAL_COLUMNS, *[YOUTUBE_ID] * has_times, *_OTHER_COLUMNS, YOUTUBE_ID]
+    columns = list(
+        dict.fromkeys(table.spelled(*order) if chosen is None else table.spelled(chosen))
+    )
+    if not columns:
+        what = "no column names the video" if chosen is None else f"no column is {chosen!r}"
+        raise InputError(f"{table.show(0)}: {what}. {_advice(table, finder, option, used)}")
 
-    def ending(self, tail: str) -> Sequence[str]:
-        if (depth := tail.count("/")) > self._deepest:
-            return ()
-        if depth not in self._by_depth:
-            ends = (("/".join(path.split("/")[-depth - 1 :]), key) for path, key in self._pairs)
-            self._by_depth[depth] = _grouped(ends)
-        return self._by_depth[depth].get(tail, ())
+    def finds_videos(column: str) -> bool:
+        return any(map(finder.is_known, _names_in(table, [column]).names))
+
+    best = next(filter(finds_videos, columns), columns[0]) if len(columns) > 1 else columns[0]
+    fallbacks = [column for column in columns if column != best and best in table.absent]
+    matched = _names_in(table, [best, *fallbacks])
+    if chosen is None and plain(best) in ("id", "key"):
+        matched.warnings = _doubt_row_numbers(table, best, columns, finder, option, used)
+    return matched
 
 
-def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for name, key in pairs:
-        groups[name].append(key)
-    return groups
+def _names_in(table: Table, columns: list[str]) -> Matched:
+    column = table.first_of(columns)
+    if pa.types.is_struct(column.type) and column.type.get_field_index("path") >= 0:
+        column = pc.struct_field(column, "path")  # Hugging Face's Video feature.
+    times = [table.spelled(name) for name in _KINETICS_TIMES]
+    is_clip = plain(columns[0]) == YOUTUBE_ID and all(times)
+    parts = [column, *map(table.first_of, times)] if is_clip else [column]
+    first_rows, of_row = cells.groups(*parts)
+    names = []
+    for row, name, *its_times in zip(first_rows, *(table.texts(p, first_rows) for p in parts)):
+        if name and is_clip:
+            start, end = (files.integer(time or "") for time in its_times)
+            if start is None or end is None:
+                raise InputError(
+                    f"{table.place(row)}: time_start and time_end are {its_times}. "
+                    "Give whole seconds."
+                )
+            name = f"{name}_{start:06}_{end:06}.mp4"
+        names.append(name or "")
+    return Matched(columns, names, first_rows, of_row)
 
 
-class Matcher:
-    """A look-up costs the same however many videos share a name."""
+def _sample(table: Table, column: str) -> list[str]:
+    values = cells.to_python(table.columns[column][:_SAMPLE_ROWS])
+    return ["" if isinstance(value, list | dict) else files.cell(value) or "" for value in values]
 
-    def __init__(self, keys: Sequence[str]) -> None:
-        self.keys = keys
-        self._paths = {key: clean(key) for key in keys}
 
-    @cached_property
-    def _names(self) -> _Index:
-        return _Index(self._paths.values(), self._paths)
+def _mostly_videos(names: Sequence[str], finder: KeyFinder) -> bool:
+    return 2 * sum(map(finder.is_known, names)) > len(names)
 
-    @cached_property
-    def _stems(self) -> _Index:
-        return _Index(map(stem, self._paths.values()), self._paths)
 
-    @cached_property
-    def _ids(self) -> _Index:
-        return _Index(map(kinetics.without_times, map(stem, self._paths.values())), self._paths)
+def _advice(table: Table, finder: KeyFinder, option: str, used: Collection[str]) -> str:
+    """What to do about a table whose videos were not found."""
+    if table.has_header:
+        others = [column for column in table.columns if column not in table.spelled(*used)]
+        naming = [column for column in others if any(map(finder.is_known, _sample(table, column)))]
+        if naming:
+            return f"Pass the video's column as {option}: perhaps {some(map(repr, naming))}."
+        if any(map(finder.is_known, table.columns)):
+            return f"Its columns are named after videos. {ROW_FOR_EACH_VIDEO}"
+    return (
+        f"Videos have keys like {some(map(repr, finder.keys), 1)}. Check that the rows are for "
+        f"these videos{f', and that {option} is the right column' if table.has_header else ''}."
+    )
 
-    @cached_property
-    def _folders(self) -> set[str]:
-        return {name for path in self._paths.values() for name in path.split("/")[:-1]}
 
-    def is_known(self, video: str) -> bool:
-        """Whether some video has this name, in whichever folder."""
-        return bool(self._look_up(clean(video).rpartition("/")[2]).keys)
+def _doubt_row_numbers(
+    table: Table,
+    column: str,
+    usual: list[str],
+    finder: KeyFinder,
+    option: str,
+    used: Collection[str],
+) -> list[str]:
+    """A warning, if the `column` that was guessed may only number the rows.
 
-    def find(self, videos: Iterable[str]) -> dict[str, Found]:
-        """Those of one file's names that have a video.
+    `usual` are the table's columns whose names suggest a video, the likeliest first.
+    """
+    ids = _sample(table, column)
+    if not all(re.fullmatch(r"[0-9]{0,18}", id_) for id_ in ids):
+        return []
+    numbers = [int(id_) for id_ in ids if id_]
+    counts_up = len(numbers) > 1 and all(one < after for one, after in pairwise(numbers))
+    for other in table.columns:
+        if other in table.spelled(column, *used):
+            continue
+        values = _sample(table, other)
+        rows = [row for row, value in enumerate(values) if value and Path(value).stem != ids[row]]
+        for row in rows:
+            if usual == [column] and plain(column) == "id" and is_video_name(values[row]):
+                raise InputError(
+                    f"{table.place(row)} has the {column} {ids[row]!r} and the {other} "
+                    f"{values[row]!r}, and either could be the video. Pass {option}."
+                )
+        is_likelier = other in usual[: usual.index(column)]
+        finds_videos = _mostly_videos(values, finder)
+        is_named_so = re.search("vid|clip|movie", plain(other))
+        if rows and (
+            (counts_up and (finds_videos or is_likelier)) or (finds_videos and is_named_so)
+        ):
+            return [
+                f"{table.name}: {column!r} was taken to name the videos, but it may only number "
+                f"the rows, and {other!r} may name them. Pass the right one as {option}."
+            ]
+    return []
 
-        The names that agree best with their videos' folders show how the file is laid out, and a
-        name that departs from that has no video: with `ep1/rgb.mp4` found, `ep3/rgb.mp4` is not
-        `ep2/rgb.mp4`. Where no folder agrees, the file is for another layout, and names decide.
-        """
-        found = {video: f for video in dict.fromkeys(videos) if (f := self._look_up(video)).keys}
 
-        def agreement(f: Found) -> float:
-            return math.inf if f.shared and not f.differs else f.shared
+def _look_up(names: Sequence[str], folder: Path | None, finder: KeyFinder) -> dict[str, Candidates]:
+    """A name is first tried in the table's own `folder`, as in Hugging Face's video folders."""
+    anywhere = finder.find(names)
+    for tail in tails(clean(str(folder or ""))):
+        # With data/data/ on disk, keys that begin with `data/` are not beside data/table.csv.
+        if not all(map(finder.is_folder, tail.split("/"))) or Path(folder or "", tail).is_dir():
+            continue
+        found = finder.find([f"{tail}/{name}" for name in names if name])
+        beside = {path[len(tail) + 1 :]: f for path, f in found.items() if not f.root}
+        # Where names repeat from folder to folder, one that is missing here means no other video.
+        if any(len(anywhere.get(name, f).keys) > len(f.keys) for name, f in beside.items()):
+            anywhere = {name: f for name, f in anywhere.items() if f.shared}
+        if beside:
+            return anywhere | beside
+    return anywhere
 
-        def move(f: Found) -> tuple[str, str]:
-            return f.root, self._paths[f.keys[0]].rsplit("/", f.shared + 1)[0] if f.differs else ""
 
-        best = max(map(agreement, found.values()), default=0)
-        moves = {move(f) for f in found.values() if agreement(f) == best}
-        return {video: f for video, f in found.items() if not f.root or move(f) in moves}
-
-    def _look_up(self, video: str) -> Found:
-        if video in self._paths:
-            return Found([video], video.count("/"))
-        path = clean(video)
-        bare = stem(path)
-        # Mirrors and lists of Kinetics may each leave a clip's times out.
-        found = self._longest((self._names, path), (self._stems, bare)) or self._longest(
-            (self._ids, bare), (self._stems, kinetics.without_times(bare) or "")
+def _check_are_copies(keys: Sequence[str], has_youtube_id: bool, row: str) -> None:
+    clips = {kinetics_clip(key, has_youtube_id) for key in keys}
+    if len(clips) > 1 or None in clips:
+        raise InputError(
+            f"{row} is ambiguous: it could mean {some(map(repr, keys))}. "
+            "Give the path below SOURCE."
         )
-        return found or Found()
 
-    def _longest(self, *spellings: tuple[_Index, str]) -> Found | None:
-        """By the longest tail that any has, and among equals by the first spelling."""
-        best = None
-        for index, spelling in spellings:
-            for tail in _tails(spelling):
-                if best and tail.count("/") <= best.shared:
-                    break
-                if keys := index.ending(tail):
-                    best = self._found(index, keys, tail, spelling.removesuffix(tail))
-        return best
 
-    def _found(self, index: _Index, keys: Sequence[str], tail: str, root: str) -> Found:
-        shared = tail.count("/")
-        if not root and not shared and index is not self._names:
-            return Found(keys)  # A bare stem is no more one video's than another's.
-        if (whole := index.whole.get(tail)) or not root:
-            return Found(whole or keys, shared, root)
-        # cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4.
-        folder = root.split("/")[-2]
-        inside = len(keys) == 1 and folder in self._paths[keys[0]].split("/")
-        return Found(keys if inside or folder not in self._folders else (), shared, root, True)
+def _refuse_mangled(
+    tables: Sequence[Table], matches: Sequence[Matched], unlisted: Collection[str]
+) -> None:
+    """A row with no video is normal, unless a video with no row is plainly the one it meant."""
 
-    def refuse_mangled(self, missing: Sequence[Entry], listed: set[str]) -> None:
-        """A row with no video is normal, unless a video with no row is plainly the one it meant."""
+    def loose(path: str) -> str:
+        folder, _, name = stem(path).casefold().rpartition("/")
+        return f"{folder}/{name.lstrip('0')}"
 
-        def loose(path: str) -> str:
-            folder, _, name = stem(path).casefold().rpartition("/")
-            return f"{folder}/{name.lstrip('0')}"
-
-        unlisted = {
-            loose(tail): key
-            for key, path in (self._paths.items() if missing else ())
-            if key not in listed
-            for tail in _tails(path)
-        }
-        for entry in missing if unlisted else ():
-            if _MANGLED.fullmatch(entry.video):
-                raise InputError(
-                    f"{entry} has an id that a spreadsheet turned into a formula or a number. "
-                    "Use the original file, or import that column as text."
-                )
-            if entry.video and (key := unlisted.get(loose(clean(entry.video)))):
-                raise InputError(
-                    f"{entry} differs from {key!r} only in letter case or in leading zeros, which "
-                    "spreadsheets drop. Spell it as the file is named."
-                )
+    missing = [
+        (table, row, name)
+        for table, matched in zip(tables, matches)
+        for name, row, keys in zip(matched.names, matched.first_rows, matched.keys)
+        if name and not keys
+    ]
+    if not missing or not unlisted:
+        return
+    near = {loose(tail): key for key in sorted(unlisted) for tail in tails(clean(key))}
+    for table, row, name in missing:
+        if _MANGLED.fullmatch(name):
+            raise InputError(
+                f"{table.show(row)} has an id that a spreadsheet turned into a formula or a "
+                "number. Use the original file, or import that column as text."
+            )
+        if key := near.get(loose(clean(name))):
+            raise InputError(
+                f"{table.show(row)} differs from {key!r} only in letter case or in leading zeros, "
+                "which spreadsheets drop. Spell it as the file is named."
+            )

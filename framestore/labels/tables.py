@@ -1,12 +1,13 @@
-"""Tables with named columns: CSV and its kin, JSON, JSON Lines, Parquet, and those in memory."""
+"""One kind of table for CSV and its kin, JSON, JSON Lines, Parquet, and tables in memory."""
 
 import csv
 import io
+import json
 import re
-from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -18,13 +19,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from framestore.common.names import is_video_name
-from framestore.common.shapes import Ints
+from framestore.common.shapes import Bools, Ints
 from framestore.common.text import printable, quoted, some
 from framestore.errors import InputError
 from framestore.labels import cells, files
 
+SEPARATORS = ",;\t|"
+ROW_FOR_EACH_VIDEO = (
+    'Make a list with an object for each video, as in [{"video": name, **its} for name, its in '
+    "data.items()]; or, if one member is such a list, give that alone."
+)
 _TITLE_ROWS = 30
-Record = Mapping[str, Any]
 
 
 @lru_cache(maxsize=1024)
@@ -33,125 +38,135 @@ def plain(column: str) -> str:
     return re.sub(r"[\s-]+", "_", column.strip("# \t\xa0\ufeff").lower())
 
 
-class Table(ABC):
-    """Its rows that are not empty, by column or one by one."""
+@dataclass(frozen=True)
+class Table:
+    """Arrow columns, without the empty rows, and what errors need to point at a row."""
 
+    name: str
+    columns: dict[str, pa.Array]
+    unit: str  # Errors call a row by this and its number, as in "line 3".
+    numbers: Ints
     separator: str | None = None  # Of a CSV, whose cells are all text.
-
-    def __init__(self, name: str, unit: str, numbers: Ints, columns: Iterable[str]) -> None:
-        """Errors call a row by its `unit` and its number, as in "line 3"."""
-        self.name, self._unit, self._numbers, self.columns = name, unit, numbers, list(columns)
+    folder: Path | None = None  # Of the file.
+    has_header: bool = True  # False for a list, whose columns we named.
+    absent: dict[str, Bools] = field(default_factory=dict)  # The JSON objects that lack a member.
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self.numbers)
 
     def place(self, row: int) -> str:
-        return f"{self.name}, {self._unit} {self._numbers[row]}"
+        return f"{self.name}, {self.unit} {self.numbers[row]}"
 
     def show(self, row: int) -> str:
-        [record] = self.records(np.array([row]))
-        shown = (f"{printable(name)}={value!r:.60}" for name, value in record.items())
+        shown = (
+            f"{printable(name)}={cells.value(column, row)!r:.60}"
+            for name, column in self.columns.items()
+            if self._has(row, name)
+        )
         return f"{self.place(row)} ({some(shown, 20)})"
 
-    @abstractmethod
-    def column(self, name: str) -> pa.Array: ...
+    def _has(self, row: int, name: str) -> bool:
+        return name not in self.absent or not self.absent[name][row]
 
-    @abstractmethod
-    def records(self, rows: Ints) -> Iterator[Record]: ...
+    def spelled(self, *names: str) -> list[str]:
+        """The table's own spellings of those of `names` that it has, in their order."""
+        return [own for name in names for own in self.columns if plain(own) == plain(name)]
 
-    def is_complete(self, name: str) -> bool:
-        """Whether every row has this column, if only as a blank."""
-        return True
+    def typed(self, name: str) -> pa.Array:
+        """A column, as numbers if it is a CSV's and holds nothing else."""
+        column = self.columns[name]
+        return column if self.separator is None else cells.as_numbers(column, self.separator)
 
+    def first_of(self, names: Sequence[str]) -> pa.Array:
+        """Each row's cell in the first of these columns that it has. JSON's objects may differ."""
+        if names[0] not in self.absent or len(names) == 1:
+            return self.columns[names[0]]
+        ours, others = (cells.to_python(self.first_of(part)) for part in (names[:1], names[1:]))
+        lacks = self.absent[names[0]]
+        return cells.as_json([other if no else own for no, own, other in zip(lacks, ours, others)])
 
-class _Columns(Table):
-    def __init__(self, name: str, unit: str, numbers: Ints, table: pa.Table) -> None:
-        super().__init__(name, unit, numbers, table.column_names)
-        if len(set(self.columns)) < len(self.columns):
-            raise InputError(
-                f"{name} has two columns of one name: {some(map(repr, self.columns))}. Rename one."
-            )
-        self._columns = dict(zip(self.columns, map(cells.from_arrow, table.columns)))
-
-    def column(self, name: str) -> pa.Array:
-        return self._columns[name]
-
-    def records(self, rows: Ints) -> Iterator[Record]:
-        for first in range(0, len(rows), cells.BATCH):
-            at = rows[first : first + cells.BATCH]
-            values = (column.take(at).to_pylist() for column in self._columns.values())
-            yield from (dict(zip(self.columns, row)) for row in zip(*values))
-
-
-class _Objects(Table):
-    """The objects of JSON, which need not all have the same members."""
-
-    def __init__(self, name: str, unit: str, numbered: Iterable[tuple[int, Any]]) -> None:
-        numbers, self._records = array("q"), list[Record]()
-        for number, record in numbered:
-            if not isinstance(record, dict | Mapping):
+    def texts(self, column: pa.Array, rows: Ints | None = None) -> list[str | None]:
+        """Names, labels or splits as text, with None for a blank."""
+        values = cells.to_python(column if rows is None else column.take(rows))
+        for at, value in enumerate(values):
+            if isinstance(value, list | dict):
                 raise InputError(
-                    f"{name}, {unit} {number} is not an object: {record!r:.80}. Give each video "
-                    "an object with an id or a path."
+                    f"{self.show(at if rows is None else rows[at])} has {value!r:.80} for a name. "
+                    "Give it one value, or rename the column."
                 )
-            if any(hasattr(v, "shape") or files.cell(v) is not None for v in record.values()):
-                numbers.append(number)
-                self._records.append(record)
-        columns = dict.fromkeys(chain.from_iterable(self._records))
-        for odd in (column for column in columns if not isinstance(column, str)):
-            raise InputError(f"{name} has a column called {odd!r}. Give it a name that is text.")
-        super().__init__(name, unit, np.asarray(numbers), columns)
+        return [files.cell(value) for value in values]
 
-    def column(self, name: str) -> pa.Array:
-        return cells.from_python([record.get(name) for record in self._records])
-
-    def records(self, rows: Ints) -> Iterator[Record]:
-        return (self._records[row] for row in rows)
-
-    def is_complete(self, name: str) -> bool:
-        return all(name in record for record in self._records)
+    def records(self) -> Iterator[dict[str, Any]]:
+        values = (chain.from_iterable(cells.batches(column)) for column in self.columns.values())
+        for at, row in enumerate(zip(*values)):
+            yield {name: value for name, value in zip(self.columns, row) if self._has(at, name)}
 
 
-def read(path: Path, data: bytes, header_words: set[str]) -> Table | None:
-    """None for text with no header, which is known by holding some of `header_words`."""
+def from_file(path: Path, data: bytes, header_words: Set[str], exact: bool = False) -> Table | None:
+    """None for text with no header, which is known by holding some of `header_words`.
+
+    With `exact`, each value of JSON keeps its own type, and not that of its column.
+    """
+    table: Table | None
     if data.startswith(b"PAR1"):
-        return _from_arrow(quoted(path), _parquet(path, data), 1)
-    content = files.decode(path, data)
-    if path.suffix.lower() in (".json", ".jsonl") or re.match(r'\s*(\[\s*{|{\s*")', content):
-        return _json(quoted(path), content)
-    header = _header(content, header_words)
-    return None if header is None else _csv(quoted(path), content, *header)
+        table = _from_arrow(quoted(path), _read_parquet(path, data), 1)
+    elif _is_json(path, content := files.decode(path, data)):
+        table = _from_json(path, content, header_words, exact)
+    else:
+        table = from_csv(quoted(path), content, header_words)
+    return None if table is None else replace(table, folder=path.absolute().parent)
+
+
+def _is_json(path: Path, content: str) -> bool:
+    begins_as_json = re.match(r'\s*(\[\s*{|{\s*")', content)
+    return path.suffix.lower() in (".json", ".jsonl") or bool(begins_as_json)
 
 
 def from_memory(table: Any) -> Table:
-    """Dicts, or whatever `pyarrow.table` takes. Their rows count from 0, as Python's do."""
+    """Dicts, a Hugging Face Dataset, or whatever `pyarrow.table` takes. Rows count from 0."""
     if isinstance(table, list | tuple | Iterator):
-        return _Objects("The table", "row", enumerate(table))
+        return _from_objects("The table", "row", enumerate(table), cells.from_python)
+    if isinstance(table, Mapping):
+        if any(isinstance(column, str | Mapping) for column in table.values()):
+            raise InputError(f"The table is a dict, and not of columns. {ROW_FOR_EACH_VIDEO}")
+    elif hasattr(table, "with_format") and isinstance(table, Sized):
+        # A Dataset's own Arrow table still has the rows that its filter left out.
+        dataset: Any = table
+        table = dataset.with_format("arrow")[:]
     try:
         made = pa.table(table)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot make a table of this {type(table).__name__} ({error}). Give a file, a list of "
-            "dicts, or what pyarrow.table takes."
+            "dicts, a DataFrame, a Hugging Face Dataset, or what pyarrow.table takes."
         ) from error
     of_pandas = [name for name in made.column_names if name.startswith("__index_level_")]
     return _from_arrow("The table", made.drop_columns(of_pandas), 0)
 
 
+def _check_distinct(name: str, columns: Sequence[str]) -> None:
+    if len(set(map(plain, columns))) < len(columns):
+        raise InputError(
+            f"{name} has two columns of one name: {some(map(repr, columns), 20)}. Rename one."
+        )
+
+
 def _from_arrow(name: str, table: pa.Table, first_number: int) -> Table:
+    _check_distinct(name, table.column_names)
     filled = np.zeros(len(table), bool)
     try:
-        for column in map(cells.from_arrow, table.columns):
+        columns = dict(zip(table.column_names, map(cells.from_arrow, table.columns)))
+        for column in columns.values():
             column.validate(full=True)
             filled |= ~np.asarray(pc.is_null(cells.trimmed(column), nan_is_null=True))
     except pa.ArrowInvalid as error:
         raise InputError(f"{name} has text that is not UTF-8. Export it again.") from error
     if not filled.all():
-        table = pa.table([cells.from_arrow(c).filter(filled) for c in table], table.column_names)
-    return _Columns(name, "row", np.flatnonzero(filled) + first_number, table)
+        columns = {own: column.filter(filled) for own, column in columns.items()}
+    return Table(name, columns, "row", np.flatnonzero(filled) + first_number)
 
 
-def _parquet(path: Path, data: bytes) -> pa.Table:
+def _read_parquet(path: Path, data: bytes) -> pa.Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -165,30 +180,117 @@ def _parquet(path: Path, data: bytes) -> pa.Table:
         raise InputError(f"{quoted(path)} is a damaged Parquet file. Export it again.") from error
 
 
-def _json(name: str, content: str) -> Table:
+def _from_json(path: Path, content: str, header_words: Set[str], exact: bool) -> Table:
+    name, to_column = quoted(path), cells.as_json if exact else cells.from_python
     if content.lstrip().startswith("["):
-        return _Objects(name, "item", enumerate(files.parse_json(content, name), 1))
+        return _from_objects(name, "item", enumerate(files.parse_json(content, name), 1), to_column)
+    only = None
+    with suppress(ValueError, RecursionError):
+        only = json.loads(content)
+    if isinstance(only, dict):
+        if header_words.isdisjoint(map(plain, only)) and not _could_be_a_row(only):
+            members = some(map(repr, only), 3)
+            raise InputError(f"{name} is one JSON object, of {members}. {ROW_FOR_EACH_VIDEO}")
+        return _from_objects(name, "line", [(1, only)], to_column)
     records = (
-        (n, files.parse_json(line, f"{name}, line {n}, read as JSON Lines,"))
-        for n, line in files.lines(content)
+        (number, files.parse_json(line, f"{name}, line {number}, read as JSON Lines,"))
+        for number, line in files.lines(content)
     )
-    return _Objects(name, "line", records)
+    return _from_objects(name, "line", records, to_column)
 
 
-def _reader(content: str, separator: str, strict: bool) -> Any:
+def _could_be_a_row(record: dict[str, Any]) -> bool:
+    return len(record) < 100 and not all(isinstance(v, list | dict) for v in record.values())
+
+
+def _from_objects(
+    name: str,
+    unit: str,
+    numbered: Iterable[tuple[int, Any]],
+    to_column: Callable[[list[Any]], pa.Array],
+) -> Table:
+    numbers, records = array("q"), []
+    for number, record in numbered:
+        if not isinstance(record, dict | Mapping):
+            raise InputError(
+                f"{name}, {unit} {number} is not an object: {record!r:.80}. Give each video "
+                "an object with an id or a path."
+            )
+        if any(hasattr(v, "shape") or files.cell(v) is not None for v in record.values()):
+            numbers.append(number)
+            records.append(record)
+    members = dict.fromkeys(chain.from_iterable(records))
+    # Objects that each have members of their own would need a table of their number squared.
+    if len(members) * len(records) > 1_000_000 + 100 * sum(map(len, records)):
+        raise InputError(
+            f"{name} has {len(members):,} columns, nearly all empty: {some(map(repr, members))}. "
+            "Give all objects the same members."
+        )
+    columns, absent = {}, {}
+    for member in members:
+        if not isinstance(member, str):
+            raise InputError(f"{name} has a column called {member!r}. Give it a name that is text.")
+        columns[member] = to_column([record.get(member) for record in records])
+        lacks = np.array([member not in record for record in records])
+        if lacks.any():
+            absent[member] = lacks
+    _check_distinct(name, [member for member in members if member not in absent])
+    return Table(name, columns, unit, np.asarray(numbers), absent=absent)
+
+
+def from_csv(name: str, content: str, header_words: Set[str]) -> Table | None:
+    with _cells_of_any_length():
+        if (header := _find_header(content, header_words)) is None:
+            return None
+        separator, title_rows = header
+        quotes_are_text = separator == "\t" and not _is_quoted_tsv(content)
+        reader = _reader(content, separator, quoting=not quotes_are_text)
+        try:
+            return _read_csv(name, reader, separator, title_rows)
+        except csv.Error as error:
+            raise InputError(
+                f"{name}, line {reader.line_num}, is not valid CSV ({error}). Check its quotes."
+            ) from error
+
+
+@contextmanager
+def _cells_of_any_length() -> Iterator[None]:
+    """The csv module's limit is the whole process's, so it is put back."""
+    earlier = csv.field_size_limit(max(files.MAX_BYTES, csv.field_size_limit()))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(earlier)
+
+
+def _reader(content: str, separator: str, *, strict: bool = True, quoting: bool = True) -> Any:
     # A StringIO would take four bytes for each character.
     text = io.TextIOWrapper(io.BytesIO(content.encode()), "utf-8", newline="")
-    return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+    quote = '"' if quoting else None
+    return csv.reader(
+        text, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict
+    )
 
 
-def _header(content: str, words: set[str]) -> tuple[str, int] | None:
+def _is_quoted_tsv(content: str) -> bool:
+    """Most TSVs are cells joined by tabs. There, a caption's quote would swallow the next rows."""
+    if '"' not in content:
+        return False
+    try:
+        values = chain.from_iterable(_reader(content, "\t"))
+        return not any("\t" in value and ("\n" in value or "\r" in value) for value in values)
+    except csv.Error:
+        return False
+
+
+def _find_header(content: str, words: Set[str]) -> tuple[str, int] | None:
     """The separator and the row with the most known column names, above any row of data."""
     best, found = (0, 0), None
-    for separator in ",;\t|":
+    for separator in SEPARATORS:
         with suppress(csv.Error):
             rows = (
                 row
-                for row in _reader(content[: 1 << 18], separator, False)
+                for row in _reader(content[: 1 << 18], separator, strict=False)
                 if any(map(str.strip, row))
             )
             for number, row in enumerate(islice(rows, _TITLE_ROWS)):
@@ -203,10 +305,14 @@ def _header(content: str, words: set[str]) -> tuple[str, int] | None:
     return found
 
 
-def _csv(name: str, content: str, separator: str, title_rows: int) -> Table:
-    reader, lines = _reader(content, separator, True), array("q")
+def _read_csv(name: str, reader: Any, separator: str, title_rows: int) -> Table:
+    filled = filter(any, ([value.strip() for value in row] for row in reader))
+    header = next(islice(filled, title_rows, None))
+    named: dict[int, list[pa.Array]] = {at: [] for at, column in enumerate(header) if column}
+    _check_distinct(name, [header[at] for at in named])
+    width, lines = max(named) + 1, array("q")
 
-    def body(header: list[str], width: int) -> Iterator[list[str]]:
+    def body() -> Iterator[list[str]]:
         for row in reader:
             if len(row) != width or row[0].strip() in ("", header[0]):
                 row = [value.strip() for value in row]
@@ -222,21 +328,13 @@ def _csv(name: str, content: str, separator: str, title_rows: int) -> Table:
             lines.append(reader.line_num)
             yield row
 
-    try:
-        filled = filter(any, ([value.strip() for value in row] for row in reader))
-        header = next(islice(filled, title_rows, None))
-        named: dict[int, list[pa.Array]] = {at: [] for at, column in enumerate(header) if column}
-        width = max(named) + 1
-        # One flat list of cells: lists of rows would keep the garbage collector busy.
-        flat = chain.from_iterable(body(header, width))
-        while batch := list(islice(flat, cells.BATCH * width)):
-            for at, chunks in named.items():
-                chunks.append(pc.utf8_trim_whitespace(pa.array(batch[at::width], cells.TEXT)))
-    except csv.Error as error:
-        raise InputError(
-            f"{name}, line {reader.line_num}, is not valid CSV ({error}). Check its quotes."
-        ) from error
-    whole = [pa.chunked_array(chunks, cells.TEXT) for chunks in named.values()]
-    table = _Columns(name, "line", np.asarray(lines), pa.table(whole, [header[at] for at in named]))
-    table.separator = separator
-    return table
+    # One flat list of cells: lists of rows would keep the garbage collector busy.
+    flat = chain.from_iterable(body())
+    while batch := list(islice(flat, cells.BATCH * width)):
+        for at, chunks in named.items():
+            chunks.append(pc.utf8_trim_whitespace(pa.array(batch[at::width], cells.TEXT)))
+    columns = {
+        header[at]: pa.chunked_array(chunks, cells.TEXT).combine_chunks()
+        for at, chunks in named.items()
+    }
+    return Table(name, columns, "line", np.asarray(lines), separator)

@@ -14,11 +14,10 @@ from framestore.common.shapes import Bools, Ints
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
-from framestore.labels.annotation import UNITS, Asked
 from framestore.sampling import draws
 from framestore.storage.locations import storage_at
 from framestore.store import notebook
-from framestore.store.annotate import annotated
+from framestore.store.annotate import UNITS, AnnotationColumns, annotated
 from framestore.store.annotations import Annotations
 from framestore.store.selection import AllVideos, Selection
 from framestore.store.video import Video
@@ -311,7 +310,8 @@ class FrameStore(Sequence[Video]):
         are left out with a warning; those of videos outside this selection, in silence.
 
         Args:
-            table: A file as for `--labels`, a list of dicts, or whatever `pyarrow.table` takes.
+            table: A file as for `--labels`, a list of dicts, a pandas or Polars DataFrame, a
+                Hugging Face Dataset, or whatever `pyarrow.table` takes.
             video: The column that names the video. By default it is guessed, as in label files.
             start: The column of starts, in the whole video: seconds or `[HH:]MM:SS.ff`. A row holds
                 the frames with start <= time + 1 ms < stop, or else the one on screen at `start`.
@@ -328,14 +328,17 @@ class FrameStore(Sequence[Video]):
             >>> len(events[0]), events.classes[events[0].label], events[0].meta["from"]
             (15, 'jump', 0.5)
         """
-        asked = Asked(video, start, stop, checks.one_of("unit", unit, UNITS), label)
+        columns, unit = (
+            AnnotationColumns(video, start, stop, label),
+            checks.one_of("unit", unit, UNITS),
+        )
         if isinstance(classes, set | frozenset | Mapping):
             raise OptionError(
                 f"classes must be a file, or a list of names in their order; got {classes!r:.80}."
             )
         if not (classes is None or isinstance(classes, str | os.PathLike)):
             classes = _listed(classes)
-        return self._with(annotated(self.selection, table, asked, classes))
+        return self._with(annotated(self.selection, table, columns, unit, classes))
 
     def _label_numbers(self, labels: list[Any]) -> Ints:
         numbers: dict[str | None, int] = {name: n for n, name in enumerate(self.classes)}

@@ -175,9 +175,9 @@ def test_a_parquet_column_of_nanoseconds_becomes_text(read, tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("id,label\n1,p\n", r"line 2 \('1', 'p'\) is ambiguous.*'a/1\.mp4', 'b/1\.mp4'"),
+        ("id,label\n1,p\n", r"line 2 \(id='1', label='p'\) is ambiguous.*'a/1\.mp4', 'b/1\.mp4'"),
         ("id,label\n007,p\n007,q\n", "line 2.*line 3.*conflict over the label"),
-        ("id,label\nnone,p\n", r"No row matches.*\('none', 'p'\)"),
+        ("id,label\nnone,p\n", r"No row matches.*\(id='none', label='p'\)"),
         ("id,label\na/1,p\n7,q\n", "leading zeros"),
         ("id,label\na/1,p\n#NAME?,q\n", "spreadsheet"),
         ("id,label\na/1,run\n007,Run\n", "Spell both one way"),
@@ -187,7 +187,7 @@ def test_a_parquet_column_of_nanoseconds_becomes_text(read, tmp_path):
         ('id,label\n007,"p\n', "not valid CSV"),
         ("id,label,label\n007,p,q\n", "two columns"),
         ("clip,label\n007,p\n", "no column names the video"),
-        ("007.mp4 120 3\n", "more than a path and a label"),
+        ("007.mp4 120 3 4\n", "more than a path and a label"),
         ("id,label\n", "no rows"),
         ("id,clip,label\n1,007.mp4,p\n", "either could be the video"),
         ('[{"id": "007", "label": [1, 2]}]', "one value"),

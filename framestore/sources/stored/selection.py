@@ -12,8 +12,8 @@ from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError
 from framestore.labels import beside
 from framestore.labels.assign import InheritedLabels, Labelling
+from framestore.labels.classes import MAX_LABEL
 from framestore.labels.files import VideoLabels
-from framestore.labels.numbering import MAX_LABEL
 from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
 from framestore.sources.stored.original import Original, reason
