@@ -6,11 +6,11 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
-from benchmarks import readers, rivals
-from benchmarks.read import Result
-from benchmarks.targets import number
+from benchmarks import competitors, readers
+from benchmarks.targets import format_number
+from benchmarks.throughput import Result
 
-_SHOWN = *rivals.STORES, *rivals.DECODERS, rivals.FOLDER, rivals.SHORT_GOP
+_SHOWN = *competitors.STORES, *competitors.DECODERS, competitors.FOLDER, competitors.SHORT_GOP
 _OURS, _THEIRS = "#1f6fc5", "#8a8f98"
 
 
@@ -19,9 +19,11 @@ def speeds(results: Mapping[str, Result], sizes: Mapping[str, float], path: Path
     names = sorted(rates, key=lambda name: rates[name])
     figure = Figure(figsize=(8, 2.8), dpi=110, layout="constrained")
     axes = figure.subplots()
-    colours = [_OURS if name in rivals.STORES else _THEIRS for name in names]
+    colours = [_OURS if name in competitors.STORES else _THEIRS for name in names]
     bars = axes.barh(names, [rates[name] for name in names], color=colours)
-    axes.bar_label(bars, [f"{rates[n]:,.0f}, at {number(sizes[n], '×')}" for n in names], padding=4)
+    axes.bar_label(
+        bars, [f"{rates[n]:,.0f}, at {format_number(sizes[n], '×')}" for n in names], padding=4
+    )
     title = f"Random clips a second on {readers.CORES} cores, and size over the videos'"
     axes.set_title(title, loc="left", fontsize=10)
     axes.set_xticks([])
@@ -32,7 +34,7 @@ def speeds(results: Mapping[str, Result], sizes: Mapping[str, float], path: Path
 
 
 def curve(points: Mapping[str, tuple[float, float, float]], joined: int, path: Path) -> None:
-    """Each is (size, speed, PSNR). The first `joined` lie on one line."""
+    """Each point is (size, speed, PSNR). The first `joined` are connected by a line."""
     figure = Figure(figsize=(8, 4), dpi=110, layout="constrained")
     axes = figure.subplots()
     sizes, gains, _ = zip(*points.values())
@@ -43,6 +45,6 @@ def curve(points: Mapping[str, tuple[float, float, float]], joined: int, path: P
         axes.annotate(words, (size, gain), (5, 5), textcoords="offset points", fontsize=8)
     axes.set(xlabel="size over the videos'", ylabel="clips a second over torchcodec's")
     axes.set(xlim=(0, 1.12 * max(sizes)), ylim=(0, 1.15 * max(gains)))
-    axes.set_title("H.264 by crf; in grey, other designs at about 37 dB", loc="left", fontsize=10)
+    axes.set_title("H.264 by crf; in grey, other settings at about 37 dB", loc="left", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Software": None})

@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 import framestore as fs
-from benchmarks import measure, read, readers, report, rivals, workload
-from benchmarks.targets import over, spread
+from benchmarks import competitors, measure, readers, report, throughput, workload
+from benchmarks.targets import format_rounds, ratios
 
 _THREADS = [n for n in (1, 2, 4, 8, 16) if n <= readers.CORES]
 _BATCH, _STEPS = 32, 40
@@ -23,14 +23,16 @@ _BATCH, _STEPS = 32, 40
 
 def scaling(work: Path, rounds: int) -> str:
     pattern, rows = readers.Pattern("random", 1000), []
-    for codec in rivals.STORES.values():
+    for codec in competitors.STORES.values():
         for crop in (None, fs.RandomResizedCrop(224, flip=True)):
             epochs = {n: readers.loader(work / codec, pattern, crop, threads=n) for n in _THREADS}
-            turns = {n: partial(read.rate, epoch, 1.5) for n, epoch in epochs.items()}
-            measure.in_turns(turns, 1)
-            rates = measure.in_turns(turns, rounds).values()
-            rows.append([codec + ", resized" * bool(crop), *map(spread, rates)])
-            measure.say(" ".join(rows[-1]))
+            turns = {
+                n: partial(throughput.samples_per_second, epoch, 1.5) for n, epoch in epochs.items()
+            }
+            measure.interleave(turns, 1)
+            rates = measure.interleave(turns, rounds).values()
+            rows.append([f"{codec}, resized" if crop else codec, *map(format_rounds, rates)])
+            measure.log(" ".join(rows[-1]))
     return report.table(["threads", *map(str, _THREADS)], rows)
 
 
@@ -76,28 +78,28 @@ def training(work: Path, rounds: int) -> str:
     resident = {name: field.cuda() for name, field in next(loader("raw", False)).items()}
     turns = {("", False): lambda: rate(iter(lambda: resident, None))} | {
         (codec, pinned): partial(lambda *how: rate(loader(*how)), codec, pinned)
-        for codec in rivals.STORES.values()
+        for codec in competitors.STORES.values()
         for pinned in (False, True)
     }
-    measure.in_turns(turns, 1)
-    rates = measure.in_turns(turns, rounds)
+    measure.interleave(turns, 1)
+    rates = measure.interleave(turns, rounds)
     rows = [
         [
             codec,
             *(
-                spread(over(rates[codec, pinned], rates["", False]), "%")
+                format_rounds(ratios(rates[codec, pinned], rates["", False]), "%")
                 for pinned in (False, True)
             ),
         ]
-        for codec in rivals.STORES.values()
+        for codec in competitors.STORES.values()
     ]
     ceiling = f"With its batch on the {torch.cuda.get_device_name()} already, the step takes "
-    ceiling += f"{spread(rates['', False])} clips a second. Fed by a Loader, it keeps:"
+    ceiling += f"{format_rounds(rates['', False])} clips a second. Fed by a Loader, it keeps:"
     return f"{ceiling}\n\n{report.table(['store', 'unpinned', '`pin_memory=True`'], rows)}"
 
 
 def sections(source: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
-    for codec in rivals.STORES.values():
+    for codec in competitors.STORES.values():
         for copy in range(6):  # So that raw frames outgrow the processor's cache.
             fs.build(
                 source, work / codec, size=workload.SIZE, codec=codec, prefix=f"{copy}/", quiet=True

@@ -1,4 +1,4 @@
-"""Clocks and counters, which are Linux's."""
+"""Timers, and Linux's counters of memory and disk reads."""
 
 import os
 import resource
@@ -14,7 +14,7 @@ T = TypeVar("T")
 FRAMESTORE = str(Path(sys.executable).with_name("framestore"))
 
 
-def say(line: str) -> None:
+def log(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
@@ -24,10 +24,10 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def in_turns(rivals: Mapping[K, Callable[[], T]], rounds: int) -> dict[K, list[T]]:
-    """Each one's results. They take turns, so that a slow spell of the machine hits all alike."""
-    turns = [{name: measure() for name, measure in rivals.items()} for _ in range(rounds)]
-    return {name: [turn[name] for turn in turns] for name in rivals}
+def interleave(functions: Mapping[K, Callable[[], T]], rounds: int) -> dict[K, list[T]]:
+    """Call each function once a round, so that changes in the machine's load affect all alike."""
+    turns = [{name: measure() for name, measure in functions.items()} for _ in range(rounds)]
+    return {name: [turn[name] for turn in turns] for name in functions}
 
 
 class Cost(NamedTuple):
@@ -52,7 +52,7 @@ def size(folder: Path) -> int:
     return sum(path.stat().st_size for path in files(folder))
 
 
-def empty_cache(folder: Path) -> None:
+def drop_page_cache(folder: Path) -> None:
     """Drop the folder's files from the page cache. Pages that are still mapped would stay."""
     for path in files(folder):
         with open(path, "rb") as file:
@@ -60,7 +60,7 @@ def empty_cache(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def fill_cache(folder: Path) -> None:
+def warm_page_cache(folder: Path) -> None:
     for path in files(folder):
         with open(path, "rb", buffering=0) as file:
             while file.read(1 << 20):
@@ -73,15 +73,15 @@ def _counters(name: str, pid: int | str, fields: Sequence[str]) -> int:
 
 
 def bytes_from_disk() -> int:
-    """Read by this process, and by its children that have ended."""
+    """The bytes read by this process, and by its children that have ended."""
     return _counters("io", "self", ["read_bytes"])
 
 
 def memory(field: str, pid: int | str = "self") -> int:
-    """RssAnon is the memory that is no file's; VmHWM is the peak of all."""
+    """Bytes, from /proc/PID/status: RssAnon leaves out mapped files, and VmHWM is the peak RSS."""
     return 1024 * _counters("status", pid, [field])
 
 
 def private_memory(pid: int) -> int:
-    """What a process has written to and shares with no other."""
+    """The bytes that a process has written to and shares with no other process."""
     return 1024 * _counters("smaps_rollup", pid, ["Private_Dirty"])

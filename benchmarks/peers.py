@@ -1,4 +1,7 @@
-"""The other ways to read frames. Each opens a video by its number, for a function to read."""
+"""The other ways to read frames.
+
+Each is an `Opener`: given a video's number, it returns a function that reads frames of that video.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -16,7 +19,9 @@ from framestore.common.shapes import Box, Pixels, Size
 from framestore.sampling.crops import Window
 
 
-class Wanted(NamedTuple):
+class FrameRequest(NamedTuple):
+    """Which frames of a video to read, and which part of each."""
+
     frames: range
     window: Window
 
@@ -24,12 +29,12 @@ class Wanted(NamedTuple):
         return slice(start + self.frames.start, start + self.frames.stop, self.frames.step)
 
 
-Read = Callable[[Wanted, Pixels], object]  # Into this array.
+Read = Callable[[FrameRequest, Pixels], object]  # Writes the frames into the given array.
 Opener = Callable[[int], Read]
 Painter = Callable[[Window], Callable[[Pixels, Pixels], object]]
 
 
-def _mapped(raw: Path) -> Callable[[int], Pixels]:
+def _memory_mapped(raw: Path) -> Callable[[int], Pixels]:
     rows = fs.FrameStore(raw).table.to_pylist()
 
     @cache
@@ -43,19 +48,21 @@ def _mapped(raw: Path) -> Callable[[int], Pixels]:
 
 
 def bare_copy(raw: Path) -> Opener:
-    pixels = _mapped(raw)
-    return lambda video: lambda wanted, out: np.copyto(out, pixels(video)[wanted.slice()])
+    pixels = _memory_mapped(raw)
+    return lambda video: lambda request, out: np.copyto(out, pixels(video)[request.slice()])
 
 
 def bare_crop(raw: Path, painter: Painter) -> Opener:
-    pixels = _mapped(raw)
+    pixels = _memory_mapped(raw)
 
-    def read(video: int, wanted: Wanted, out: Pixels) -> None:
-        paint = painter(wanted.window)
-        for frame, target in zip(pixels(video)[wanted.slice(), *wanted.window.source.slices], out):
+    def read(video: int, request: FrameRequest, out: Pixels) -> None:
+        paint = painter(request.window)
+        for frame, target in zip(
+            pixels(video)[request.slice(), *request.window.source.slices], out
+        ):
             paint(frame, target)
 
-    return lambda video: lambda wanted, out: read(video, wanted, out)
+    return lambda video: lambda request, out: read(video, request, out)
 
 
 def resize_and_flip(window: Window) -> Callable[[Pixels, Pixels], object]:
@@ -74,13 +81,13 @@ def warp(window: Window) -> Callable[[Pixels, Pixels], object]:
     return lambda frame, out: cv2.warpAffine(frame, matrix, size, out, *how)
 
 
-def stock_zarr(raw: Path) -> Opener:
+def plain_zarr(raw: Path) -> Opener:
     rows = fs.FrameStore(raw).table.to_pylist()
 
     def open_video(video: int) -> Read:
         row = rows[video]
         array = zarr.open_array(raw / "shards" / row["shard"] / "frames", mode="r")
-        return lambda wanted, out: np.copyto(out, array[wanted.slice(row["start"])])
+        return lambda request, out: np.copyto(out, array[request.slice(row["start"])])
 
     return open_video
 
@@ -89,8 +96,8 @@ def jpeg_folder(folder: Path) -> Opener:
     videos = sorted(folder.iterdir())
 
     def open_video(video: int) -> Read:
-        def read(wanted: Wanted, out: Pixels) -> None:
-            for frame, target in zip(wanted.frames, out):
+        def read(request: FrameRequest, out: Pixels) -> None:
+            for frame, target in zip(request.frames, out):
                 with open(f"{videos[video]}/{frame:06}.jpg", "rb") as file:
                     simplejpeg.decode_jpeg(file.read(), buffer=target)
 
@@ -103,18 +110,18 @@ Decode = Callable[[range], Any]  # (T, H, W, 3)
 Decoder = Callable[[Path, Size | None], Decode]  # It scales to the size, if one is given.
 
 
-def video_files(folder: Path, raw: Path, decoder: Decoder, ready: bool = False) -> Opener:
-    """A decoder that scales and crops as the store was built, unless the files are `ready`."""
+def video_files(folder: Path, raw: Path, decoder: Decoder, prescaled: bool = False) -> Opener:
+    """A decoder that scales and crops as the store was built, unless the files are `prescaled`."""
     paths, rows = measure.files(folder), fs.FrameStore(raw).table.to_pylist()
 
     def open_video(video: int) -> Read:
         row = rows[video]
         source = Size(row["source_height"], row["source_width"])
         scaled = Size(round(source.height * row["scale_y"]), round(source.width * row["scale_x"]))
-        corner = (0, 0) if ready else (-int(row["shift_y"]), -int(row["shift_x"]))
+        corner = (0, 0) if prescaled else (-int(row["shift_y"]), -int(row["shift_x"]))
         box = Box(*corner, row["height"], row["width"])
-        decode = decoder(paths[video], None if ready or scaled == source else scaled)
-        return lambda wanted, out: np.copyto(out, decode(wanted.frames)[:, *box.slices])
+        decode = decoder(paths[video], None if prescaled or scaled == source else scaled)
+        return lambda request, out: np.copyto(out, decode(request.frames)[:, *box.slices])
 
     return open_video
 

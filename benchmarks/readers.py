@@ -15,7 +15,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 import framestore as fs
-from benchmarks.peers import Opener, Wanted
+from benchmarks.peers import FrameRequest, Opener
 from framestore.common import cores
 from framestore.common.shapes import Size
 from framestore.sampling.crops import Crop, Window
@@ -33,7 +33,7 @@ class Pattern:
 
     sampling: str
     clips_per_video: int = 1
-    most_batches: int | None = None
+    max_batches: int | None = None
     fields: tuple[str, ...] = ()
 
     def dataset(self, store: Path, crop: Crop | None = None) -> Any:
@@ -53,7 +53,7 @@ class Pattern:
 
     def batches(self, dataset: Any) -> list[list[int]]:
         order = list(fs.EpochSampler(dataset, shuffle=self.sampling != "stripes"))
-        return [order[at : at + ROWS] for at in range(0, len(order), ROWS)][: self.most_batches]
+        return [order[at : at + ROWS] for at in range(0, len(order), ROWS)][: self.max_batches]
 
 
 def loader(store: Path, pattern: Pattern, crop: Crop | None = None, threads: int = CORES) -> Epoch:
@@ -74,7 +74,7 @@ def dataloader(store: Path, pattern: Pattern, workers: int) -> Epoch:
 
     def epoch() -> Generator[Any, None, None]:
         for batch in batches:
-            if workers:  # Shared memory is mapped only when it is touched, so that counts too.
+            if workers:  # Touch each page of shared memory, so that mapping it is timed too.
                 batch["frames"].numpy().ravel()[:: mmap.PAGESIZE].max()
             yield batch["frames"]
 
@@ -89,8 +89,11 @@ def peer(
     buffers: int = 1,
     crop: Crop | None = None,
 ) -> Epoch:
-    """A peer at its best: its frames are worked out beforehand, its files stay open, and its
-    threads fill one reused batch without waiting for each other or for the caller."""
+    """Another tool, under the best conditions for it.
+
+    Its frame numbers are worked out beforehand, its files stay open, and its threads fill one
+    reused batch without waiting for each other or for the caller.
+    """
     dataset = pattern.dataset(raw, crop)
     size = Size(*dataset.store[0].shape[1:3])
 
@@ -99,12 +102,12 @@ def peer(
         shares: list[list[Any]] = [[] for _ in range(threads)]
         for row, slots, video, frames in plan.runs():
             window = crop.window(*size, draws.item(row, 0), 0) if crop else Window.whole(size)
-            shares[row % threads].append((row, slots, video, Wanted(frames, window)))
+            shares[row % threads].append((row, slots, video, FrameRequest(frames, window)))
         return shares
 
     work = [(len(batch), shares_of(batch)) for batch in pattern.batches(dataset)]
     shape = ROWS, CLIP, *(crop.window(*size, 0, 0).size if crop else size), 3
-    # Aligned as ours are, which can double the speed.
+    # Aligned like a Loader's batches, which can double the speed.
     outs = [aligned(math.prod(shape)).reshape(shape) for _ in range(buffers)]
     # A row of stripes stays with one thread, so that its decoder reads in order.
     pools = [ThreadPoolExecutor(threads)] * threads
@@ -113,8 +116,8 @@ def peer(
     opened = cache(lambda thread, video: opener(video))
 
     def fill(runs: Sequence[Any], out: Any) -> None:
-        for row, slots, video, wanted in runs:
-            opened(get_ident(), video)(wanted, out[row, slots])
+        for row, slots, video, request in runs:
+            opened(get_ident(), video)(request, out[row, slots])
 
     def epoch() -> Generator[Any, None, None]:
         pending: deque[list[Future[None]]] = deque()

@@ -16,17 +16,17 @@ import numpy as np
 import framestore as fs
 from benchmarks import measure, report, server, synthetic, workload
 from benchmarks.readers import CLIP, ROWS, STRIDE
-from benchmarks.targets import Target, over
+from benchmarks.targets import Target, ratios
 from framestore.common.names import digest
 from framestore.format import index, layout
 from framestore.training.epoch import Turn
 
 DELAY = 0.03
-VIDEOS, CLIPS_A_VIDEO, SHARDS = 48, 16, 5000
-PEER_CLIPS, PEER_THREADS = 64, 16  # It waits for each request, so it gets many threads.
+VIDEOS, CLIPS_PER_VIDEO, SHARDS = 48, 16, 5000
+PEER_CLIPS, PEER_THREADS = 64, 16  # torchcodec blocks on each request, so it gets many threads.
 
 
-class Pass(NamedTuple):
+class TimedRead(NamedTuple):
     clips: int
     seconds: float
     cpu_seconds: float  # Of this process, without the server's.
@@ -34,20 +34,20 @@ class Pass(NamedTuple):
 
 
 def _clips(store: fs.FrameStore) -> Any:
-    return fs.ClipDataset(store, CLIP, stride=STRIDE, clips_per_video=CLIPS_A_VIDEO, seed=0)
+    return fs.ClipDataset(store, CLIP, stride=STRIDE, clips_per_video=CLIPS_PER_VIDEO, seed=0)
 
 
-def _timed(url: str, clips: int, read: Callable[[], object]) -> Pass:
+def _timed(url: str, clips: int, read: Callable[[], object]) -> TimedRead:
     def cpu() -> float:
         return sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
 
     server.take_log(url)
     before, seconds = cpu(), measure.seconds(read)
-    return Pass(clips, seconds, cpu() - before, server.take_log(url))
+    return TimedRead(clips, seconds, cpu() - before, server.take_log(url))
 
 
-def _epoch(url: str, store: fs.FrameStore) -> Pass:
-    """By a new Loader with default settings."""
+def _epoch(url: str, store: fs.FrameStore) -> TimedRead:
+    """One epoch, through a new Loader with default settings."""
     clips = _clips(store)
     loader = fs.Loader(clips, ROWS, sampler=fs.EpochSampler(clips, shuffle=True))
     return _timed(url, len(clips), lambda: sum(1 for _ in loader))
@@ -58,8 +58,8 @@ def _runs(store: fs.FrameStore) -> list[Any]:
     return list(clips.plan_batch(np.arange(len(clips)), Turn(0)).plan.runs())
 
 
-def _torchcodec(url: str, store: fs.FrameStore) -> Pass:
-    """The same clips of the videos as they come, with no resizing."""
+def _torchcodec(url: str, store: fs.FrameStore) -> TimedRead:
+    """The same clips, from the original videos, with no resizing."""
     from torchcodec.decoders import VideoDecoder
 
     def read(run: Any) -> None:
@@ -75,7 +75,7 @@ def _torchcodec(url: str, store: fs.FrameStore) -> Pass:
 
 
 def _touched_bytes(store: fs.FrameStore) -> int:
-    """Of the chunks that each clip of the first epoch touches."""
+    """The bytes of the chunks that each clip of the first epoch touches, summed."""
     snapshot, total = store.selection.snapshot, 0
     for _, _, video, frames in _runs(store):
         shard, start = snapshot.locate(video)
@@ -86,14 +86,14 @@ def _touched_bytes(store: fs.FrameStore) -> int:
 def _requests(url: str) -> Iterator[Target]:
     store = fs.FrameStore(f"{url}/store")
     clips, firsts = _clips(store), [int(videos[0]) for videos in store.selection.by_shard()]
-    new = _timed(url, len(firsts), lambda: [clips[n * CLIPS_A_VIDEO] for n in firsts])
-    yield Target("requests for a clip from a new shard", len(new.served) / new.clips, "", most=3)
+    new = _timed(url, len(firsts), lambda: [clips[n * CLIPS_PER_VIDEO] for n in firsts])
+    yield Target("requests for a clip from a new shard", len(new.served) / new.clips, "", at_most=3)
     seen = _epoch(url, store)
-    yield Target("requests for a clip after that", len(seen.served) / seen.clips, "", most=1.2)
+    yield Target("requests for a clip after that", len(seen.served) / seen.clips, "", at_most=1.2)
 
 
 def _many_shards(root: Path) -> None:
-    """All are links to one, since to write and sync thousands would take minutes."""
+    """A store whose shards are all links to one, since writing thousands would take minutes."""
     synthetic.write(root, 1, 1, "h264")
     snapshot, names = fs.FrameStore(root).selection.snapshot, [f"{n:024x}" for n in range(SHARDS)]
     [row] = snapshot.index.table.to_pylist()
@@ -117,12 +117,12 @@ def _first_batch(url: str, work: Path) -> Iterator[Target]:
     done = _timed(url, ROWS, first)
     asked = [s.name.split("/")[2] for s in done.served if f"/{layout.SHARDS}/" in s.name]
     what, stray = f"{SHARDS:,} shards, to the first batch", sum(s not in touched for s in asked)
-    yield Target(f"{what}: requests for other shards", stray, "", most=0)
+    yield Target(f"{what}: requests for other shards", stray, "", at_most=0)
     yield Target(f"{what}: time", done.seconds, "s")
 
 
 def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
-    work = workload.fresh(work / "remote")
+    work = workload.empty_folder(work / "remote")
     workload.copy(videos, work / "videos", VIDEOS)
     workload.build(work / "videos", work / "store", "--codec", "h264")
     local = fs.FrameStore(work / "store")
@@ -133,30 +133,34 @@ def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
 
         for _ in fs.Loader(fs.VideoDataset(cached())):  # The first pass reads everything.
             pass
-        rivals = {
+        compared = {
             "local": lambda: _epoch(url, local),
             "remote": lambda: _epoch(url, fs.FrameStore(f"{url}/store")),
             "cached": lambda: _epoch(url, cached()),
             "torchcodec": lambda: _torchcodec(url, local),
         }
-        passes = measure.in_turns(rivals, rounds)
+        passes = measure.interleave(compared, rounds)
 
-        def per_clip(name: str, figure: Callable[[Pass], float]) -> list[float]:
+        def per_clip(name: str, figure: Callable[[TimedRead], float]) -> list[float]:
             return [figure(done) / done.clips for done in passes[name]]
 
-        rate = {name: [done.clips / done.seconds for done in passes[name]] for name in rivals}
-        for name in rivals:
+        rate = {name: [done.clips / done.seconds for done in passes[name]] for name in compared}
+        for name in compared:
             yield Target(f"{name}: random clips", rate[name], "clips/s")
             cpu = per_clip(name, lambda done: 1000 * done.cpu_seconds)
             yield Target(f"{name}: the reader's processor time for a clip", cpu, "ms")
-        yield Target("remote over local", over(rate["remote"], rate["local"]), "%", least=0.75)
-        yield Target("cached over local", over(rate["cached"], rate["local"]), "%", least=0.9)
-        yield Target("remote over torchcodec", over(rate["remote"], rate["torchcodec"]))
-        yield Target("cached: requests", [len(p.served) for p in passes["cached"]], "", most=0)
+        yield Target("remote over local", ratios(rate["remote"], rate["local"]), "%", at_least=0.75)
+        yield Target("cached over local", ratios(rate["cached"], rate["local"]), "%", at_least=0.9)
+        yield Target("remote over torchcodec", ratios(rate["remote"], rate["torchcodec"]))
+        yield Target("cached: requests", [len(p.served) for p in passes["cached"]], "", at_most=0)
         fetched = per_clip("remote", lambda done: sum(s.length for s in done.served))
         touched = _touched_bytes(local) / len(_clips(local))
         yield Target("bytes fetched for a clip", [n / 1000 for n in fetched], "kB")
-        yield Target("the same, over its chunks'", [n / touched for n in fetched], most=1.3)
+        yield Target(
+            "the same, over the size of the clip's chunks",
+            [n / touched for n in fetched],
+            at_most=1.3,
+        )
         peer = per_clip("torchcodec", lambda done: len(done.served))
         yield Target("torchcodec: requests for a clip", peer, "")
         yield from _requests(url)

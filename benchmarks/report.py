@@ -39,12 +39,15 @@ def setting(*packages: str) -> str:
 
 
 def ffmpeg_version() -> str:
-    said = subprocess.run([ffmpeg_binary.find(), "-version"], capture_output=True, text=True).stdout
-    return said.split()[2].split("-")[0]
+    output = subprocess.run(
+        [ffmpeg_binary.find(), "-version"], capture_output=True, text=True
+    ).stdout
+    return output.split()[2].split("-")[0]
 
 
 def main(about: str | None, sections: Callable[[Path, Path, int, Path], dict[str, str]]) -> None:
-    """Run a benchmark, which takes its videos, a scratch folder, the rounds, and where to draw."""
+    """Run a benchmark. `sections` takes the videos, a scratch folder, the rounds, and a folder
+    for charts, and returns Markdown by the name of its mark."""
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=5)

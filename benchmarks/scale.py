@@ -20,14 +20,14 @@ from torch.utils.data import DataLoader, RandomSampler
 
 import framestore as fs
 from benchmarks import measure, report, synthetic, workload
-from benchmarks.targets import Target, over
+from benchmarks.targets import Target, ratios
 
 T = TypeVar("T")
 MB = 1e6
 
 
-def alone(function: Callable[..., T], *arguments: object) -> T:
-    """In a new process, so that nothing is cached and its peak memory is its own."""
+def in_new_process(function: Callable[..., T], *arguments: object) -> T:
+    """Call it in a new process, so that nothing is cached and its peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -39,7 +39,7 @@ def _loader(store: Path, kind: str) -> fs.Loader:
 
 
 def _first_batch(store: Path, small: Path, kind: str) -> tuple[float, int]:
-    next(iter(_loader(small, kind)))  # For the imports.
+    next(iter(_loader(small, kind)))  # So that imports are not timed.
     return measure.seconds(lambda: next(iter(_loader(store, kind)))), measure.memory("VmHWM")
 
 
@@ -53,16 +53,16 @@ def _forever(loader: fs.Loader) -> Iterator[Any]:
         yield from loader
 
 
-def _batch_costs(stores: list[Path], kind: str) -> list[float]:
+def _batch_time_ratios(stores: list[Path], kind: str) -> list[float]:
     def cost(batches: Iterator[Any]) -> float:
         return measure.seconds(lambda: sum(1 for _ in islice(batches, 300)))
 
     for store in stores:
-        measure.fill_cache(store)
+        measure.warm_page_cache(store)
     turns = {store: partial(cost, _forever(_loader(store, kind))) for store in stores}
-    measure.in_turns(turns, 3)  # Maps the shards.
-    small, large = measure.in_turns(turns, 7).values()
-    return over(large, small)
+    measure.interleave(turns, 3)  # Maps the shards.
+    small, large = measure.interleave(turns, 7).values()
+    return ratios(large, small)
 
 
 def _workers_memory(store: Path) -> list[int]:
@@ -90,21 +90,25 @@ def many_videos(work: Path) -> Iterator[Target]:
     synthetic.write(large, 1000, 1000)
     for kind in ("stripes", "clips"):
         turns: dict[str, Callable[[], float]] = {
-            "index": partial(alone, _read_index, large, small),
-            "ours": partial(lambda kind: alone(_first_batch, large, small, kind)[0], kind),
+            "index": partial(in_new_process, _read_index, large, small),
+            "ours": partial(lambda kind: in_new_process(_first_batch, large, small, kind)[0], kind),
         }
-        took = measure.in_turns(turns, 3)
+        took = measure.interleave(turns, 3)
         what = f"1,000,000 videos, {kind}"
-        opening = over(took["ours"], took["index"])
-        yield Target(f"{what}: first batch, over pyarrow reading the index", opening, most=10)
-        low, high = (alone(_first_batch, store, small, kind)[1] for store in (small, large))
-        yield Target(f"{what}: peak memory above 1,000 videos'", (high - low) / MB, "MB", most=300)
-        cost = alone(_batch_costs, [small, large], kind)
-        yield Target(f"{what}: time of a batch, over 1,000 videos'", cost, most=1.5)
+        opening = ratios(took["ours"], took["index"])
+        yield Target(f"{what}: first batch, over pyarrow reading the index", opening, at_most=10)
+        low, high = (
+            in_new_process(_first_batch, store, small, kind)[1] for store in (small, large)
+        )
+        yield Target(
+            f"{what}: peak memory above 1,000 videos'", (high - low) / MB, "MB", at_most=300
+        )
+        cost = in_new_process(_batch_time_ratios, [small, large], kind)
+        yield Target(f"{what}: time of a batch, over 1,000 videos'", cost, at_most=1.5)
     pickled = len(pickle.dumps(fs.ClipDataset(fs.FrameStore(large), 4)))
     yield Target("the pickled Dataset, for each video", pickled / 1e6, "bytes")
-    used = alone(_workers_memory, large)
-    yield Target("a worker's private memory, epoch 6 over 2", used[5] / used[1], most=1.05)
+    used = in_new_process(_workers_memory, large)
+    yield Target("a worker's private memory, epoch 6 over 2", used[5] / used[1], at_most=1.05)
 
 
 def _shards_read(store: Path) -> int:
@@ -115,23 +119,25 @@ def _shards_read(store: Path) -> int:
 
 def many_shards(work: Path) -> Iterator[Target]:
     synthetic.write(work / "shards", 5000, 1)
-    right = alone(_shards_read, work / "shards")
-    yield Target("read rightly under `ulimit -n 256`", right, "shards", least=5000)
+    right = in_new_process(_shards_read, work / "shards")
+    yield Target("shards read correctly under `ulimit -n 256`", right, "shards", at_least=5000)
     synthetic.write(work / "five", 5, 1000, "jpeg")
     synthetic.write(work / "many", 5000, 1, "jpeg")
-    cost = alone(_batch_costs, [work / "five", work / "many"], "clips")
-    yield Target("JPEG, 5,000 videos: time of a batch in 5,000 shards, over five", cost, most=1.2)
+    cost = in_new_process(_batch_time_ratios, [work / "five", work / "many"], "clips")
+    yield Target(
+        "JPEG, 5,000 videos: time of a batch in 5,000 shards, over five", cost, at_most=1.2
+    )
 
 
-def _peak(source: Path, store: Path) -> float:
-    """Of the command or of its ffmpeg, whichever is higher."""
+def _build_peak_memory(source: Path, store: Path) -> float:
+    """A build's peak memory: Python's or its ffmpeg's, whichever is higher."""
     code = (
         "import resource, sys, framestore as fs; from benchmarks import measure;"
         "fs.build(*sys.argv[1:], quiet=True);"
         "ffmpeg = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss;"
         "print(max(measure.memory('VmHWM'), ffmpeg))"
     )
-    command = [sys.executable, "-c", code, str(source), str(workload.fresh(store))]
+    command = [sys.executable, "-c", code, str(source), str(workload.empty_folder(store))]
     return float(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
@@ -140,19 +146,19 @@ def building(work: Path) -> Iterator[Target]:
     for frames in (10, 600, 6000):
         options = "-frames:v", frames, *workload.H264, "-preset", "veryfast"
         workload.ffmpeg("-f", "lavfi", "-i", "testsrc2=340x256", *options, work / f"{frames}.mp4")
-    short, long = (_peak(work / f"{frames}.mp4", store) for frames in (600, 6000))
-    yield Target("build of 6,000 frames: peak memory over 600 frames'", long / short, most=1.2)
+    short, long = (_build_peak_memory(work / f"{frames}.mp4", store) for frames in (600, 6000))
+    yield Target("build of 6,000 frames: peak memory over 600 frames'", long / short, at_most=1.2)
     for count in (40, 400):
-        folder = workload.fresh(work / str(count))
+        folder = workload.empty_folder(work / str(count))
         for n in range(count):
             shutil.copy(work / "10.mp4", folder / f"{n}.mp4")
 
     def build(count: int) -> float:
-        workload.fresh(store)
+        workload.empty_folder(store)
         return measure.seconds(lambda: fs.build(work / str(count), store, quiet=True))
 
-    few, many = measure.in_turns({n: partial(build, n) for n in (40, 400)}, 3).values()
-    yield Target("build of 400 videos: time over 40 videos'", over(many, few), most=11)
+    few, many = measure.interleave({n: partial(build, n) for n in (40, 400)}, 3).values()
+    yield Target("build of 400 videos: time over 40 videos'", ratios(many, few), at_most=11)
 
 
 def main() -> None:
@@ -164,7 +170,7 @@ def main() -> None:
     with TemporaryDirectory(".store", "bench-", ".") as name:
         for part in (many_shards, many_videos, building):
             for target in part(Path(name).resolve()):
-                measure.say(" ".join(target.row()))
+                measure.log(" ".join(target.row()))
                 found.append(target)
     report.publish(out, {"scale": f"{report.setting('pyarrow')}\n\n{report.targets(found)}"})
 

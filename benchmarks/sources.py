@@ -20,69 +20,71 @@ import numpy as np
 
 import framestore as fs
 from benchmarks import measure, report, workload
-from benchmarks.targets import Target, over
+from benchmarks.targets import Target, ratios
 from framestore.common import cores
 
 _VIDEOS, _IMAGE_FOLDERS = 8, 12
-_SIDE = 224  # Below the images' own, so that each is resized.
-_COPIED = 1 << 29  # Bytes of store, at least.
+_SIDE = 224  # Smaller than the images, so that each is resized.
+_MIN_STORE_BYTES = 1 << 29  # Of the store that is copied.
 
 
 def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
-    work = workload.fresh(work / "sources")
+    work = workload.empty_folder(work / "sources")
     clips, out = work / "videos", work / "out"
     workload.copy(videos, clips, _VIDEOS)
 
     def build(source: Path, **options: Any) -> float:
-        workload.fresh(out)
+        workload.empty_folder(out)
         return measure.seconds(lambda: fs.build(source, out, quiet=True, **options))
 
-    def ratios(ours: Callable[[], float], baseline: Callable[[], float]) -> list[float]:
-        took = measure.in_turns({"ours": ours, "baseline": baseline}, rounds)
-        return over(took["ours"], took["baseline"])
+    def time_ratios(ours: Callable[[], float], baseline: Callable[[], float]) -> list[float]:
+        took = measure.interleave({"ours": ours, "baseline": baseline}, rounds)
+        return ratios(took["ours"], took["baseline"])
 
     for codec in ("raw", "jpeg", "h264"):
         store = _large_store(clips, work, codec)
-        found = ratios(partial(build, store), partial(_cp, store, out))
-        yield Target(f"copying a store, {codec}: time over `cp -r` and `sync`", found, most=1.5)
+        found = time_ratios(partial(build, store), partial(_cp, store, out))
+        yield Target(f"copying a store, {codec}: time over `cp -r` and `sync`", found, at_most=1.5)
         shutil.rmtree(store)
 
     images = _image_folders(clips, work)
-    found = ratios(partial(build, images, images=30, size=_SIDE), partial(_bare_opencv, images))
-    yield Target("images to raw: time over a bare OpenCV read and resize", found, most=1.3)
+    found = time_ratios(
+        partial(build, images, images=30, size=_SIDE), partial(_bare_opencv, images)
+    )
+    yield Target("images to raw: time over a bare OpenCV read and resize", found, at_most=1.3)
 
     with tarfile.open(packed := work / "videos.tar", "w") as archive:
         archive.add(clips, ".")
-    found = ratios(partial(build, packed, size=128), partial(build, clips, size=128))
-    yield Target("a tar: time over the same videos in a folder", found, most=1.15)
+    found = time_ratios(partial(build, packed, size=128), partial(build, clips, size=128))
+    yield Target("a tar: time over the same videos in a folder", found, at_most=1.15)
 
     # Memory does not vary with the machine's load, so once is enough.
-    short, long = (_peak(out, 1, frames) for frames in (1_000, 10_000))
-    yield Target("a Writer's peak memory: 10,000 frames over 1,000", [long / short], most=1.25)
-    few, many = (_peak(out, count, 10) for count in (1_000, 10_000))
-    yield Target("a Writer's peak memory: 10,000 videos over 1,000", [many / few], most=1.25)
-    yield Target("its growth for each video, which is the index", [(many - few) / 9_000], "bytes")
+    short, long = (_writer_peak_memory(out, 1, frames) for frames in (1_000, 10_000))
+    yield Target("a Writer's peak memory: 10,000 frames over 1,000", [long / short], at_most=1.25)
+    few, many = (_writer_peak_memory(out, count, 10) for count in (1_000, 10_000))
+    yield Target("a Writer's peak memory: 10,000 videos over 1,000", [many / few], at_most=1.25)
+    yield Target("its growth for each video, from the index", [(many - few) / 9_000], "bytes")
     shutil.rmtree(work)
 
 
 def _large_store(clips: Path, work: Path, codec: str) -> Path:
     half, large = work / "half", work / "large"
     fs.build(clips, large, size=workload.SIZE, codec=codec, quiet=True)
-    while (size := measure.size(large)) < _COPIED:
+    while (size := measure.size(large)) < _MIN_STORE_BYTES:
         shutil.copytree(large, half, copy_function=os.link)
         fs.build(half, large, prefix=f"{size}/", quiet=True)
         shutil.rmtree(half)
-    measure.fill_cache(large)
+    measure.warm_page_cache(large)
     return large
 
 
 def _cp(store: Path, out: Path) -> float:
-    workload.fresh(out)
+    workload.empty_folder(out)
     return measure.run("cp", "-r", store, out).seconds + measure.seconds(os.sync)
 
 
 def _image_folders(clips: Path, work: Path) -> Path:
-    once, images = work / "once", workload.fresh(work / "images")
+    once, images = work / "once", workload.empty_folder(work / "images")
     workload.jpeg_folder(clips, once)
     folders = sorted(once.iterdir())
     for n in range(_IMAGE_FOLDERS):
@@ -91,7 +93,7 @@ def _image_folders(clips: Path, work: Path) -> Path:
 
 
 def _bare_opencv(images: Path) -> float:
-    """One folder a core. It writes nothing."""
+    """Read and resize the images, one folder on each core, and write nothing."""
 
     def read(folder: Path) -> None:
         for name in sorted(os.listdir(folder)):
@@ -104,9 +106,9 @@ def _bare_opencv(images: Path) -> float:
         return measure.seconds(lambda: list(pool.map(read, images.iterdir())))
 
 
-def _peak(out: Path, videos: int, frames: int) -> int:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(_record, workload.fresh(out), videos, frames).result()
+def _writer_peak_memory(out: Path, videos: int, frames: int) -> int:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_record, workload.empty_folder(out), videos, frames).result()
 
 
 def _record(out: Path, videos: int, frames: int) -> int:

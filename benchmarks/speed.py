@@ -6,10 +6,20 @@ from pathlib import Path
 from statistics import median
 
 import framestore as fs
-from benchmarks import chart, costs, fidelity, measure, read, readers, report, rivals, workload
-from benchmarks.read import Result
-from benchmarks.rivals import DECODERS, H264, JPEG, RAW
-from benchmarks.targets import Rounds, Target, number, over, spread
+from benchmarks import (
+    chart,
+    competitors,
+    costs,
+    fidelity,
+    measure,
+    readers,
+    report,
+    throughput,
+    workload,
+)
+from benchmarks.competitors import DECODERS, H264, JPEG, RAW
+from benchmarks.targets import Rounds, Target, format_number, format_rounds, ratios
+from benchmarks.throughput import Result
 from framestore.common import text
 
 Results = Mapping[str, Result]
@@ -19,66 +29,93 @@ def fastest(rates: Iterable[Rounds | None]) -> Rounds:
     return max(filter(None, rates), key=median)
 
 
-def _size(work: Path, form: str) -> float:
-    return measure.size(work / form) / measure.size(work / "videos")
+def _relative_size(work: Path, folder: str) -> float:
+    """The size of a folder in `work`, as a multiple of the source videos'."""
+    return measure.size(work / folder) / measure.size(work / "videos")
 
 
-def reading(results: Results, work: Path) -> Iterator[Target]:
+def reading_targets(results: Results, work: Path) -> Iterator[Target]:
     def ratio(name: str, kind: str, *others: str) -> Rounds:
-        return over(results[name].warm[kind], fastest(results[o].warm.get(kind) for o in others))
+        return ratios(results[name].warm[kind], fastest(results[o].warm.get(kind) for o in others))
 
-    copies, torchcodec = (rivals.COPY, rivals.COPIES), rivals.TORCHCODEC
-    loss = fidelity.loss(work / "raw", work / "h264")
-    yield Target("H.264: size over the videos'", _size(work, "h264"), most=2.2)
+    copies, torchcodec = (competitors.COPY, competitors.COPIES), competitors.TORCHCODEC
+    loss = fidelity.pixel_error(work / "raw", work / "h264")
+    yield Target("H.264: size over the videos'", _relative_size(work, "h264"), at_most=2.2)
     yield Target("H.264: PSNR against raw", loss.decibels, "dB", 37)
-    yield Target("H.264: mean error of the worst channel", loss.bias, "levels", most=0.5)
-    for what, name, kind, others, unit, least in (
+    yield Target("H.264: mean error of the worst channel", loss.bias, "levels", at_most=0.5)
+    for what, name, kind, others, unit, at_least in (
         ("H.264 clips, over the fastest decoder", H264, "clips", DECODERS, "×", 5),
-        ("the same, over a keyframe every 2 frames", H264, "clips", [rivals.SHORT_GOP], "×", 2.5),
+        (
+            "the same, over a keyframe every 2 frames",
+            H264,
+            "clips",
+            [competitors.SHORT_GOP],
+            "×",
+            2.5,
+        ),
         ("H.264 stripes, over torchcodec in order", H264, "stripes", [torchcodec], "×", 1),
         ("JPEG clips, over the fastest decoder", JPEG, "clips", DECODERS, "×", 7),
         ("raw clips, over the fastest decoder", RAW, "clips", DECODERS, "×", 50),
-        ("the same, DataLoader with workers", rivals.WORKERS, "clips", DECODERS, "×", 9),
+        ("the same, DataLoader with workers", competitors.WORKERS, "clips", DECODERS, "×", 9),
         ("raw stripes, over torchcodec in order", RAW, "stripes", [torchcodec], "×", 6),
         ("raw clips, of the faster bare copy", RAW, "clips", copies, "%", 0.75),
         ("raw stripes, of the faster bare copy", RAW, "stripes", copies, "%", 0.75),
-        ("the same, DataLoader with no workers", rivals.NO_WORKERS, "stripes", copies, "%", 0.35),
-        ("`RandomCrop` and flip, of no crop", rivals.CROPPED, "clips", [RAW], "%", 0.8),
-        ("`RandomResizedCrop`, of bare OpenCV", rivals.RESIZED, "clips", [rivals.OPENCV], "%", 0.9),
         (
-            "the same, if that antialiases too",
-            rivals.RESIZED,
+            "the same, DataLoader with no workers",
+            competitors.NO_WORKERS,
+            "stripes",
+            copies,
+            "%",
+            0.35,
+        ),
+        ("`RandomCrop` and flip, of no crop", competitors.CROPPED, "clips", [RAW], "%", 0.8),
+        (
+            "`RandomResizedCrop`, of bare OpenCV",
+            competitors.RESIZED,
             "clips",
-            [rivals.OPENCV_SMOOTH],
+            [competitors.OPENCV],
+            "%",
+            0.9,
+        ),
+        (
+            "the same, if OpenCV antialiases too",
+            competitors.RESIZED,
+            "clips",
+            [competitors.OPENCV_ANTIALIASED],
             "%",
             None,
         ),
     ):
-        yield Target(what, ratio(name, kind, *others), unit, least)
+        yield Target(what, ratio(name, kind, *others), unit, at_least)
     yield Target(
         "resizing: PSNR against torch's, at the worst scale",
-        fidelity.resizing(work / "raw"),
+        fidelity.resize_psnr(work / "raw"),
         "dB",
         45,
     )
     cold = results[RAW].from_disk["clips"]
-    yield Target("raw clips, emptied cache: bytes read for each byte used", cold, most=1.2)
+    yield Target("raw clips, cold cache: bytes read for each byte used", cold, at_most=1.2)
 
 
 def codecs(results: Results, work: Path) -> str:
-    """The README's table."""
+    """The table of the three codecs' sizes, speeds and PSNR."""
 
     def row(name: str, codec: str) -> list[str]:
         def gain(kind: str, cache: str) -> str:
             rates = {n: getattr(results[n], cache).get(kind) for n in (name, *DECODERS)}
-            return spread(over(rates.pop(name), fastest(rates.values())), "×")
+            return format_rounds(ratios(rates.pop(name), fastest(rates.values())), "×")
 
-        pixels = fidelity.loss(work / "raw", work / codec).decibels
+        pixels = fidelity.pixel_error(work / "raw", work / codec).decibels
         speeds = gain("clips", "warm"), gain("clips", "cold"), gain("stripes", "warm")
-        return [f"`{codec}`", number(_size(work, codec), "×"), *speeds, _pixels(pixels)]
+        return [
+            f"`{codec}`",
+            format_number(_relative_size(work, codec), "×"),
+            *speeds,
+            _pixels(pixels),
+        ]
 
     header = ["`--codec`", "size", "random clips", "the same, cold cache", "in order", "pixels"]
-    return report.table(header, (row(*item) for item in rivals.STORES.items()))
+    return report.table(header, (row(*item) for item in competitors.STORES.items()))
 
 
 def _pixels(decibels: float) -> str:
@@ -87,46 +124,59 @@ def _pixels(decibels: float) -> str:
 
 def speeds(results: Results) -> str:
     def row(name: str, result: Result) -> list[str]:
-        rates = (by.get(kind) for by in (result.warm, result.cold) for kind in read.WARM)
+        rates = (by.get(kind) for by in (result.warm, result.cold) for kind in throughput.WARM)
         best = "; ".join(dict.fromkeys(result.best.values()))
-        return [name, *(spread(rate) if rate else "" for rate in rates), best]
+        return [name, *(format_rounds(rate) if rate else "" for rate in rates), best]
 
     header = ["reader", "clips", "stripes", "cold clips", "cold stripes", "best settings"]
     return report.table(header, (row(*item) for item in results.items()))
 
 
 def payback(results: Results, work: Path, seconds: Mapping[str, Rounds]) -> str:
+    """The table of how many epochs each format takes to save the time that it took to make."""
     store = fs.FrameStore(work / "raw")
     samples = {"clips": len(store), "stripes": store.num_frames / readers.CLIP}
 
-    def epochs(name: str, form: str, kind: str, cache: str) -> str:
+    def epochs(name: str, folder: str, kind: str, cache: str) -> str:
         """Both sides read from the same kind of cache."""
         rates = {n: getattr(results[n], cache).get(kind) for n in (name, *DECODERS)}
         saved = samples[kind] * (-1 / median(rates.pop(name)) + 1 / median(fastest(rates.values())))
-        return f"{math.ceil(median(seconds[form]) / saved):,}" if saved > 0 else "never"
+        return f"{math.ceil(median(seconds[folder]) / saved):,}" if saved > 0 else "never"
 
     rows = []
-    for name, form in (
-        rivals.STORES | {rivals.FOLDER: "frames", rivals.SHORT_GOP: "short-gop"}
+    for name, folder in (
+        competitors.STORES | {competitors.FOLDER: "frames", competitors.SHORT_GOP: "short-gop"}
     ).items():
-        paid = (" / ".join(epochs(name, form, k, c) for c in ("warm", "cold")) for k in read.WARM)
-        rows.append([name, number(_size(work, form), "×"), spread(seconds[form], "s"), *paid])
-    header = ["form", "size", "time to make", "epochs of clips", "epochs of stripes"]
+        paid = (
+            " / ".join(epochs(name, folder, k, c) for c in ("warm", "cold"))
+            for k in throughput.WARM
+        )
+        rows.append(
+            [
+                name,
+                format_number(_relative_size(work, folder), "×"),
+                format_rounds(seconds[folder], "s"),
+                *paid,
+            ]
+        )
+    header = ["format", "size", "time to make", "epochs of clips", "epochs of stripes"]
     return report.table(header, rows)
 
 
 def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
-    measure.say("Making each form of the videos.")
+    measure.log("Converting the videos for each reader.")
     workload.copy(videos, work / "videos")
-    starting = [*costs.starting()]  # While the disk is still quiet.
-    seconds = costs.make_forms(work, min(rounds, 3))
-    found = [*costs.building(work, seconds), *starting, *costs.loader_memory(work / "raw")]
+    startup = [*costs.startup_time()]  # Before builds keep the disk busy.
+    seconds = costs.convert_videos(work, min(rounds, 3))
+    found = [*costs.build_times(work, seconds), *startup, *costs.loader_memory(work / "raw")]
     found += costs.sound(work, rounds)
-    field = rivals.whole_field(work)
-    results = read.race(field, work / "raw", read.WARM, rounds)
-    read.race_cold(field, results)
+    compared = competitors.all_competitors(work)
+    results = throughput.measure_warm(compared, work / "raw", throughput.WARM, rounds)
+    throughput.measure_cold(compared, results)
     chart.speeds(
-        results, {n: _size(work, r.folder.name) for n, r in field.items()}, out / "speed.png"
+        results,
+        {n: _relative_size(work, r.folder.name) for n, r in compared.items()},
+        out / "speed.png",
     )
     store = fs.FrameStore(work / "raw")
     data = f"{text.count(len(store), 'video')}, {store.num_frames:,} frames, at {workload.SIZE}. "
@@ -137,7 +187,7 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
         "codecs": codecs(results, work),
         "speeds": speeds(results),
         "payback": payback(results, work, seconds),
-        "targets": report.targets([*reading(results, work), *found]),
+        "targets": report.targets([*reading_targets(results, work), *found]),
     }
 
 

@@ -16,14 +16,14 @@ FRAMES, SIDE = 4, 4
 
 
 @patch.object(disk, "sync", lambda fd: None)  # To sync thousands of shards would take minutes.
-def write(root: Path, shards: int, videos_a_shard: int, codec: str = "raw") -> None:
+def write(root: Path, shards: int, videos_per_shard: int, codec: str = "raw") -> None:
     """Every byte of video n is n % 256."""
     (root / layout.SHARDS).mkdir(parents=True)
     settings, tables = Settings(str(SIDE), codec=codec), []
     for number in range(shards):
         name, rows = digest(number), []
         with ShardWriter(root / "new", Size(SIDE, SIDE), settings.coder) as out:
-            for n in range(number * videos_a_shard, (number + 1) * videos_a_shard):
+            for n in range(number * videos_per_shard, (number + 1) * videos_per_shard):
                 pixels = np.full((SIDE, SIDE, 3), n % 256, np.uint8)
                 row = out.add((pixels, frame / 30, frame) for frame in range(FRAMES))
                 row |= {"key": f"class{n % 400}/{digest(n)}.mp4", "label": n % 400}

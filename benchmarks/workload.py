@@ -1,4 +1,4 @@
-"""The same videos in each form that a reader needs, and what each form costs to make."""
+"""Converts the videos to each format that a reader needs, and times the conversions."""
 
 import os
 import shutil
@@ -27,8 +27,8 @@ def ffmpeg(*arguments: object) -> None:
     subprocess.run(words, check=True)
 
 
-def each(action: Callable[[Path], object], videos: Path) -> None:
-    """One video a core."""
+def for_each_video(action: Callable[[Path], object], videos: Path) -> None:
+    """Run `action` on every video, one on each core at a time."""
     with ThreadPoolExecutor(cores.available()) as pool:
         list(pool.map(action, measure.files(videos)))
 
@@ -40,15 +40,15 @@ def originals(source: Path) -> list[Path]:
     return found
 
 
-def copy(source: Path, videos: Path, least: int = 24) -> None:
-    """The videos as they come, each as often as it takes to have `least` of them."""
+def copy(source: Path, videos: Path, at_least: int = 24) -> None:
+    """Copy the videos, repeating them all until there are at least `at_least`."""
     paths = originals(source)
     videos.mkdir()
-    for n, path in enumerate(paths * -(-least // len(paths))):
+    for n, path in enumerate(paths * -(-at_least // len(paths))):
         shutil.copyfile(path, videos / f"{n:04}{path.suffix}")
 
 
-def fresh(folder: Path) -> Path:
+def empty_folder(folder: Path) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     os.sync()
@@ -56,13 +56,13 @@ def fresh(folder: Path) -> Path:
 
 
 def build(videos: Path, store: Path, *options: object, size: str = SIZE) -> measure.Cost:
-    """Through the command line, so that Python's start counts."""
-    arguments = videos, fresh(store), "--size", size, "--quiet", *options
+    """Build through the command line, so that Python's start counts."""
+    arguments = videos, empty_folder(store), "--size", size, "--quiet", *options
     return measure.run(measure.FRAMESTORE, "build", *arguments)
 
 
 def bare_build(videos: Path, out: Path) -> float:
-    """Bare ffmpegs that write and sync the same raw frames."""
+    """The seconds that plain ffmpeg processes take to write and sync the same raw frames."""
     graphs = {
         v: ",".join(command.filters(probe(InputFile(str(v))), _SETTINGS))
         for v in measure.files(videos)
@@ -74,12 +74,12 @@ def bare_build(videos: Path, out: Path) -> float:
         with open(out / video.stem, "rb") as file:
             os.fsync(file.fileno())
 
-    fresh(out)
-    return measure.seconds(lambda: each(decode, videos))
+    empty_folder(out)
+    return measure.seconds(lambda: for_each_video(decode, videos))
 
 
 def reencode(videos: Path, out: Path) -> float:
-    """At the store's size, with a keyframe every 2 frames."""
+    """Encode the videos at the store's size, with a keyframe every 2 frames."""
     size = SIZE.replace("x", ":")
     graph = f"scale={size}:force_original_aspect_ratio=increase,format=yuv444p,crop={size}"
 
@@ -87,12 +87,12 @@ def reencode(videos: Path, out: Path) -> float:
         options = "-vf", graph, "-fps_mode", "passthrough", *H264, "-g", 2, "-threads", 1
         ffmpeg("-threads", 1, "-i", video, *options, out / f"{video.stem}.mp4")
 
-    fresh(out)
-    return measure.seconds(lambda: each(encode, videos))
+    empty_folder(out)
+    return measure.seconds(lambda: for_each_video(encode, videos))
 
 
 def jpeg_folder(videos: Path, out: Path) -> float:
-    """One file a frame, encoded as the JPEG store's are, from the frames that ffmpeg pipes."""
+    """Write one JPEG file for each frame, encoded like the JPEG store's."""
 
     def extract(video: Path) -> None:
         (out / video.stem).mkdir()
@@ -102,5 +102,5 @@ def jpeg_folder(videos: Path, out: Path) -> float:
         for n, (frame, _) in enumerate(decoder.frames()):
             (out / video.stem / f"{n:06}.jpg").write_bytes(codecs.named("jpeg", {}).encode([frame]))
 
-    fresh(out)
-    return measure.seconds(lambda: each(extract, videos))
+    empty_folder(out)
+    return measure.seconds(lambda: for_each_video(extract, videos))
