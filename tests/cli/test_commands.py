@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import cards
+import framestore as fs
 from cards import run
 
 DIAGRAM = """\
@@ -25,6 +26,14 @@ row 2  xxxxx xx>xx xxxxx xxxxx xxxxx xxx
 row 3  xxxxx xxxxx xxxxx xxxxx xxxx> xxx
 row 4  xxxxx xxxxx xxxxx x>xxx xxxx~ ~~~
 """
+
+
+@pytest.fixture(scope="module")
+def built(videos, tmp_path_factory):
+    """One codec, since the commands read through the library, which is tested with each."""
+    folder = tmp_path_factory.mktemp("commands") / "raw"
+    cards.build(videos, folder)
+    return folder
 
 
 def test_results_go_to_stdout_and_the_estimate_and_problems_to_stderr(source, out):
@@ -81,11 +90,12 @@ def test_a_terminal_gets_a_bar_in_frames(videos, out):
     ],
 )
 def test_an_error_is_one_or_two_lines_and_a_status(
-    arguments, status, words, videos, tmp_path, built
+    arguments, status, words, videos, tmp_path, built, monkeypatch
 ):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "videos").symlink_to(videos)
     shutil.copytree(built, tmp_path / "store")
-    done = run(*arguments.split(), cwd=tmp_path)
+    done = run(*arguments.split())
     assert (done.returncode, done.stdout) == (status, "")
     assert words in done.stderr and len(done.stderr.splitlines()) <= 2
 
@@ -98,15 +108,16 @@ def test_inspect_shows_the_figures_and_the_designed_diagram(built):
     assert DIAGRAM in shown
 
 
-def test_the_diagram_is_scaled_to_the_terminal(built):
-    shown = run("inspect", built, "--stripes", 1, env=os.environ | {"COLUMNS": "40"}).stdout
+def test_the_diagram_is_scaled_to_the_terminal(built, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    shown = run("inspect", built, "--stripes", 1).stdout
     [row] = [line for line in shown.splitlines() if line.startswith("row")]
     assert 30 < len(row) <= 40 and row.count(">") == 5
 
 
-def test_stats_are_the_channels_means_and_deviations(built, store):
+def test_stats_are_the_channels_means_and_deviations(built):
     stats = json.loads(run("inspect", built, "--stats", "--json").stdout)["stats"]
-    pixels = np.concatenate([video[:] for video in store]).reshape(-1, 3) / 255
+    pixels = np.concatenate([video[:] for video in fs.FrameStore(built)]).reshape(-1, 3) / 255
     np.testing.assert_allclose([stats["mean"], stats["std"]], [pixels.mean(0), pixels.std(0)])
 
 
