@@ -70,7 +70,7 @@ def build(
         bool, typer.Option("--strict", help="Fail on an unreadable or damaged video.")
     ] = False,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the store instead of adding to it.")
+        bool, typer.Option("--overwrite", help="Replace the whole store, instead of adding to it.")
     ] = False,
     repair: Annotated[
         bool, typer.Option("--repair", help="Decode again what is damaged in the store.")

@@ -3,13 +3,14 @@
 import fcntl
 import os
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 
-def append(fd: int, data: bytes | memoryview) -> None:
+def append(file: FileIO, data: bytes | memoryview) -> None:
     view = memoryview(data).cast("B")
     while view:
-        view = view[os.write(fd, view) :]
+        view = view[file.write(view) :]
 
 
 def sync(fd: int) -> None:
@@ -20,12 +21,9 @@ def sync(fd: int) -> None:
 
 
 def write(path: Path, data: bytes | memoryview) -> None:
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-    try:
-        append(fd, data)
-        sync(fd)
-    finally:
-        os.close(fd)
+    with FileIO(path, "x") as file:
+        append(file, data)
+        sync(file.fileno())
 
 
 def sync_folder(path: Path) -> None:

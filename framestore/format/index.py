@@ -1,5 +1,6 @@
 """index-<n>.parquet: one row a video. The row number is the video's id."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -51,10 +52,18 @@ SCHEMA = pa.schema(
         pa.field("arrays", pa.string()),
     ]
 )
+# Version 3 adds where values came from, which only a commit needs. Both are JSON objects.
+FULL_SCHEMA = pa.schema(
+    [
+        *SCHEMA,
+        pa.field("sidecar_members", pa.string()),  # By suffix, the members of meta that it gave.
+        pa.field("updated", pa.string()),  # For each value that `update` set, the old one's digest.
+    ]
+)
 
 
 def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(rows, SCHEMA)
+    return pa.Table.from_pylist(rows, FULL_SCHEMA)
 
 
 def encode(table: pa.Table) -> bytes:
@@ -82,6 +91,15 @@ def read(storage: Storage, manifest: Manifest, data: bytes | None = None) -> "In
         raise StoreError(f"{path} is damaged or was edited. {RESTORE}") from error
 
 
+def _check_columns(schema: pa.Schema) -> None:
+    """Those of version 1 must be there, and known ones have their types. Others are passed over."""
+    fields = {field.name: field for field in schema}
+    if len(fields) != len(schema) or not fields.keys() >= set(_VERSION_1.names):
+        raise ValueError("wrong columns")
+    if any(not fields.get(known.name, known).equals(known) for known in FULL_SCHEMA):
+        raise ValueError("wrong types")
+
+
 class Index:
     """One snapshot of a store's index.
 
@@ -93,8 +111,8 @@ class Index:
         self.data, classes = data, len(manifest.classes)
         self._schema = self._open().schema_arrow
         self._numbers: dict[str, Floats] = {}
-        if not any(map(self._schema.equals, (SCHEMA, _VERSION_1))):
-            raise ValueError("wrong columns")
+        self._old_sidecar_members = manifest.labelling.get("from_sidecars")
+        _check_columns(self._schema)
         self.start: Ints = self._read("start").to_numpy()
         self.frames: Ints = self._read("frames").to_numpy()
         self.height: Ints = self._read("height").to_numpy()
@@ -119,7 +137,7 @@ class Index:
 
     def _read(self, name: str, **options: object) -> pa.ChunkedArray:
         if name not in self._schema.names:
-            return pa.chunked_array([pa.nulls(len(self), SCHEMA.field(name).type)])
+            return pa.chunked_array([pa.nulls(len(self), FULL_SCHEMA.field(name).type)])
         return self._open(**options).read([name], use_threads=False)[name]
 
     def __len__(self) -> int:
@@ -131,7 +149,19 @@ class Index:
 
     @cached_property
     def table(self) -> pa.Table:
+        """The columns that readers use."""
         return pa.table([self._read(name) for name in SCHEMA.names], SCHEMA)
+
+    @cached_property
+    def all_columns(self) -> pa.Table:
+        """What a commit must write back: `FULL_SCHEMA`, then any columns of a later release."""
+        unknown = [f.with_nullable(True) for f in self._schema if f.name not in FULL_SCHEMA.names]
+        schema = pa.schema([*FULL_SCHEMA, *unknown])
+        columns = {name: self._read(name) for name in schema.names if name not in SCHEMA.names}
+        if self._old_sidecar_members:  # Version 2 has one list for the store, and no suffixes.
+            cell = json.dumps({"": self._old_sidecar_members})
+            columns["sidecar_members"] = pa.repeat(cell, len(self))
+        return pa.table([*self.table.columns, *columns.values()], schema)
 
     def numbers(self, name: str) -> Floats:
         """Any numeric column, with NaN for null."""

@@ -11,7 +11,7 @@ from framestore.format import codecs, layout
 from framestore.format.codecs.codec import Codec
 from framestore.storage.storage import NotFoundError, Storage, answer, exists
 
-RESTORE = "Restore it from a copy, or build the store again with --overwrite."
+RESTORE = "Restore it from a copy, or replace the whole store: build it again with --overwrite."
 
 
 class NewerFormatError(StoreError):
@@ -36,6 +36,10 @@ class Settings:
     @property
     def coder(self) -> Codec:
         return codecs.named(self.codec, vars(self))
+
+    @property
+    def suffixes(self) -> list[str]:
+        return self.sidecars.split(",") if self.sidecars else []
 
 
 @dataclass(frozen=True)

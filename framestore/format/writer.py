@@ -44,7 +44,7 @@ class _File:
 
     def append(self, data: bytes | memoryview) -> int:
         fd, length = self._file.fileno(), memoryview(data).nbytes
-        disk.append(fd, data)
+        disk.append(self._file, data)
         self.end += length
         waiting = self.end - self._written_back
         if waiting >= _WRITE_BACK and hasattr(os, "posix_fadvise"):
@@ -79,6 +79,8 @@ class ShardWriter:
         self._folder, self._codec, self._threads = folder, codec, threads
         self._empty = Contents(codec, size, 0, 0, codec.group, arrays or {}, channels)
         self._lengths = array("q")
+        # While a video is under way: the count of chunks, and the files' ends, before it.
+        self._rollback: tuple[int, dict[str, int]] | None = None
         folder.mkdir()
         self._files = {name: _File(folder / f.name) for name, f in self._empty.files.items()}
 
@@ -117,16 +119,17 @@ class ShardWriter:
         approve: Callable[[str], None] | None = None,
     ) -> Row:
         """The same, for frames that are encoded already. `approve` may refuse the checksum."""
+        self._drop_partial_video()
         first, ends = len(self._lengths), {name: file.end for name, file in self._files.items()}
+        self._rollback = first, ends
         try:
             place = self._append(chunks, arrays or {}, audio)
             if approve:
                 approve(place["checksum"])
         except BaseException:
-            del self._lengths[first:]
-            for name, end in ends.items():
-                self._files[name].cut(end)
+            self._drop_partial_video()
             raise
+        self._rollback = None
         written = sum(self._files[name].end - end for name, end in ends.items())
         return place | {
             "start": first * self._codec.group,
@@ -135,6 +138,14 @@ class ShardWriter:
             "bytes": written + 16 * (len(self._lengths) - first),
             "arrays": contents.encode_arrays(self._empty.arrays),
         }
+
+    def _drop_partial_video(self) -> None:
+        if self._rollback:
+            chunks, ends = self._rollback
+            del self._lengths[chunks:]
+            for name, end in ends.items():
+                self._files[name].cut(end)
+            self._rollback = None
 
     def _append(self, chunks: Iterable[Chunk], arrays: Mapping[str, Blocks], audio: Blocks) -> Row:
         hashed, times, sources = xxhash.xxh3_64(), array("d"), array("q")
@@ -182,7 +193,9 @@ class ShardWriter:
         """Sync the shard and rename it to `final`. If another task got there first, that wins.
 
         `rows` gain what the index says of their shard, and are kept among its `attributes`.
+        A signal handler may call this in the middle of `add`, whose video is then left out.
         """
+        self._drop_partial_video()
         folder, frames, sound = (
             self._folder,
             self._files[layout.FRAMES],

@@ -1,4 +1,4 @@
-"""`framestore.build`: check the options, claim the store, and run the pipeline."""
+"""`framestore.build`: check the options, lock the store, and run the pipeline."""
 
 import os
 import time
@@ -10,9 +10,10 @@ from pathlib import Path
 from framestore.common import checks, cores
 from framestore.common.text import quoted
 from framestore.errors import BuildError, OptionError
-from framestore.ingest import options, pipeline, workspace
+from framestore.ingest import options, pipeline
 from framestore.ingest.report import BuildReport
-from framestore.ingest.workers import AGAIN, Crew
+from framestore.ingest.workers import AGAIN
+from framestore.ingest.workspace import Workspace
 from framestore.labels.files import Location
 from framestore.sources import origins
 from framestore.storage.locations import local_path
@@ -88,7 +89,8 @@ def build(
         scheduler: The address of a Dask cluster to build on.
         executor: Any `concurrent.futures.Executor` to build on, in place of local threads.
         strict: Fail if a video cannot be read or is damaged. Finished shards are kept.
-        overwrite: Replace the store instead of adding to it.
+        overwrite: Replace the whole store instead of adding to it. A warning counts the labels,
+            splits, meta, arrays and sound that go.
         repair: Verify the store, and decode the damaged videos again.
         dry_run: Estimate the size, and write nothing.
         quiet: Print no progress, notes or failed videos. The report still lists those.
@@ -107,10 +109,12 @@ def build(
     if scheduler is not None and executor is not None:
         raise OptionError("scheduler and executor exclude each other. Leave one out.")
     root = Path(local_path("STORE", store))
-    command = options.Command(
+    checked = options.BuildOptions(
         source="",
-        **options.settings(size=size, fit=fit, fps=fps, codec=codec, quality=quality, crf=crf),
-        **options.settings(audio=audio, audio_channels=audio_channels, sidecars=sidecars),
+        **options.checked_settings(
+            size=size, fit=fit, fps=fps, codec=codec, quality=quality, crf=crf
+        ),
+        **options.checked_settings(audio=audio, audio_channels=audio_channels, sidecars=sidecars),
         shard_size=None if shard_size is None else options.shard_bytes(shard_size),
         include=options.globs("--include", include),
         exclude=options.globs("--exclude", exclude),
@@ -124,17 +128,21 @@ def build(
         only_listed=bool(only_listed),
         overwrite=bool(overwrite),
         repair=bool(repair),
-    )
-    threads = (
-        cores.available() if workers is None else checks.integer("--workers", workers, 1, 4096)
+        workers=cores.available()
+        if workers is None
+        else checks.integer("--workers", workers, 1, 4096),
+        scheduler=scheduler,
+        executor=executor,
+        strict=bool(strict),
+        dry_run=bool(dry_run),
+        quiet=bool(quiet),
     )
     report = BuildReport(os.fspath(store), dry_run)
     origin = origins.opened(_store_or_path(source), root)
-    command = replace(command, source=origin.name, is_selection=isinstance(source, FrameStore))
+    checked = replace(checked, source=origin.name, is_selection=isinstance(source, FrameStore))
     try:
-        with workspace.claim(root, overwrite, dry_run) as claimed:
-            crew = Crew(threads, scheduler, executor)
-            pipeline.run(command, origin, claimed, crew, report, strict=strict, quiet=quiet)
+        with Workspace(root, checked.overwrite, checked.dry_run) as workspace:
+            pipeline.run(checked, origin, workspace, report)
     except OSError as error:
         raise BuildError(
             f"Cannot build {quoted(store)}: {error.strerror or error}.\nMend that, then {AGAIN}"

@@ -7,12 +7,12 @@ import numpy as np
 
 from framestore.common import text
 from framestore.errors import BuildError
-from framestore.format import codecs
+from framestore.format import codecs, contents
 from framestore.format.codecs.codec import Codec
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.ingest.packing import Job
-from framestore.ingest.tasks import Site
+from framestore.ingest.tasks import BuildPaths
 from framestore.ingest.workers import Workers
 
 _SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
@@ -20,7 +20,7 @@ _SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
 
 def fit(jobs: Sequence[Job], settings: Settings, workers: Workers) -> tuple[int, int]:
     """The bytes that the jobs need, and those that are free. Refuses what cannot fit."""
-    coder, root = settings.coder, workers.site.root
+    coder, root = settings.coder, workers.paths.root
     unknown = [job for job in jobs if job.outline.bytes is None]
     need = _known(jobs) + (_bytes(unknown, coder, workers) if unknown else 0)
     free = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
@@ -57,6 +57,8 @@ def rows(jobs: Sequence[Job], need: int) -> list[Row]:
             "fps": job.outline.fps,
             "bytes": job.outline.bytes or int(job.bytes() * scale),
             "warning": None,
+            "arrays": contents.encode_arrays(job.outline.arrays or {}),
+            "audio_samples": job.outline.sound_bytes // 2,
         }
         for job in jobs
     ]
@@ -90,9 +92,9 @@ def _places(jobs: Sequence[Job], frames: int) -> Iterator[tuple[Job, float]]:
         yield jobs[at], 1 - (ends[at] - place) / sizes[at]
 
 
-def _share(site: Site, job: Job, fraction: float, codec: Codec) -> float | None:
+def _share(paths: BuildPaths, job: Job, fraction: float, codec: Codec) -> float | None:
     """The size of a sample when encoded over its size raw; None if it cannot be decoded."""
-    site.check()
+    paths.check()
     most = max(_MOST_PIXELS // (job.size.height * job.size.width), 1)
-    frames = job.footage.sample(fraction, min(codec.group, most))
+    frames = job.probed.sample(fraction, min(codec.group, most))
     return len(codec.encode(frames)) / (len(frames) * frames[0].size) if frames else None

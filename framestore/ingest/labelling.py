@@ -1,102 +1,194 @@
 """Labelling a build's videos, which also decides which of them are stored."""
 
 import warnings
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
-from framestore.common import progress
-from framestore.errors import FrameStoreWarning
-from framestore.format.snapshot import Snapshot
+import pyarrow as pa
+
+from framestore.common import progress, text
+from framestore.errors import FrameStoreWarning, InputError
+from framestore.format import index
+from framestore.format.index import Row
 from framestore.ingest import tasks
-from framestore.ingest.inventory import Inventory
-from framestore.ingest.options import Command
+from framestore.ingest.options import BuildOptions
+from framestore.ingest.plan import BuildPlan, State
 from framestore.ingest.tasks import Health
+from framestore.ingest.transaction import Transaction
 from framestore.ingest.workers import Workers
-from framestore.labels.assign import Labelling, LabelOptions, Labels, assign
-from framestore.labels.files import expand
+from framestore.labels.assign import LabelOptions, Labels, assign
+from framestore.labels.files import VideoLabels, expand
 from framestore.sources.found import Found
 
 Copies = tuple[str, ...]  # The keys of one clip, sorted.
+_COLUMNS = ("key", "label", "split", "meta")
 
 
-def label(
-    command: Command,
-    videos: Inventory,
-    before: Snapshot | None,
+def label_stored(
+    options: BuildOptions, plan: BuildPlan, transaction: Transaction, found: Found, workers: Workers
+) -> Labels:
+    """Work out all labels, and give the stored videos theirs.
+
+    It comes before probing, so that a bad label file is refused at once.
+    """
+    if found.carried and not (options.labels and transaction.before):
+        transaction.classes, transaction.labelling = found.carried.joined(
+            transaction.classes, transaction.labelling, options.prefix or ""
+        )
+        if not transaction.labelling.files:  # With label files of its own, it stops following.
+            numbers = {name: number for number, name in enumerate(transaction.classes)}
+            keys = [key for key, video in plan.videos.items() if video.stored]
+            transaction.follow_copy(_table(_copied(found, keys, numbers)))
+
+    stored = _stored_labels(transaction)
+    labels = _assign(options, plan, transaction, stored, found, workers)
+    transaction.renumber(labels.classes, labels.renumbered)
+    transaction.labelling = labels.labelling
+    transaction.relabel(_table({key: row for key, row in labels.of.items() if key in stored}))
+    plan.leave_out(labels.spare)
+    if labels.labelling.only_listed:
+        plan.leave_out(labels.unlisted - stored.keys())
+    if options.labels:
+        _refuse_wipe(stored, labels, plan, transaction, workers)
+    progress.say(options.quiet, *(f"note: {note}" for note in labels.notes))
+    for warning in labels.warnings:
+        warnings.warn(warning, FrameStoreWarning, stacklevel=4)  # At the call of `build`.
+    return labels
+
+
+def add_decoded(plan: BuildPlan, transaction: Transaction, found: Found, labels: Labels) -> None:
+    """Put the decoded videos into the draft with their labels, and then what sidecars say."""
+    new = [key for key, video in plan.in_state(State.DECODED).items() if not video.stored]
+    copied = _copied(found, new, labels.renumbered)
+    transaction.put(index.to_table([row | copied.get(row["key"], {}) for row in plan.rows()]))
+    transaction.relabel(_table({key: labels.of[key] for key in new if key in labels.of}))
+    sidecars = {
+        key: video.sidecar_meta
+        for key, video in plan.videos.items()
+        if video.sidecar_meta is not None and (video.stored or video.row)
+    }
+    transaction.set_sidecars(sidecars, transaction.settings.suffixes)
+
+
+def _table(rows: Mapping[str, Row]) -> pa.Table:
+    schema = pa.schema(map(index.SCHEMA.field, _COLUMNS))
+    return pa.Table.from_pylist([row | {"key": key} for key, row in rows.items()], schema)
+
+
+def _copied(found: Found, keys: Collection[str], numbers: Mapping[str, int]) -> dict[str, Row]:
+    """What these videos have in the store that they come from, if they do."""
+    theirs = found.carried.said if found.carried else {}
+    return {
+        key: {
+            "label": numbers.get(str(own.label)) if own.label else None,
+            "split": own.split,
+            "meta": own.meta,
+        }
+        for key in keys
+        if (own := theirs.get(key))
+    }
+
+
+def _stored_labels(transaction: Transaction) -> dict[str, VideoLabels]:
+    columns = (transaction.table[name].to_pylist() for name in _COLUMNS)
+    return {
+        key: VideoLabels(None if label is None else transaction.classes[label], split, meta)
+        for key, label, split, meta in zip(*columns)
+    }
+
+
+def _assign(
+    options: BuildOptions,
+    plan: BuildPlan,
+    transaction: Transaction,
+    stored: dict[str, VideoLabels],
     found: Found,
     workers: Workers,
-    quiet: bool,
 ) -> Labels:
-    """It comes before probing, so that a bad label file is refused at once."""
     chosen: dict[Copies, str] = {}
     assigned = partial(
         assign,
-        list(videos.stored | videos.sources),
+        list(stored | plan.sources()),
         LabelOptions(
-            files=expand(command.labels),
-            added=expand(command.add_labels),
-            class_file=None if command.classes is None else Path(command.classes),
-            only_listed=command.only_listed,
-            video_column=command.video_column,
-            label_column=command.label_column,
-            prefix=command.prefix or "",
-            images=bool(command.images),
+            files=expand(options.labels),
+            added=expand(options.add_labels),
+            class_file=None if options.classes is None else Path(options.classes),
+            only_listed=options.only_listed,
+            video_column=options.video_column,
+            label_column=options.label_column,
+            prefix=options.prefix or "",
+            images=bool(options.images),
         ),
-        videos.stored,
-        before.manifest.classes if before else [],
-        Labelling(**before.manifest.labelling if before else {}),
+        stored,
+        transaction.classes,
+        transaction.labelling,
         best_copy=lambda keys: chosen.setdefault(tuple(sorted(keys)), min(keys)),
-        any_decodes=partial(_any_decodes, videos, before, workers),
         empty_folders=found.empty_folders,
         found=found.sources,
         carried=found.carried,
     )
     # The first pass learns which clips have copies, so that the workers can try all at once.
     labels = assigned()
-    if (best := _best_copies(list(chosen), videos, workers, quiet)) != chosen:
+    best = _best_copies(list(chosen), plan, workers, options.quiet)
+    if best != chosen:
         chosen |= best
         labels = assigned()
-    videos.leave_out(labels.spare)
-    if labels.labelling.only_listed:
-        videos.leave_out(labels.unlisted - videos.stored.keys())
-    progress.say(quiet, *(f"note: {note}" for note in labels.notes))
-    for warning in labels.warnings:
-        warnings.warn(warning, FrameStoreWarning, stacklevel=4)  # At the call of `build`.
     return labels
 
 
-def _any_decodes(
-    videos: Inventory, before: Snapshot | None, workers: Workers, keys: set[str]
-) -> bool:
+def _refuse_wipe(
+    stored: Mapping[str, VideoLabels],
+    labels: Labels,
+    plan: BuildPlan,
+    transaction: Transaction,
+    workers: Workers,
+) -> None:
+    """A label file that comes with new videos, and lists no stored one, was meant to add."""
+    labelled = {key for key, own in stored.items() if own.label is not None}
+    if not labelled and labels.unlisted >= stored.keys():
+        labelled = set().union(*transaction.losses().values())
+    if labelled and labelled <= labels.unlisted and _adds_videos(plan, transaction, workers):
+        raise InputError(
+            f"--labels replaces all labels, splits and meta, and lists none of the store's "
+            f"{text.count(len(labelled), 'labelled video')}.\nUse --add-labels to keep theirs, or "
+            "pass the earlier label files too."
+        )
+
+
+def _adds_videos(plan: BuildPlan, transaction: Transaction, workers: Workers) -> bool:
     """Only those that failed in the last build are doubted, and tried."""
-    if keys - {problem["key"] for problem in (before.manifest.failures if before else ())}:
+    new = {key: video for key, video in plan.videos.items() if video.source and not video.stored}
+    if new.keys() - {problem["key"] for problem in transaction.failures}:
         return True
-    videos.examine(sorted(keys))
-    jobs = [job for key, job in videos.jobs.items() if key in keys]
-    [(_, tried)] = workers.map(tasks.try_until_whole, [(jobs, workers.turn)])
-    return not keys.isdisjoint(videos.new) or bool({*tried.values()} - {Health.UNREADABLE})
+    plan.examine(new)
+    if any(video.row for video in new.values()):
+        return True
+    jobs = [video.job for video in new.values() if video.job]
+    [(_, tried)] = workers.map(tasks.try_until_whole, [(jobs, workers.decode_slots)])
+    return any(health is not Health.UNREADABLE for health in tried.values())
 
 
 def _best_copies(
-    clips: list[Copies], videos: Inventory, workers: Workers, quiet: bool
+    clips: list[Copies], plan: BuildPlan, workers: Workers, quiet: bool
 ) -> dict[Copies, str]:
     """The healthiest copy of each clip; of equals, one that is finished, or else the first."""
-    videos.examine(key for copies in clips for key in copies)
+    plan.examine(key for copies in clips for key in copies)
     health: dict[str, Health] = {}
     trials = []
     for copies in clips:
-        jobs = [videos.jobs[key] for key in copies if key in videos.jobs]
-        done = {key: Health.of(videos.new[key]) for key in copies if key in videos.new}
+        jobs = [job for key in copies if (job := plan.videos[key].job)]
+        done = {key: Health.of(row) for key in copies if (row := plan.videos[key].row)}
         health |= {job.key: Health.UNTRIED for job in jobs} | done
         # Most broken copies fail their probe, which leaves nothing to choose by decoding.
         if jobs and len(jobs) + len(done) > 1 and Health.WHOLE not in done.values():
-            trials.append((jobs, workers.turn))
+            trials.append((jobs, workers.decode_slots))
     with progress.bar("Comparing copies", len(trials), quiet, "clips", delay=3) as advance:
         for _, tried in workers.map(tasks.try_until_whole, trials):
             health |= tried
             advance(1)
 
     def rank(key: str) -> tuple[Health, bool]:
-        return health.get(key, Health.UNREADABLE), key not in videos.new
+        return health.get(key, Health.UNREADABLE), plan.videos[key].row is None
 
     return {copies: min(copies, key=rank) for copies in clips}

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -23,15 +24,14 @@ from framestore.storage.urls import is_url
 FITS = ("crop", "pad", "stretch")
 SHARD_SIZE = 1 << 30
 DOWNLOAD = "Download the file first."
+# What a resume never takes from the unfinished build: replacing a store is asked for each time.
+_JOURNAL_ONLY = ("source", "overwrite", "is_selection")
+_THIS_RUN_ONLY = ("workers", "scheduler", "executor", "strict", "dry_run", "quiet")
 
 
 @dataclass(frozen=True)
-class Command:
-    """All that decides what a build stores, so that its journal can keep it for a resume.
-
-    The names are the flags', and JSON can hold the values. One that was left out is None, False
-    or empty.
-    """
+class BuildOptions:
+    """The arguments of `build`, checked. One that was left out is None, False or empty."""
 
     source: str
     size: str | None = None
@@ -57,20 +57,31 @@ class Command:
     repair: bool = False
     overwrite: bool = False
     is_selection: bool = False  # A program gave part of `source`, so no command line is the same.
+    workers: int = 1
+    scheduler: str | None = None
+    executor: Executor | None = None
+    strict: bool = False
+    dry_run: bool = False
+    quiet: bool = False
 
     def given(self) -> dict[str, Any]:
-        """The options that a resume may leave out. Replacing a store is asked for each time."""
-        left = ("source", "overwrite", "is_selection")
-        chosen = {name: value for name, value in vars(self).items() if value or type(value) is int}
-        return {name: value for name, value in chosen.items() if name not in left}
+        """The options that were given, and that a resume may leave out."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in _JOURNAL_ONLY + _THIS_RUN_ONLY and (value or type(value) is int)
+        }
+
+    def for_journal(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _JOURNAL_ONLY} | self.given()
 
     @property
-    def choice(self) -> tuple[object, ...]:
-        """What says which keys SOURCE has, but for those that are left out."""
+    def key_filter(self) -> tuple[object, ...]:
+        """The options, but for --exclude, that decide which keys SOURCE has."""
         return list(self.include), self.images, self.prefix
 
-    def filled_from(self, other: "Command") -> Self:
-        """What one leaves out stays left out, since a resume may be told to --exclude more."""
+    def filled_from(self, other: "BuildOptions") -> Self:
+        """With `other`'s options where it has none. The two lists of --exclude add up."""
         filled = replace(self, **other.given() | self.given())
         excluded = list(dict.fromkeys([*other.exclude, *self.exclude]))
         return replace(filled, exclude=excluded)
@@ -89,7 +100,7 @@ class Command:
             classes=self.classes and str(Path(self.classes).absolute()),
         )
 
-    def shares_source(self, earlier: "Command") -> bool:
+    def shares_source(self, earlier: "BuildOptions") -> bool:
         """A SOURCE that is no longer there is taken to have moved here."""
         if is_url(self.source) or is_url(earlier.source):
             return self.source == earlier.source
@@ -166,23 +177,21 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def settings(**given: Any) -> dict[str, Any]:
+def checked_settings(**given: Any) -> dict[str, Any]:
     """The options that the store keeps, checked."""
     return {name: _SETTINGS[name](value) for name, value in given.items() if value is not None}
 
 
-def suffixes(setting: str | None) -> list[str]:
-    return setting.split(",") if setting else []
-
-
-def settle(command: Command, stored: Settings | None, defaults: Settings) -> Settings:
+def resolve_settings(
+    options: BuildOptions, stored: Settings | None, defaults: Settings
+) -> Settings:
     """Fill in what was left out, from the store if there is one, and refuse what conflicts."""
     kept = {field.name for field in fields(Settings)}
-    chosen = {name: value for name, value in command.given().items() if name in kept}
+    chosen = {name: value for name, value in options.given().items() if name in kept}
     if stored is not None:
-        if command.sidecars:
-            both = sidecars.setting([*suffixes(stored.sidecars), command.sidecars])
-            if both != command.sidecars:
+        if options.sidecars:
+            both = sidecars.setting([*stored.suffixes, options.sidecars])
+            if both != options.sidecars:
                 raise BuildError(
                     f"The store was built with --sidecars {stored.sidecars}, and can only gain "
                     f"more. Leave the option out, or pass --sidecars {both}."
@@ -193,8 +202,8 @@ def settle(command: Command, stored: Settings | None, defaults: Settings) -> Set
                 had = f"no {_flag(name)}" if old is None else f"{_flag(name)} {old}"
                 raise BuildError(
                     f"The store was built with {had}, and this build asks for {_flag(name)} "
-                    f"{value}. Leave the option out, or pass --overwrite to start or go on "
-                    "replacing it."
+                    f"{value}. Leave the option out, or build into another folder. --overwrite "
+                    "replaces the whole store."
                 )
         return stored
     # A default that belongs to another size or codec does not carry over.

@@ -24,11 +24,12 @@ class Job:
     key: str
     source: Source
     fingerprint: str  # When it was probed.
-    footage: ProbedVideo
+    probed: ProbedVideo
+    required_checksum: str | None = None  # Of the damaged video that a copy is to repair.
 
     @property
     def outline(self) -> VideoInfo:
-        return self.footage.outline
+        return self.probed.outline
 
     @property
     def size(self) -> Size:
@@ -74,6 +75,7 @@ def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str
         filling[alike] = shard, used + job.bytes(ratio)
 
     def name(shard: list[Job]) -> str:
-        return digest([build_id, asdict(settings), [(j.key, j.fingerprint) for j in shard]])
+        videos = [(job.key, job.fingerprint, job.source.copy_of()) for job in shard]
+        return digest([build_id, asdict(settings), videos])
 
     return [Task(name(shard), build_id, settings, shard) for shard in shards]

@@ -1,121 +1,159 @@
 """The stages of one build, in order. A first build, a resume, an append and a repair differ only
 in which videos they find already done."""
 
+import math
 import warnings
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+
+import pyarrow as pa
 
 from framestore.common import progress, text
-from framestore.common.text import problem_lines
+from framestore.common.text import Problem, problem_lines
 from framestore.errors import BuildError, FrameStoreWarning
-from framestore.format.manifest import Manifest
-from framestore.ingest import estimate, resume
-from framestore.ingest.commit import commit
-from framestore.ingest.decoding import decode
-from framestore.ingest.inventory import Inventory
-from framestore.ingest.labelling import label
-from framestore.ingest.options import SHARD_SIZE, Command, suffixes
-from framestore.ingest.packing import pack
-from framestore.ingest.report import BuildReport, describe
-from framestore.ingest.tasks import preflight
-from framestore.ingest.workers import Crew
+from framestore.format.index import Row
+from framestore.ingest import estimate, labelling, packing, resume, tasks
+from framestore.ingest.options import BuildOptions
+from framestore.ingest.plan import BuildPlan, State
+from framestore.ingest.report import BuildReport
+from framestore.ingest.transaction import Transaction
+from framestore.ingest.workers import Workers, start_workers
 from framestore.ingest.workspace import Workspace
-from framestore.sources.found import Origin, Wanted
+from framestore.labels.assign import Labels
+from framestore.sources.found import Found, Origin, Wanted
+from framestore.store.totals import totals
 
+_MOST_THREADS = 16
+_AT_CALLER = 3  # The stack level, in `run`, of the call of `build`.
 _NO_SOUND = (
     "SOURCE was built without --audio, so its videos are silent here, and stay so in later builds. "
     "For their sound, build a new store from the video files."
 )
 
 
-def run(
-    typed: Command,
-    origin: Origin,
-    workspace: Workspace,
-    crew: Crew,
-    report: BuildReport,
-    *,
-    strict: bool,
-    quiet: bool,
-) -> None:
+def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: BuildReport) -> None:
     """Bring the store up to date, and fill in `report`."""
-    command, settings, finished = resume.take_up(typed, origin.settings, workspace, quiet)
-    before = None if command.overwrite else workspace.committed
-    shard_size = command.shard_size or (before.manifest.shard_size if before else SHARD_SIZE)
-    workspace.record(command, workspace.journal.to_decode)
+    options, settings, finished = resume.continue_from(typed, origin.settings, workspace)
+    transaction, quiet = Transaction(workspace), options.quiet
+    transaction.settings = settings
+    transaction.shard_size = options.shard_size or transaction.shard_size
+    workspace.record(options, workspace.journal.to_decode)
     with ExitStack() as stack:
         with workspace.forgotten_if_refused():
-            beside = suffixes(settings.sidecars)
-            wanted = Wanted(command.include, command.exclude, command.images, beside)
-            found = origin.find(wanted).under(command.prefix or "")
+            wanted = Wanted(options.include, options.exclude, options.images, settings.suffixes)
+            found = origin.find(wanted).under(options.prefix or "")
             tools = set(filter(None, (source.tools() for source in found.sources.values())))
-            workers = stack.enter_context(crew.start(workspace.site(command.source), tools))
+            paths = workspace.paths(options.source)
+            workers = stack.enter_context(start_workers(options, paths, tools))
 
-            videos = Inventory(found, before, finished, settings, workers, quiet)
-            if command.repair:
-                videos.find_damage()
-            resume.protect(finished, videos, command, workspace)
-            labels = label(command, videos, before, found, workers, quiet)
-            videos.examine(videos.sources)
-            labels = labels.with_sidecars(videos.meta)
-            _judge(videos, strict, quiet)
-            if videos.jobs and found.carried and settings.audio and not origin.settings.audio:
-                warnings.warn(_NO_SOUND, FrameStoreWarning, stacklevel=3)  # At the call of `build`.
-
-            report.passed_over, report.missing_sidecars = found.passed_over, found.missing_sidecars
-            if jobs := list(videos.jobs.values()):
+            plan = BuildPlan(found, transaction, finished, workers, quiet)
+            if options.repair:
+                plan.find_damage()
+            resume.protect(finished, plan, options, workspace)
+            labels = labelling.label_stored(options, plan, transaction, found, workers)
+            plan.examine(plan.videos)
+            jobs = plan.jobs()
+            _check_problems(plan, transaction, found, options)
+            if jobs and found.carried and settings.audio and not origin.settings.audio:
+                warnings.warn(_NO_SOUND, FrameStoreWarning, stacklevel=_AT_CALLER)
+            if jobs:
                 report.estimated_bytes, report.free_bytes = estimate.fit(jobs, settings, workers)
-            if report.dry_run:
-                videos.settle(estimate.rows(jobs, report.estimated_bytes), [])
-                describe(report, videos.table(labels.of), videos, labels, quiet)
-                return
-            if jobs and workers.share_memory:  # Other workers were checked as they started.
-                preflight(workers.site, tools)
+            if jobs and workers.share_memory and not options.dry_run:
+                tasks.preflight(paths, tools)  # Other workers were checked as they started.
 
-        resume.drop_unused(videos, workspace, quiet)
-        if jobs:
+        if options.dry_run:
+            plan.take_results(estimate.rows(jobs, report.estimated_bytes), [])
+        else:
+            resume.drop_unused(plan, workspace, quiet)
+        if plan.jobs():
             progress.say(quiet, estimate.line(jobs, report.estimated_bytes, report.free_bytes))
-            tasks = pack(jobs, settings, shard_size, workspace.build_id)
-            workspace.record(command, list(videos.jobs))
-            videos.settle(*decode(tasks, workers, quiet))
-            workspace.record(command, ())  # --strict may now ask for some to be removed.
-    with workspace.forgotten_if_refused():
-        _judge(videos, strict, quiet)
+            shards = packing.pack(jobs, settings, transaction.shard_size, workspace.build_id)
+            workspace.record(options, [job.key for job in jobs])
+            plan.take_results(*_decode(shards, workers, quiet))
+            workspace.record(options, ())  # --strict may now ask for some to be removed.
+    if not options.dry_run:
+        with workspace.forgotten_if_refused():
+            _check_problems(plan, transaction, found, options)
 
-    labelling, failures = asdict(labels.labelling), videos.failures()
-    draft = Manifest(
-        workspace.build_id,
-        settings,
-        shard_size,
-        classes=labels.classes,
-        labelling=labelling,
-        failures=failures,
-    )
-    table = videos.table(labels.of)
-    commit(workspace, table, draft, command.overwrite, quiet)
-    describe(report, table, videos, labels, quiet)
-    if unmended := sorted(videos.damaged - videos.new.keys()):
+    labelling.add_decoded(plan, transaction, found, labels)
+    transaction.failures = plan.failures()
+    transaction.commit(quiet, _AT_CALLER)
+    report.decoded = sum(plan.videos[job.key].state is State.DECODED for job in jobs)
+    _describe(report, plan, transaction, found, labels)
+    progress.say(quiet, *problem_lines(report.failed, report.warnings))
+    unrepaired = sorted(key for key, video in plan.in_state(State.FAILED).items() if video.damaged)
+    if unrepaired and not options.dry_run:
         raise BuildError(
-            f"{text.count(len(unmended), 'damaged video')} could not be repaired: "
-            f"{text.some(map(repr, unmended))}.\nPut the sources back, and --repair again."
+            f"{text.count(len(unrepaired), 'damaged video')} could not be repaired: "
+            f"{text.some(map(repr, unrepaired))}.\nPut the sources back, and --repair again."
         )
 
 
-def _judge(videos: Inventory, strict: bool, quiet: bool) -> None:
+def _decode(
+    shards: Sequence[packing.Task], workers: Workers, quiet: bool
+) -> tuple[list[Row], list[Problem]]:
+    """The rows of the videos that were stored, and why the others were not."""
+    shards = sorted(shards, key=lambda task: -task.work)  # So that no long one runs alone.
+    total, rows, failures = sum(task.work for task in shards), [], []
+
+    def threads(task: packing.Task) -> int:
+        """One decoder a core is the most efficient, unless one task is much of the whole."""
+        return min(math.ceil(workers.count * task.work / total), _MOST_THREADS)
+
+    with progress.bar("Decoding", sum(task.frames for task in shards), quiet) as advance:
+        live = advance if workers.share_memory else None
+        calls = ((task, threads(task), workers.decode_slots, live) for task in shards)
+        for number, contents in workers.map(tasks.write_shard, calls):
+            rows += contents["rows"]
+            failures += contents["failures"]
+            if not live:
+                advance(shards[number].frames)
+    return rows, failures
+
+
+def _video_warnings(plan: BuildPlan, table: pa.Table, found: Found) -> list[Problem]:
+    """Of the stored videos, the decoded ones, and the parts of SOURCE that are listed in part."""
+    warned = table.select(["key", "warning"]).filter(table["warning"].is_valid()).to_pylist()
+    reasons = found.warnings | {row["key"]: row["warning"] for row in [*warned, *plan.rows()]}
+    return [Problem(key=key, reason=reason) for key, reason in reasons.items() if reason]
+
+
+def _check_problems(
+    plan: BuildPlan, transaction: Transaction, found: Found, options: BuildOptions
+) -> None:
     """Refuse to go on if the problems so far decide the build."""
-    failed = videos.failures()
-    # A stored warning counts only at the end: its video may be about to be decoded again.
-    warned = [] if videos.jobs else videos.warnings(of_source=True)
-    if not (videos.stored or videos.new or videos.jobs):
+    failed, warned = plan.failures(), []
+    has_jobs = bool(plan.in_state(State.TO_DECODE))
+    if not has_jobs:  # Until then, a video with a warning may be about to be decoded again.
+        warned = [
+            problem
+            for problem in _video_warnings(plan, transaction.table, found)
+            if problem["key"] in plan.videos or problem["key"] in found.warnings
+        ]
+    if not (len(transaction.table) or plan.rows() or has_jobs):
         what, fix = "No video could be stored", "Check SOURCE."
-    elif strict and (failed or warned):
+    elif options.strict and (failed or warned):
         what = "--strict stopped the build"
         fix = "Mend or remove it, or build without --strict; finished shards are kept."
     else:
         return
     problems, more = failed + warned, ""
     if len(problems) > 1:
-        progress.say(quiet, *problem_lines(failed, warned))
+        progress.say(options.quiet, *problem_lines(failed, warned))
         more = f" (and {len(problems) - 1:,} more)"
-    first = "".join(f": {p['key']!r}: {p['reason']}" for p in problems[:1])
+    first = f": {problems[0]['key']!r}: {problems[0]['reason']}" if problems else ""
     raise BuildError(f"{what}{text.printable(first)}{more}.\n{fix}")
+
+
+def _describe(
+    report: BuildReport, plan: BuildPlan, transaction: Transaction, found: Found, labels: Labels
+) -> None:
+    table, decoded = transaction.table, plan.in_state(State.DECODED)
+    sums = totals(table)
+    report.videos, report.frames, report.bytes = len(table), sums.frames, sums.bytes
+    report.sizes, report.rates = sums.sizes, sums.rates
+    report.replaced = sorted(key for key, v in decoded.items() if v.stored and not v.damaged)
+    report.classes, report.unlabelled = transaction.classes, table["label"].null_count
+    report.unlisted, report.rows_without_video = len(labels.unlisted), labels.rows_without_video
+    report.passed_over, report.missing_sidecars = found.passed_over, found.missing_sidecars
+    report.failed, report.warnings = transaction.failures, _video_warnings(plan, table, found)

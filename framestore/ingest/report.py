@@ -2,14 +2,9 @@
 
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
-from framestore.common import progress, text
-from framestore.common.text import Problem, problem_lines
-from framestore.ingest.inventory import Inventory
-from framestore.labels.assign import Labels
+from framestore.common import text
+from framestore.common.text import Problem
 from framestore.sources.discover import describe_passed_over
-from framestore.store.totals import totals
 
 
 @dataclass
@@ -103,18 +98,3 @@ class BuildReport:
             if number:
                 lines.append(f"{text.count(number, noun)} {what}.")
         return "\n".join(lines)
-
-
-def describe(
-    report: BuildReport, table: pa.Table, videos: Inventory, labels: Labels, quiet: bool
-) -> None:
-    """Fill in what the new index says, and how it came about; and name the problems."""
-    sums = totals(table)
-    report.videos, report.frames, report.bytes = len(table), sums.frames, sums.bytes
-    report.sizes, report.rates = sums.sizes, sums.rates
-    report.decoded = videos.decoded
-    report.replaced = sorted((videos.stored.keys() & videos.new) - videos.damaged)
-    report.classes, report.unlabelled = labels.classes, table["label"].null_count
-    report.unlisted, report.rows_without_video = len(labels.unlisted), labels.rows_without_video
-    report.failed, report.warnings = videos.failures(), videos.warnings()
-    progress.say(quiet, *problem_lines(report.failed, report.warnings))

@@ -1,6 +1,6 @@
 """The functions that workers run, be they threads here or processes on a cluster.
 
-Each takes the site first. It may run twice, even at once. A bad video is a value that it returns,
+Each takes the paths first. It may run twice, even at once. A bad video is a value that it returns,
 never an error.
 """
 
@@ -27,6 +27,7 @@ from framestore.sources.source import (
     BadVideoError,
     Heartbeat,
     ProbedVideo,
+    SidecarMeta,
     Source,
     Tools,
     VideoInfo,
@@ -35,7 +36,7 @@ from framestore.storage.local import LocalStorage
 
 
 @dataclass(frozen=True)
-class Site:
+class BuildPaths:
     """The paths of a build, as every worker must see them."""
 
     source: Path | None  # None if it is a URL.
@@ -70,11 +71,11 @@ class Site:
         self.heartbeat()()
 
 
-def preflight(site: Site, tools: Iterable[Tools]) -> None:
-    site.check()
-    if site.running and not os.access(site.running.parent, os.W_OK):
+def preflight(paths: BuildPaths, tools: Iterable[Tools]) -> None:
+    paths.check()
+    if paths.running and not os.access(paths.running.parent, os.W_OK):
         raise BuildError(
-            f"A worker may not write to {quoted(site.root)}. Run workers as its owner."
+            f"A worker may not write to {quoted(paths.root)}. Run workers as its owner."
         )
     for require in tools:
         require()
@@ -88,12 +89,14 @@ class Candidate(NamedTuple):
 
 class Examined(NamedTuple):
     result: str | Job | BadVideoError  # A known fingerprint, else what to decode, or why not.
-    meta: dict[str, Any] | None = None
+    meta: SidecarMeta | None = None
 
 
-def examine(site: Site, batch: Sequence[Candidate], settings: Settings) -> dict[str, Examined]:
-    site.check()
-    beat = site.heartbeat()
+def examine(
+    paths: BuildPaths, batch: Sequence[Candidate], settings: Settings
+) -> dict[str, Examined]:
+    paths.check()
+    beat = paths.heartbeat()
     found = {}
     for key, source, known in batch:
         beat()
@@ -118,56 +121,60 @@ class Health(IntEnum):
 
 
 def try_until_whole(
-    site: Site, copies: Sequence[Job], turn: AbstractContextManager[object]
+    paths: BuildPaths, copies: Sequence[Job], decode_slots: AbstractContextManager[object]
 ) -> dict[str, Health]:
     """Decode one copy after another and keep no frame, up to the first that has no fault."""
     tried = {}
     for job in copies:
         tried[job.key] = Health.UNREADABLE
-        with turn, suppress(BadVideoError), job.footage.read(1, site.heartbeat()) as reading:
-            for _ in chain(reading.frames, *(reading.arrays or {}).values()):
+        with (
+            decode_slots,
+            suppress(BadVideoError),
+            job.probed.read(1, paths.heartbeat()) as streams,
+        ):
+            for _ in chain(streams.frames, *(streams.arrays or {}).values()):
                 pass
-            tried[job.key] = Health.of(reading.columns())
-        site.check()
+            tried[job.key] = Health.of(streams.columns())
+        paths.check()
         if tried[job.key] is Health.WHOLE:
             break
     return tried
 
 
 def write_shard(
-    site: Site,
+    paths: BuildPaths,
     task: Task,
     threads: int,
-    turn: AbstractContextManager[object],
+    decode_slots: AbstractContextManager[object],
     advance: Callable[[int], None] | None,
 ) -> dict[str, Any]:
     """Decode a task's videos into its shard, and return its `rows` and `failures`.
 
-    It holds `turn` while it decodes, so that another task can start while this one syncs.
+    It holds one of `decode_slots` only to decode, so another task can start while this one syncs.
     """
-    assert site.running
-    site.check()
-    final = layout.shard_path(site.root, task.name)
+    assert paths.running
+    paths.check()
+    final = layout.shard_path(paths.root, task.name)
     if final.exists():
-        return shard.attributes(LocalStorage(site.root), task.name)
-    folder, first = site.running.with_name(secrets.token_hex(12)), task.jobs[0]
+        return shard.attributes(LocalStorage(paths.root), task.name)
+    folder, first = paths.running.with_name(secrets.token_hex(12)), task.jobs[0]
     rows, failures = [], []
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        with turn:
-            site.check()
+        with decode_slots:
+            paths.check()
             out = stack.enter_context(new_shard(folder, first.outline, task.settings, threads))
             for job in task.jobs:
                 try:
-                    rows.append(_write_job(job, site.heartbeat(), threads, out, advance))
+                    rows.append(_write_job(job, paths.heartbeat(), threads, out, advance))
                 except BadVideoError as error:
-                    site.check()  # A file system that went away is not the video's fault.
+                    paths.check()  # A file system that went away is not the video's fault.
                     failures.append(Problem(key=job.key, reason=str(error)))
         if not rows:
             return {"rows": rows, "failures": failures}
         about = {"build_id": task.build_id, "settings": asdict(task.settings), "failures": failures}
         out.finish(final, rows, about)
-    return shard.attributes(LocalStorage(site.root), task.name)
+    return shard.attributes(LocalStorage(paths.root), task.name)
 
 
 def new_shard(folder: Path, like: VideoInfo, settings: Settings, threads: int) -> ShardWriter:
@@ -177,16 +184,27 @@ def new_shard(folder: Path, like: VideoInfo, settings: Settings, threads: int) -
 
 def write_video(
     out: ShardWriter,
-    footage: ProbedVideo,
+    probed: ProbedVideo,
     threads: int,
     beat: Heartbeat,
-    watched: Callable[[Iterator[Chunk]], Iterator[Chunk]] = iter,
+    watched: Callable[[Iterator[Chunk]], Iterator[Chunk]],
+    required_checksum: str | None = None,
 ) -> Row:
     """Returns its index row, less its key, its fingerprint and its labels."""
-    with footage.read(threads, beat) as reading:
-        chunks = watched(reading.chunks or out.encoded(reading.frames))
-        place = out.add_chunks(chunks, reading.arrays, reading.audio, reading.approve)
-    return place | footage.outline.geometry.columns() | reading.columns()
+
+    def approve(checksum: str) -> None:
+        if streams.approve:
+            streams.approve(checksum)
+        if required_checksum not in (None, checksum):
+            raise BadVideoError(
+                "damaged in the store, and SOURCE has it in another size, rate or codec, or with "
+                "other sound; repair from the videos, or from an unchanged copy"
+            )
+
+    with probed.read(threads, beat) as streams:
+        chunks = watched(streams.chunks or out.encoded(streams.frames))
+        place = out.add_chunks(chunks, streams.arrays, streams.audio, approve)
+    return place | probed.outline.geometry.columns() | streams.columns()
 
 
 def _write_job(
@@ -205,5 +223,5 @@ def _write_job(
         if job.source.fingerprint() != job.fingerprint:
             raise BadVideoError("it changed during the build; build again to store it")
 
-    origin = {"key": job.key, "fingerprint": job.fingerprint}
-    return origin | write_video(out, job.footage, threads, beat, watched)
+    origin = {"key": job.key, "fingerprint": job.fingerprint, "copy_of": job.source.copy_of()}
+    return origin | write_video(out, job.probed, threads, beat, watched, job.required_checksum)

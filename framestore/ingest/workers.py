@@ -10,13 +10,13 @@ from concurrent.futures import (
     wait,
 )
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
 from threading import Semaphore
 from typing import Any, TypeVar
 
 from framestore.errors import BuildError, FrameStoreError, MissingExtraError
 from framestore.ingest import tasks
-from framestore.ingest.tasks import Site
+from framestore.ingest.options import BuildOptions
+from framestore.ingest.tasks import BuildPaths
 from framestore.sources.source import Tools
 
 T = TypeVar("T")
@@ -27,20 +27,22 @@ AGAIN = "run the same command again to go on from the finished shards."
 
 
 class Workers:
-    def __init__(self, executor: Executor, site: Site, count: int, bounded: bool = False) -> None:
+    def __init__(
+        self, executor: Executor, paths: BuildPaths, count: int, bounded: bool = False
+    ) -> None:
         """If `bounded`, only `count` tasks decode at once; else that is left to the executor."""
-        self._executor, self.site, self.count = executor, site, count
-        self.turn = Semaphore(count) if bounded else nullcontext()
+        self._executor, self.paths, self.count = executor, paths, count
+        self.decode_slots = Semaphore(count) if bounded else nullcontext()
         self._futures: dict[Future[Any], int] = {}
         self.share_memory = isinstance(executor, ThreadPoolExecutor)
 
     def map(
         self, function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
-        """Call `function(site, *call)` for each; yield (position, result) as they finish."""
+        """Call `function(paths, *call)` for each; yield (position, result) as they finish."""
         try:
             for number, call in enumerate(arguments):
-                self._futures[self._executor.submit(function, self.site, *call)] = number
+                self._futures[self._executor.submit(function, self.paths, *call)] = number
             for future in as_completed(self._futures):
                 yield self._futures.pop(future), future.result()
         except (FrameStoreError, OSError):
@@ -55,39 +57,36 @@ class Workers:
 
     def stop(self) -> None:
         """Tell the tasks under way to end their decoders, and give them a moment to."""
-        if self.site.running:
-            self.site.running.unlink(missing_ok=True)
+        if self.paths.running:
+            self.paths.running.unlink(missing_ok=True)
         wait([future for future in self._futures if not future.cancel()], _STOP_SECONDS)
 
 
-@dataclass(frozen=True)
-class Crew:
-    """Who is to do the work. With neither a scheduler nor an executor, it is local threads."""
-
-    threads: int
-    scheduler: str | None = None
-    executor: Executor | None = None
-
-    @contextmanager
-    def start(self, site: Site, tools: Collection[Tools]) -> Iterator[Workers]:
-        """Workers that have these tools."""
-        with ExitStack() as stack:
-            if self.scheduler is not None:
-                workers = Workers(_cluster(self.scheduler, site, tools, stack), site, self.threads)
-            elif self.executor is not None:
-                workers = Workers(self.executor, site, self.threads)
-            else:
-                # Half of the threads may be waiting for the disk.
-                own = ThreadPoolExecutor(2 * self.threads, "framestore-build")
-                stack.callback(own.shutdown, wait=False, cancel_futures=True)
-                workers = Workers(own, site, self.threads, bounded=True)
-            stack.callback(workers.stop)
-            if self.executor is not None:
-                list(workers.map(tasks.preflight, [(tools,)]))
-            yield workers
+@contextmanager
+def start_workers(
+    options: BuildOptions, paths: BuildPaths, tools: Collection[Tools]
+) -> Iterator[Workers]:
+    """Workers that have these tools: local threads, unless there is a scheduler or an executor."""
+    count = options.workers
+    with ExitStack() as stack:
+        if options.scheduler is not None:
+            workers = Workers(_cluster(options.scheduler, paths, tools, stack), paths, count)
+        elif options.executor is not None:
+            workers = Workers(options.executor, paths, count)
+        else:
+            # Half of the threads may be waiting for the disk.
+            own = ThreadPoolExecutor(2 * count, "framestore-build")
+            stack.callback(own.shutdown, wait=False, cancel_futures=True)
+            workers = Workers(own, paths, count, bounded=True)
+        stack.callback(workers.stop)
+        if options.executor is not None:
+            list(workers.map(tasks.preflight, [(tools,)]))
+        yield workers
 
 
-def _cluster(address: str, site: Site, tools: Collection[Tools], stack: ExitStack) -> Executor:
+def _cluster(
+    address: str, paths: BuildPaths, tools: Collection[Tools], stack: ExitStack
+) -> Executor:
     try:
         from distributed import Client
     except ModuleNotFoundError as error:
@@ -101,7 +100,7 @@ def _cluster(address: str, site: Site, tools: Collection[Tools], stack: ExitStac
         ) from error
     stack.callback(client.close)
     try:
-        client.run_on_scheduler(len, [site, *tools])  # It unpickles every task that it hands on.
+        client.run_on_scheduler(len, [paths, *tools])  # It unpickles every task that it hands on.
     except (ImportError, AttributeError) as error:
         raise BuildError(
             f"The scheduler at {address!r} cannot load the tasks: {error}. It needs the same "
@@ -114,7 +113,7 @@ def _cluster(address: str, site: Site, tools: Collection[Tools], stack: ExitStac
             f"The scheduler at {address!r} has had no worker for {_FIRST_WORKER_SECONDS} s. "
             "Start one, then build again."
         ) from error
-    for worker, result in client.run(tasks.preflight, site, tools, on_error="return").items():
+    for worker, result in client.run(tasks.preflight, paths, tools, on_error="return").items():
         if isinstance(result, BaseException):
             advice = (
                 "" if isinstance(result, FrameStoreError) else " Install this framestore on it."

@@ -7,8 +7,9 @@ import secrets
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn, Self
 
 from framestore.common.text import quoted
 from framestore.errors import BuildError, StoreError
@@ -16,8 +17,8 @@ from framestore.format import disk, layout, manifest, shard
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.snapshot import Snapshot
-from framestore.ingest.options import Command
-from framestore.ingest.tasks import Site
+from framestore.ingest.options import BuildOptions
+from framestore.ingest.tasks import BuildPaths
 from framestore.storage.local import LocalStorage
 from framestore.storage.urls import is_url
 
@@ -27,34 +28,66 @@ class Journal:
     """Which build is unfinished. Its shards carry its id, and so does the manifest it commits."""
 
     build_id: str = field(default_factory=lambda: secrets.token_hex(12))
-    command: Command | None = None
+    command: BuildOptions | None = None
     label_flags: Sequence[str] = ()  # All that version 0.1 noted of its command.
     to_decode: Sequence[str] = ()  # The keys that its last run set out to decode.
 
     @classmethod
     def read(cls, root: Path) -> "Journal | None":
         with suppress(OSError, ValueError, KeyError, TypeError):
-            said = json.loads((root / layout.JOURNAL).read_bytes())
-            command = Command(**said["command"]) if said.get("command") else None
-            return cls(said["build_id"], command, said["label_flags"], said.get("to_decode", ()))
+            saved = json.loads((root / layout.JOURNAL).read_bytes())
+            command = BuildOptions(**saved["command"]) if saved.get("command") else None
+            return cls(saved["build_id"], command, saved["label_flags"], saved.get("to_decode", ()))
         return None
+
+    def encode(self) -> bytes:
+        command = self.command and self.command.for_journal()
+        return json.dumps(vars(self) | {"command": command}).encode()
 
 
 class Workspace:
-    """What a build finds in the store's folder, and the scratch folder that it works in."""
+    """The store's folder, locked until it is closed: what it holds, and a scratch folder in it.
 
-    def __init__(self, root: Path, overwrite: bool, dry_run: bool) -> None:
-        self.root, self._dry_run = root, dry_run
+    The folder is created if need be. A dry run takes no lock, and writes nothing at all.
+    """
+
+    def __init__(self, root: Path, overwrite: bool = False, dry_run: bool = False) -> None:
+        if root.exists() and not root.is_dir():
+            raise BuildError(
+                f"{quoted(root)} is a file, not a store. Give a new or an empty folder."
+            )
+        self.root, self.overwrite, self.dry_run = root, overwrite, dry_run
         self.scratch = root / f"scratch-{secrets.token_hex(12)}"
-        found = Journal.read(root)
-        self.committed = _committed(root, found, overwrite)
+        # Plain callbacks, since a generator would also clean up when a forked child collects it.
+        with ExitStack() as cleanup:
+            if not dry_run:
+                _create(root, cleanup)
+                _lock(root, cleanup)
+            self._read()
+            if not dry_run:
+                for stale in layout.names(root, layout.SCRATCH_NAME):
+                    shutil.rmtree(root / stale, ignore_errors=True)
+                self.scratch.mkdir()
+                cleanup.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+            self.close = cleanup.pop_all().close
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _read(self) -> None:
+        found = Journal.read(self.root)
+        self.committed = _committed(self.root, found, self.overwrite)
         if found and self.committed and found.build_id == self.committed.manifest.build_id:
             found = None
         self._found, self.journal = found, found or Journal()
         self.build_id = self.journal.build_id
-        self._shards = _shards(root)
+        self._shards = _shards(self.root)
+        self._indexes = layout.names(self.root, layout.INDEX_NAME)
         self.finished = self._finished()
-        if not overwrite:
+        if not self.overwrite:
             self._refuse_an_outdated_manifest()
 
     def committed_names(self) -> set[str]:
@@ -71,18 +104,18 @@ class Workspace:
         for name in self._shards:
             if name not in committed:
                 with suppress(StoreError, KeyError, TypeError):  # A damaged one is done again.
-                    said = shard.attributes(storage, name)
-                    if said["build_id"] == self.build_id:
-                        settings = Settings(**said["settings"])
-                        shard.Shard(storage, settings, said["rows"][0]).check_metadata()
-                        found.setdefault(settings, []).extend(said["rows"])
+                    attributes = shard.attributes(storage, name)
+                    if attributes["build_id"] == self.build_id:
+                        settings = Settings(**attributes["settings"])
+                        shard.Shard(storage, settings, attributes["rows"][0]).check_metadata()
+                        found.setdefault(settings, []).extend(attributes["rows"])
         return found
 
     def _refuse_an_outdated_manifest(self) -> None:
         """One that was restored from an older copy does not know the shards committed since."""
         if self.committed is None:
             return
-        newest = max(layout.names(self.root, layout.INDEX_NAME), key=index_number)
+        newest = max(self._indexes, key=index_number)
         unknown = set(self._shards) - self.committed_names()
         if newest != self.committed.manifest.index and any(
             _builder(self.root, name) != self.build_id for name in unknown
@@ -92,15 +125,29 @@ class Workspace:
                 "manifest, or delete the later indexes to give up the videos that they added."
             )
 
-    def site(self, source: str) -> Site:
-        running = None if self._dry_run else self.scratch.resolve() / "running"
+    def refuse_if_unfinished(self, why: str) -> None:
+        """A commit deletes an unfinished build's shards, so only that build may make one."""
+        if self.finished and not self.overwrite:
+            self.refuse(why)
+
+    def refuse(self, why: str) -> NoReturn:
+        killed, root = self.journal.command, self.root
+        again = f": {killed.line(root)}" if killed else " its command again"
+        leftover = root / layout.JOURNAL if self.committed else root
+        raise BuildError(
+            f"{quoted(root)} has an unfinished build. {why}\n"
+            f"To give it up, delete {quoted(leftover)}. To finish it, run{again}"
+        )
+
+    def paths(self, source: str) -> BuildPaths:
+        running = None if self.dry_run else self.scratch.resolve() / "running"
         if running:
             running.touch()
-        return Site(
+        return BuildPaths(
             None if is_url(source) else Path(source).resolve(), self.root.resolve(), running
         )
 
-    def record(self, command: Command, to_decode: Sequence[str]) -> None:
+    def record(self, command: BuildOptions, to_decode: Sequence[str]) -> None:
         """Note the command before any work, so that a resume knows it however early the kill."""
         self._write(Journal(self.build_id, command.absolute(), to_decode=to_decode))
 
@@ -115,23 +162,36 @@ class Workspace:
             raise
 
     @contextmanager
-    def on_trial(self) -> Iterator[None]:
-        """For work that is never resumed: what the block has not committed is deleted."""
-        self._write(Journal(self.build_id))
-        self.begin(keep=())
+    def moved_in(self, shards: Collection[Path]) -> Iterator[None]:
+        """Move these from the scratch folder into the store, for a commit in the block.
+
+        They are never resumed, so they are deleted if it fails before the manifest is replaced.
+        """
         try:
+            self._write(self.journal)  # After a kill, it tells whose shards these are.
+            (self.root / layout.SHARDS).mkdir(exist_ok=True)
+            for folder in shards:
+                folder.rename(layout.shard_path(self.root, folder.name))
             yield
-        finally:
-            with suppress(StoreError):  # It is being overwritten for being damaged.
-                self.committed = _committed(self.root, self.journal, overwrite=False)
-                self.end(keep=self.committed_names())
+        except BaseException:
+            if not self._may_have_committed():
+                self._sweep({*self._shards, *self._indexes})
+                self._write(self._found)
+            raise
+
+    def _may_have_committed(self) -> bool:
+        if not (self.root / layout.MANIFEST).exists():
+            return False
+        try:
+            return manifest.read(LocalStorage(self.root)).build_id == self.build_id
+        except StoreError:
+            return True
 
     def _write(self, journal: Journal | None) -> None:
-        if self._dry_run:
+        if self.dry_run:
             return
         if journal:
-            data = json.dumps(asdict(journal)).encode()
-            disk.publish(self.root / layout.JOURNAL, data, self.scratch)
+            disk.publish(self.root / layout.JOURNAL, journal.encode(), self.scratch)
         else:
             (self.root / layout.JOURNAL).unlink(missing_ok=True)
             _remove_if_empty(self.root / layout.SHARDS)
@@ -209,48 +269,30 @@ def _builder(root: Path, name: str) -> str | None:
     return None
 
 
-@contextmanager
-def _lock(root: Path) -> Iterator[None]:
+def _create(root: Path, cleanup: ExitStack) -> None:
+    for folder in reversed([path for path in (root, *root.parents) if not path.exists()]):
+        folder.mkdir(exist_ok=True)
+        cleanup.callback(_remove_if_empty, folder)
+        disk.sync_folder(folder.parent)
+
+
+def _lock(root: Path, cleanup: ExitStack) -> None:
     """The system releases the lock when its holder dies, so the file alone means nothing."""
     path = root / layout.LOCK
-    with open(path, "ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder may have removed the file between our opening and locking it.
-            held = os.path.samestat(os.fstat(file.fileno()), path.stat())
-        except (BlockingIOError, FileNotFoundError):
-            held = False
-        if not held:
-            raise BuildError(
-                f"Another build is running in {quoted(root)} and holds its lock. "
-                "Wait for it to end, or stop it."
-            )
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
-
-
-@contextmanager
-def claim(root: Path, overwrite: bool, dry_run: bool) -> Iterator[Workspace]:
-    """Lock the store, creating its folder if need be. A dry run writes nothing at all."""
-    if root.exists() and not root.is_dir():
-        raise BuildError(f"{quoted(root)} is a file, not a store. Give a new or an empty folder.")
-    if dry_run:
-        yield Workspace(root, overwrite, dry_run)
-        return
-    with ExitStack() as stack:
-        for folder in reversed([p for p in (root, *root.parents) if not p.exists()]):
-            folder.mkdir(exist_ok=True)
-            stack.callback(_remove_if_empty, folder)
-            disk.sync_folder(folder.parent)
-        stack.enter_context(_lock(root))
-        workspace = Workspace(root, overwrite, dry_run)
-        for stale in layout.names(root, layout.SCRATCH_NAME):
-            shutil.rmtree(root / stale, ignore_errors=True)
-        workspace.scratch.mkdir()
-        stack.callback(shutil.rmtree, workspace.scratch, ignore_errors=True)
-        yield workspace
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+    cleanup.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # The last holder may have removed the file between our opening and locking it.
+        held = os.path.samestat(os.fstat(descriptor), path.stat())
+    except (BlockingIOError, FileNotFoundError):
+        held = False
+    if not held:
+        raise BuildError(
+            f"Another build is running in {quoted(root)} and holds its lock. "
+            "Wait for it to end, or stop it."
+        )
+    cleanup.callback(path.unlink, missing_ok=True)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -1,39 +1,61 @@
 """`framestore.Writer`: a store from frames that a program makes."""
 
 import json
+import os
 import threading
+import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from framestore.common import checks
+from framestore.common import checks, cores, text
 from framestore.common.text import quoted
-from framestore.errors import BuildError, InputError, OptionError
+from framestore.errors import BuildError, FrameStoreWarning, InputError, OptionError
 from framestore.format.index import Row
-from framestore.ingest import options
-from framestore.ingest.addition import Addition
+from framestore.format.writer import Chunk
+from framestore.ingest import options, tasks
+from framestore.ingest.pending import OpenShard, PendingVideos
 from framestore.labels import files
 from framestore.labels.files import Location
 from framestore.sources import given
-from framestore.sources.source import BadVideoError
+from framestore.sources.source import BadVideoError, ProbedVideo
 from framestore.storage.locations import local_path
+
+_INTERRUPTED = "A commit interrupted this video, so it is not stored. Add it again."
+_LOST = "The videos since the last commit are lost. Add them again."
+
+
+class WriteError(BuildError, OSError):
+    """The system refused a Writer's write, as when the disk is full."""
+
+
+class WriterState(Enum):
+    READY = auto()
+    ADDING = auto()  # A signal handler's `commit` saves the whole videos, and stops this one.
+    SAVING = auto()  # A shard or the index is being finished, which nothing may interrupt.
+    LOST = auto()  # Saving failed in `add`, whose error a caller may skip. `commit` must say so.
+    FAILED = auto()  # A commit raised. So do later ones, until videos are added again.
+    ENDED = auto()  # Its block has been left.
 
 
 class Writer:
     """Writes videos that a program makes, such as a simulator's episodes, into a store.
 
     It is a context manager, and leaving the block commits. After an exception or a kill, the last
-    commit stands. A store that exists is added to, with its own settings.
+    commit stands. A store that exists is added to, with its own settings. Threads may share a
+    Writer; processes may not.
 
     Args:
         store: A new or empty folder on a disk, or a store to add to.
         size: As in `build`. By default, frames keep their size, or get the existing store's.
         fit, codec, quality, crf, shard_size: As in `build`.
-        overwrite: Replace the store, at the first commit.
+        overwrite: Replace the whole store, with all its videos, at the first commit.
 
     Example:
         >>> import numpy as np
@@ -58,48 +80,34 @@ class Writer:
     ) -> None:
         self._root = Path(local_path("store", store)).absolute()
         asked = None if size == "native" else size
-        self._command = options.Command(
+        self._options = options.BuildOptions(
             "",
-            **options.settings(size=asked, fit=fit, codec=codec, quality=quality, crf=crf),
+            **options.checked_settings(size=asked, fit=fit, codec=codec, quality=quality, crf=crf),
             shard_size=None if shard_size is None else options.shard_bytes(shard_size),
+            overwrite=checks.flag("overwrite", overwrite),
         )
-        self._overwrite = checks.flag("overwrite", overwrite)
-        self._in_block = self._has_left = False
-        self._lock = threading.RLock()
-        self._addition: Addition | None = None
-        with self._held():
-            self._open()
-
-    def _open(self) -> Addition:
-        if self._addition is None:
-            self._addition = Addition(self._root, self._command, self._overwrite)
-            self._release = weakref.finalize(self, self._addition.close)
-        return self._addition
-
-    def _close(self) -> None:
-        self._addition = None
-        self._release()
-
-    @contextmanager
-    def _held(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except OSError as error:
-                raise BuildError(
-                    f"Cannot write to {quoted(self._root)}: {error.strerror or error}. "
-                    "Its last commit stands."
-                ) from error
+        self._owner, self._lock = os.getpid(), threading.RLock()
+        self._state, self._in_block = WriterState.READY, False
+        self._pending: PendingVideos | None = None  # While it holds the store's lock.
+        self._open()
 
     def __enter__(self) -> Self:
-        self._in_block, self._has_left = True, False
+        self._in_block = True
+        if self._state is WriterState.ENDED:
+            self._state = WriterState.READY
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._in_block, self._has_left = False, True
-        if kind is None:
-            self.commit()
-        self._close()
+        if os.getpid() != self._owner:  # A forked child that exits leaves through the block too.
+            return
+        with self._lock:
+            self._in_block = False
+            try:
+                if kind is None:
+                    self._commit()
+            finally:
+                self._close()
+                self._state = WriterState.ENDED
 
     def add(
         self,
@@ -133,8 +141,7 @@ class Writer:
             >>> fs.FrameStore("fades.store")[0].times.tolist()
             [0.0, 0.1, 0.5]
         """
-        if self._has_left:
-            raise BuildError("This Writer's block has ended. Add inside it, or make a new Writer.")
+        self._check_owner()
         if (fps is None) == (times is None):
             raise OptionError("add needs fps or times. Give one of them.")
         rate = None if fps is None else checks.rate("fps", fps)
@@ -145,17 +152,33 @@ class Writer:
             "meta": _meta({} if meta is None else meta),
         }
         with self._lock:
-            addition = self._open()
+            self._check_can_add()
             try:
-                beside = {} if arrays is None else arrays
-                addition.add(row, given.footage(frames, rate, times, beside, addition.settings))
+                self._state = WriterState.ADDING
+                pending = self._open()
+                row = pending.checked(row)
+                probed = given.footage(
+                    frames, rate, times, {} if arrays is None else arrays, pending.settings
+                )
+                shard, written = self._write(pending, probed)
+                with self._saving(WriterState.LOST):
+                    if self._pending is pending:
+                        pending.keep(shard, row | written)
+                        pending.finish_full_shards()
+                        return
+                raise BuildError(_INTERRUPTED)
             except BadVideoError as error:
                 raise InputError(f"Cannot add {key!r}: {error}.") from None
+            finally:
+                if self._state is WriterState.ADDING:
+                    self._state = WriterState.READY
 
     def commit(self) -> None:
         """Make all that was added visible and safe. With nothing added, nothing is written.
 
         Each commit ends the open shards and writes the index anew, so commit now and then.
+        From a signal handler it saves the whole videos, and an `add` under way then raises; or,
+        if the Writer is itself saving at that moment, it refuses.
 
         Example:
             >>> import numpy as np
@@ -165,14 +188,117 @@ class Writer:
             ...     len(fs.FrameStore("saved.store"))
             1
         """
-        with self._held():
-            try:
-                if self._addition and self._addition.commit():
-                    self._overwrite = False
-            finally:
+        self._check_owner()
+        with self._lock:
+            self._commit()
+
+    def _commit(self) -> None:
+        if self._state is WriterState.SAVING:
+            raise BuildError("This Writer is saving already. Commit when that call has returned.")
+        if self._state in (WriterState.LOST, WriterState.FAILED):
+            self._state = WriterState.FAILED
+            raise BuildError(f"An earlier write to {quoted(self._root)} failed. {_LOST}")
+        if self._pending:
+            with self._saving(WriterState.FAILED):
+                self._pending.commit(stacklevel=3)
+                self._options = replace(self._options, overwrite=False)
                 self._close()
             if self._in_block:  # So that no one else takes the store meanwhile.
                 self._open()
+        elif self._state is WriterState.READY and not self._in_block:
+            self._close()
+
+    def _check_owner(self) -> None:
+        if os.getpid() != self._owner:
+            raise BuildError(
+                "This Writer belongs to the process that made it. Send the frames to that process, "
+                "or give each process a store of its own, and merge them with build."
+            )
+
+    def _check_can_add(self) -> None:
+        if self._state is WriterState.ENDED:
+            raise BuildError("This Writer's block has ended. Add inside it, or make a new Writer.")
+        if self._state in (WriterState.ADDING, WriterState.SAVING):
+            raise BuildError("This Writer is inside add or commit. Add when that has returned.")
+        if self._state is WriterState.LOST:
+            raise BuildError(
+                f"An earlier write to {quoted(self._root)} failed, and the videos since the last "
+                "commit are lost. Make a new Writer, and add them again."
+            )
+
+    def _open(self) -> PendingVideos:
+        if self._pending is None:
+            try:
+                self._pending = PendingVideos(self._root, self._options)
+            except OSError as error:
+                raise self._write_error(error, "Its last commit stands.") from error
+            self._finalizer = weakref.finalize(
+                self, _abandon, self._pending, self._root, self._owner
+            )
+        return self._pending
+
+    def _close(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            self._finalizer.detach()
+            pending.close()
+
+    def _write(self, pending: PendingVideos, probed: ProbedVideo) -> tuple[OpenShard, Row]:
+        """Append a video to a shard. An error from the caller's own frames passes as it is."""
+        callers_errors = []
+
+        def watched(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+            try:
+                yield from chunks
+            except OSError as error:
+                callers_errors.append(error)
+                raise
+
+        try:
+            shard = pending.shard_for(probed.outline)
+            return shard, tasks.write_video(
+                shard.out, probed, cores.available(), lambda: None, watched
+            )
+        except Exception as error:
+            if self._pending is not pending:
+                raise BuildError(_INTERRUPTED) from error
+            if isinstance(error, OSError) and error not in callers_errors:
+                raise self._write_error(error, "This video is not stored.") from error
+            raise
+
+    @contextmanager
+    def _saving(self, if_it_fails: WriterState) -> Iterator[None]:
+        before, self._state = self._state, WriterState.SAVING
+        try:
+            yield
+        except BaseException as error:
+            self._close()
+            self._state = if_it_fails
+            if isinstance(error, OSError):
+                raise self._write_error(error, _LOST) from error
+            raise
+        else:
+            self._state = before
+
+    def _write_error(self, cause: OSError, consequence: str) -> WriteError:
+        error = WriteError(
+            f"Cannot write to {quoted(self._root)}: {cause.strerror or cause}. {consequence}"
+        )
+        error.errno = cause.errno
+        return error
+
+
+def _abandon(pending: PendingVideos, root: Path, owner: int) -> None:
+    """For a Writer that is collected, or whose program ends, while it holds the store."""
+    if os.getpid() == owner:
+        pending.close()
+        if pending:
+            warnings.warn(
+                f"A Writer of {quoted(root)} ended with {text.count(len(pending), 'video')} not "
+                "committed, and so not stored. Use it in a `with` block, or call commit().",
+                FrameStoreWarning,
+                stacklevel=1,
+            )
 
 
 def _text(name: str, value: object) -> str:

@@ -1,14 +1,16 @@
 """Each video's label, split and meta, and the store's list of classes."""
 
+import json
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from framestore.common.names import digest
 from framestore.common.text import count, some
 from framestore.errors import InputError, OptionError
-from framestore.labels import beside, files, losses
 from framestore.labels import classes as class_lists
+from framestore.labels import files
 from framestore.labels.classes import ClassList
 from framestore.labels.files import Entry, LabelFile, Row, VideoLabels
 from framestore.labels.folders import Folders
@@ -41,7 +43,11 @@ class Labelling:
     class_numbers: list[int] | None = None  # Those of the --classes file, in the classes' order.
     split_folders: bool | None = None  # None until there is a video inside a folder.
     prefixes: dict[str, bool | None] = field(default_factory=dict)  # The same, for each --prefix.
-    from_sidecars: list[str] = field(default_factory=list)  # Names in meta.
+
+    @classmethod
+    def from_manifest(cls, saved: Mapping[str, Any]) -> "Labelling":
+        """Version 2 kept `from_sidecars` here, which the index now has for each video."""
+        return cls(**{name: value for name, value in saved.items() if name != "from_sidecars"})
 
     @property
     def are_splits(self) -> dict[str, bool | None]:
@@ -71,7 +77,6 @@ class InheritedLabels:
             how.with_splits(how.are_splits | moved | decided),
             numbered=(how.numbered or not classes) and (theirs.numbered or not self.classes),
             class_numbers=how.class_numbers if classes else theirs.class_numbers,
-            from_sidecars=sorted({*how.from_sidecars, *theirs.from_sidecars}),
         )
         classes = list(dict.fromkeys([*classes, *self.classes]))
         return classes, replace(how, numbered=how.numbered and bool(classes))
@@ -81,46 +86,35 @@ class InheritedLabels:
 class Labels:
     classes: list[str]
     labelling: Labelling
-    of: dict[str, Row]  # The index columns `label`, `split` and `meta`, by key.
+    of: dict[str, Row]  # The index's `label`, `split` and `meta`, of the videos that it labels.
+    renumbered: dict[str, int]  # For all other videos: the new number of each one's class.
     unlisted: set[str]
     rows_without_video: int
     notes: list[str]  # What is allowed, but may be a mistake.
-    warnings: list[str] = field(default_factory=list)  # Of losses, so said even under --quiet.
+    warnings: list[str] = field(default_factory=list)  # Said even under --quiet.
     spare: set[str] = field(default_factory=set)  # Copies of listed videos, which are not stored.
-
-    def with_sidecars(self, fresh: Mapping[str, beside.Meta]) -> "Labels":
-        """`fresh` is what those of some videos say now."""
-        cells = {key: self.of[key]["meta"] for key in fresh}
-        cells, names = beside.renewed(cells, fresh, set(self.labelling.from_sidecars))
-        of = self.of | {key: self.of[key] | {"meta": cell} for key, cell in cells.items()}
-        return replace(self, of=of, labelling=replace(self.labelling, from_sidecars=names))
 
 
 def assign(
     keys: Sequence[str],
     options: LabelOptions,
-    stored: Mapping[str, Row],
+    stored: Mapping[str, VideoLabels],
     classes: list[str],
     before: Labelling,
     *,
     best_copy: Callable[[list[str]], str] = min,
-    any_decodes: Callable[[set[str]], bool] = bool,
     empty_folders: Sequence[str] = (),
     found: Container[str] | None = None,
     carried: InheritedLabels | None = None,
 ) -> Labels:
     """Label `keys`, which are the stored videos and the new ones.
 
-    `stored`, `classes` and `before` are the store's. `best_copy` chooses among the files of one
-    Kinetics clip, and `any_decodes` tells whether one of some new videos may be stored.
-    `empty_folders` are those near the top of SOURCE that hold no video. `found` are the keys of
-    SOURCE, if not all.
+    `stored`, `classes` and `before` are the store's, and `carried` is what videos bring from
+    another store, whose classes have been joined to these. `best_copy` chooses among the files of
+    one Kinetics clip. `empty_folders` are those near the top of SOURCE that hold no video. `found`
+    are the keys of SOURCE, if not all.
     """
-    earlier = {key: _from_store(row, classes) for key, row in stored.items()}
-    if carried and not (options.files and stored):
-        # A store that no label file has labelled follows its source.
-        classes, before = carried.joined(classes, before, options.prefix)
-        earlier = {**carried.said, **earlier} if before.files else {**earlier, **carried.said}
+    earlier = {**carried.said, **stored} if carried else stored
     paths = () if carried else set(keys) if found is None else found  # Keys that name files.
     prefixes = Prefixes(before.prefixes, options.prefix, paths)
     listing = _read(options, keys, prefixes, stored, before, best_copy)
@@ -143,36 +137,35 @@ def assign(
     said = {key: folders.of(key) for key in keys}
     said |= {key: VideoLabels(None, said[key].split) for key in unlisted | spare} | kept
     said |= _from_rows(listing, folders, known, names, kept, how)
-    if theirs := set(how.from_sidecars).difference(*(row.meta for row in rows.values())):
-        both = said.keys() & earlier.keys()
-        said |= {key: beside.carried_over(said[key], earlier[key].meta, theirs) for key in both}
-    how = replace(how, from_sidecars=sorted(theirs))
     labelled = {key: s for key, s in said.items() if s.label is not None}
     after, numbers, how = _number(labelled, listing.missing, folders, known, classes, how)
-    of = {k: {"label": numbers.get(k), "split": s.split, "meta": s.meta} for k, s in said.items()}
+    unchanged = kept.keys() - rows.keys()
+    renumbered = {str(earlier[key].label): numbers[key] for key in unchanged if key in numbers}
+    of = {
+        key: {"label": numbers.get(key), "split": s.split, "meta": s.meta}
+        for key, s in said.items()
+        if key not in unchanged
+    }
     if options.added and not options.files and (how.files is None or after != classes):
         how = replace(how, files=digest([listing.digest]))  # No --labels gives these classes.
 
-    if options.files:
-        new = of.keys() - stored.keys() - spare - (unlisted if only_listed else set())
-        losses.refuse_wipe(stored, rows.keys(), of, lambda: any_decodes(new))
-    warnings = losses.warnings(stored, of, unlisted, bool(options.added and not options.files))
-    warnings += listing.warnings + ([] if known else _doubts(listing, classes))
+    warnings = listing.warnings + ([] if known else _doubts(listing, classes))
     if known and options.added and after[: len(names)] != names:
         warnings.append(f"{known.place} gives the store's classes other numbers.")
     if not known and not any(s.row for s in labelled.values()):
         warnings += folders.empty(empty_folders, after, len(classes))
-    notes = (
-        _notes(listing, sorted(spare - listing.spare)) if how.files or carried else folders.stray()
+    repeats = sorted(spare - listing.spare)
+    notes = _notes(listing, repeats) if how.files or carried else folders.stray()
+    return Labels(
+        after, how, of, renumbered, unlisted, len(listing.missing), notes, warnings, spare
     )
-    return Labels(after, how, of, unlisted, len(listing.missing), notes, warnings, spare)
 
 
 def _read(
     options: LabelOptions,
     keys: Sequence[str],
     prefixes: Prefixes,
-    stored: Mapping[str, Row],
+    stored: Mapping[str, VideoLabels],
     before: Labelling,
     best_copy: Callable[[list[str]], str],
 ) -> ListedVideos:
@@ -207,20 +200,14 @@ def _suits(rows: Mapping[str, Entry], folders: Folders, classes: list[str]) -> b
     return not given.isdisjoint(classes)
 
 
-def _copies(new: set[str], stored: Mapping[str, Row]) -> set[str]:
+def _copies(new: set[str], stored: Mapping[str, VideoLabels]) -> set[str]:
     """Those of the unlisted `new` that repeat a Kinetics clip which an earlier build listed."""
     clips = {
-        kinetics_clip(key, YOUTUBE_ID in (row["meta"] or ""))
+        kinetics_clip(key, YOUTUBE_ID in (row.meta or ""))
         for key, row in (stored.items() if new else ())
-        if row["meta"] or row["label"] is not None
+        if row.meta or row.label is not None
     } - {None}
     return {key for key in new if clips and kinetics_clip(key, True) in clips}
-
-
-def _from_store(row: Row, classes: list[str]) -> VideoLabels:
-    return VideoLabels(
-        None if row["label"] is None else classes[row["label"]], row["split"], row["meta"]
-    )
 
 
 def _as_kept(said: VideoLabels, how: Labelling) -> VideoLabels:
@@ -239,7 +226,7 @@ def _from_rows(
     said = {}
     literal = set() if known or how.class_numbers else set(names)  # Folders may be called 0 and 1.
     for key, row in listing.entries.items():
-        meta = beside.encoded(row.meta)
+        meta = json.dumps(row.meta, default=str) if row.meta else None
         split = folders.of(key).split if row.split is None else row.split or None
         number = None if row.label in literal else files.integer(row.label or "")
         said[key] = VideoLabels(row.label if number is None else number, split, meta, row)

@@ -1,5 +1,6 @@
 """Frames that a program hands over, checked as they come."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
@@ -17,6 +18,8 @@ from framestore.sources.geometry import check_size, fit, fitted
 from framestore.sources.source import BadVideoError, Heartbeat, ProbedVideo, VideoInfo, VideoStreams
 from framestore.sources.timeline import Timeline
 
+# Such a video has its first checksum as its fingerprint, which no other source's looks like.
+FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _NO_CLOCK = 25.0  # The rate of frames that are all at one time.
 
 

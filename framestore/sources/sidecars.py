@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.sources import arrays
 from framestore.sources.file import InputFile
-from framestore.sources.source import BadVideoError, ProbedVideo, Source, Tools
+from framestore.sources.source import BadVideoError, ProbedVideo, SidecarMeta, Source, Tools
 
 MAX_TEXT = 16 << 20
 _UNREADABLE = {"npz", "pkl", "pickle", "pt", "pth", "h5", "hdf5", "parquet", "safetensors"}
@@ -35,6 +35,11 @@ def _name(suffix: str) -> str:
 
 def _kind(suffix: str) -> str:
     return suffix.rpartition(".")[2].lower()
+
+
+def array_names(suffixes: Iterable[str]) -> dict[str, str]:
+    """The suffixes that give arrays, by the array's name."""
+    return {_name(suffix): suffix for suffix in suffixes if _kind(suffix) == "npy"}
 
 
 def setting(given: object) -> str:
@@ -97,14 +102,10 @@ class WithSidecars(Source):
     def tools(self) -> Tools | None:
         return self.video.tools()
 
-    def _arrays(self) -> dict[str, str]:
-        """Their suffixes, by name."""
-        return {_name(suffix): suffix for suffix in self.files if _kind(suffix) == "npy"}
-
     def fingerprint(self) -> str:
         """Arrays lie in the shard, so the video is stored again when one changes, anywhere."""
         parts = [self.video.fingerprint()]
-        for name, suffix in self._arrays().items():
+        for name, suffix in array_names(self.files).items():
             with _blamed(suffix), self.files[suffix].reading() as (file, _):
                 hashed = xxhash.xxh3_64(name.encode())
                 while data := file.read(1 << 20):
@@ -112,19 +113,19 @@ class WithSidecars(Source):
             parts.append(hashed.hexdigest())
         return "+".join(parts)
 
-    def meta(self) -> dict[str, Any]:
-        meta: dict[str, Any] = {}
+    def meta(self) -> SidecarMeta:
+        meta = {}
         for suffix, file in self.files.items():
             with _blamed(suffix):
                 if _kind(suffix) == "json":
-                    meta |= _members(suffix, _text(file))
+                    meta[suffix] = _members(suffix, _text(file))
                 elif _kind(suffix) != "npy":
-                    meta[_name(suffix)] = _text(file)
+                    meta[suffix] = {_name(suffix): _text(file)}
         return meta
 
     def probe(self, settings: Settings) -> ProbedVideo:
         columns = {}
-        for name, suffix in self._arrays().items():
+        for name, suffix in array_names(self.files).items():
             shape, _, dtype, _ = self._header(suffix)
             columns[name] = arrays.column(f"its sidecar .{suffix}", dtype, shape)
         return arrays.WithArrays(self.video.probe(settings), columns, self._load)
@@ -142,7 +143,7 @@ class WithSidecars(Source):
         return header
 
     def _load(self, name: str) -> arrays.Array:
-        suffix = self._arrays()[name]
+        suffix = array_names(self.files)[name]
         file, (shape, by_column, dtype, offset) = self.files[suffix], self._header(suffix)
         arrays.column(f"its sidecar .{suffix}", dtype, shape)  # It may have changed.
         order: Any = "F" if by_column else "C"

@@ -6,7 +6,7 @@ small and picklable, and hold nothing open, since they travel to a cluster's wor
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from framestore.common.shapes import Pixels
 from framestore.format.contents import Column
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from framestore.sources.geometry import Geometry
 
 Heartbeat = Callable[[], None]  # Call it many times a second. It raises if the build has stopped.
+SidecarMeta = dict[str, dict[str, Any]]  # The members of meta that each suffix gives.
 Tools = Callable[[], None]  # It refuses the build on a machine that lacks them.
 
 
@@ -63,8 +64,6 @@ class ProbedVideo(Protocol):
 
 class Source:
     __slots__ = ()
-    # Whether a stored video with its key and another fingerprint is an earlier state of it.
-    replaces: ClassVar[bool] = True
 
     def tools(self) -> Tools | None:
         """What it takes to read sources of this kind."""
@@ -74,7 +73,11 @@ class Source:
         """Quick to take. It changes with the content, and not with a move or a copy."""
         raise NotImplementedError
 
-    def meta(self) -> dict[str, Any] | None:
+    def copy_of(self) -> str | None:
+        """If it comes from another store: its checksum there."""
+        return None
+
+    def meta(self) -> SidecarMeta | None:
         """What its sidecars say now, if any are asked for. It is no part of the fingerprint."""
         return None
 

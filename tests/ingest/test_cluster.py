@@ -17,6 +17,7 @@ import framestore as fs
 import originals
 from framestore.errors import BuildError
 from framestore.ingest import tasks, workers
+from framestore.ingest.options import BuildOptions
 
 
 @contextmanager
@@ -106,11 +107,14 @@ def test_a_scheduler_without_framestore_is_reported(videos, out):
 
 def test_a_worker_that_cannot_see_the_paths_is_reported(tmp_path):
     unseen = tmp_path / "only on the client"
-    for site in (tasks.Site(unseen, tmp_path, None), tasks.Site(tmp_path, unseen, unseen / "x")):
+    for paths in (
+        tasks.BuildPaths(unseen, tmp_path, None),
+        tasks.BuildPaths(tmp_path, unseen, unseen / "x"),
+    ):
         with (
             spawned() as executor,
             pytest.raises(BuildError, match=r"cannot see.*only on the client.*share the file"),
-            workers.Crew(1, executor=executor).start(site, []),
+            workers.start_workers(BuildOptions("", executor=executor), paths, []),
         ):
             pass
 

@@ -85,7 +85,7 @@ def test_a_build_takes_neither_a_writers_key_nor_its_meta_in_silence(videos, tmp
         fs.build(videos, out, quiet=True)
     assert fs.FrameStore(out).num_frames == 1
     (tmp_path / "list.csv").write_text("path,label\na/0.mp4,won\n")
-    with pytest.warns(fs.FrameStoreWarning, match="1 video will lose a split or meta"):
+    with pytest.warns(fs.FrameStoreWarning, match=r"1 video will lose meta \('seed'\)"):
         fs.build(videos / "c/4.mp4", out, add_labels=tmp_path / "list.csv", quiet=True)
 
 

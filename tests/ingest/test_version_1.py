@@ -25,10 +25,10 @@ def test_a_build_that_stores_nothing_leaves_it_byte_for_byte(old, tmp_path, caps
     assert cards.files(old) == before and "version" not in capsys.readouterr().err
 
 
-def test_an_append_makes_it_version_2_and_keeps_the_old_shards(old, tmp_path, capsys):
+def test_an_append_makes_it_version_3_and_keeps_the_old_shards(old, tmp_path, capsys):
     shards, videos = cards.files(old / "shards"), cards.contents(fs.FrameStore(old))
     fs.build(cards.video(tmp_path / "new.mp4", 4, first=20), old)
-    assert version(old) == 2 and "now has format version 2" in capsys.readouterr().err
+    assert version(old) == 3 and "now has format version 3" in capsys.readouterr().err
     assert shards.items() < cards.files(old / "shards").items()
     store = fs.FrameStore(old)
     assert cards.contents(store)[:2] == videos and cards.numbers(store[2][:]) == [20, 22]

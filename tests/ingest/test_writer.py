@@ -144,7 +144,10 @@ def test_after_a_kill_the_last_commit_stands_and_the_rest_is_cleared(commits, th
 
 
 def test_overwrite_replaces_the_store_once_and_the_lock_is_held_throughout(copied):
-    with fs.Writer(copied, overwrite=True) as writer:
+    with (
+        pytest.warns(fs.FrameStoreWarning, match="5 videos will lose a label"),
+        fs.Writer(copied, overwrite=True) as writer,
+    ):
         for key in "ab":
             writer.add(key, CLIP, fps=10)
             writer.commit()

@@ -45,7 +45,8 @@ def test_changes_are_picked_up_and_only_arrays_cost_decoding(folder, out):
     assert fs.build(folder, out, sidecars=ALL, quiet=True).decoded == 0
     (folder / "a.json").write_text('{"n": 2}')
     (folder / "b.txt").write_text("new")
-    assert fs.build(folder, out, quiet=True).decoded == 0
+    with pytest.warns(fs.FrameStoreWarning, match=r"1 video will lose meta \('old'\).*sidecar"):
+        assert fs.build(folder, out, quiet=True).decoded == 0
     assert [video.meta for video in fs.FrameStore(out)] == [{"n": 2}, {"txt": "new"}]
     rows = np.zeros((8, 10_000))
     for value in (1, 2):
@@ -67,7 +68,8 @@ def test_their_meta_and_that_of_label_files_leave_each_other_be(folder, tmp_path
     cards.build(folder, out)
     (folder / "b.mp4").unlink()
     labels.write_text("path,label,y\na,p,s\nb,q,s\n")
-    assert cards.build(folder, out, labels=labels)[1].meta == {"y": "s", "txt": "kept"}
+    with pytest.warns(fs.FrameStoreWarning, match=r"2 videos will lose meta \('who', 'x'\)"):
+        assert cards.build(folder, out, labels=labels)[1].meta == {"y": "s", "txt": "kept"}
 
 
 def saved(array, cut=None):
@@ -104,7 +106,11 @@ def test_text_is_the_same_however_it_was_saved(encoding, tmp_path, monkeypatch):
     for suffix, content in contents.items():
         (tmp_path / suffix).write_bytes(content.encode(encoding))
     source = sidecars.WithSidecars(Source(), {s: InputFile(str(tmp_path / s)) for s in contents})
-    assert source.meta() == {"en": "a café\nby night", "é": 1, "boxes": [1]}
+    assert source.meta() == {
+        "en.txt": {"en": "a café\nby night"},
+        "json": {"é": 1},
+        "boxes.json": {"boxes": [1]},
+    }
     monkeypatch.setattr(sidecars, "MAX_TEXT", 10)
     with pytest.raises(BadVideoError, match=r"\.en\.txt: too large"):
         source.meta()

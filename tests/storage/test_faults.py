@@ -123,7 +123,8 @@ def test_a_half_uploaded_file_is_refused(scheme, change, web, copied):
 def test_a_store_that_is_overwritten_behind_a_reader_gives_an_error(web, copied, videos):
     far = web.open(copied)
     far[0][0]
-    cards.build(videos / "a", copied, overwrite=True)
+    with pytest.warns(fs.FrameStoreWarning, match="will lose a label"):
+        cards.build(videos / "a", copied, overwrite=True)
     with pytest.raises(fs.StoreError, match=r"404 Not Found.*overwritten"):
         far[0][0]
 

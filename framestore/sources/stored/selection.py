@@ -1,5 +1,6 @@
 """The videos of a FrameStore as sources, with their labels."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +8,9 @@ import numpy as np
 from framestore.common.names import extension
 from framestore.common.text import quoted
 from framestore.errors import InputError, OptionError
-from framestore.format.index import NO_LABEL
+from framestore.format.index import FULL_SCHEMA, NO_LABEL
 from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError
-from framestore.labels import beside
 from framestore.labels.assign import InheritedLabels, Labelling
 from framestore.labels.classes import MAX_LABEL
 from framestore.labels.files import VideoLabels
@@ -42,7 +42,9 @@ class Stored:
         ids = np.unique(selection.ids)
         originals = {
             number: Original(self._snapshot.storage, self.settings, row)
-            for number, row in zip(ids.tolist(), index.table.take(ids).to_pylist())
+            for number, row in zip(
+                ids.tolist(), index.all_columns.select(FULL_SCHEMA.names).take(ids).to_pylist()
+            )
         }
         found, globs = Found(), Globs(wanted.include, wanted.exclude)
         said: dict[str, VideoLabels] = {}
@@ -58,7 +60,7 @@ class Stored:
                     f"This selection has {key!r} more than once, and a store has each key once. "
                     "Select each video or segment once; annotate can repeat them in the new store."
                 )
-            said[key] = _said(video, classes)
+            said[key] = _labels_of(video, classes)
             try:
                 samples = sound.samples(selection, position) if self.settings.audio else range(0)
                 found.sources[key] = StoredVideo(originals[video.id], frames, samples)
@@ -74,7 +76,10 @@ class Stored:
 
     def _classes(self) -> tuple[list[str], Labelling]:
         manifest, classes = self._snapshot.manifest, self._store.classes
-        labelling, labels = Labelling(**manifest.labelling), self._store.selection.labels
+        labelling, labels = (
+            Labelling.from_manifest(manifest.labelling),
+            self._store.selection.labels,
+        )
         numbers = labels[labels != NO_LABEL]
         if len(numbers) and not 0 <= numbers.min() <= numbers.max() < MAX_LABEL:
             raise InputError(f"A label must be from 0 to {MAX_LABEL - 1:,}. Number them so.")
@@ -86,6 +91,7 @@ class Stored:
         return classes, labelling
 
 
-def _said(video: Video, classes: list[str]) -> VideoLabels:
+def _labels_of(video: Video, classes: list[str]) -> VideoLabels:
     label = None if video.label is None else classes[video.label]
-    return VideoLabels(label, video.split, beside.encoded(video.meta))
+    meta = video.meta
+    return VideoLabels(label, video.split, json.dumps(meta, default=str) if meta else None)

@@ -26,7 +26,6 @@ class StoredVideo(Source):
     original: Original
     frames: range
     samples: range  # Of its sound, in the shard.
-    replaces = False
 
     @property
     def is_whole(self) -> bool:
@@ -39,7 +38,10 @@ class StoredVideo(Source):
             return str(row["fingerprint"])
         return f"{row['checksum']}#{frames.start}-{frames.stop}"
 
-    def probe(self, settings: Settings) -> "StoredFootage":
+    def copy_of(self) -> str:
+        return str(self.original.row["checksum"])
+
+    def probe(self, settings: Settings) -> "ProbedStoredVideo":
         row, old = self.original.row, self.original.settings
         size, share = Size(row["height"], row["width"]), len(self.frames) / row["frames"]
         geometry, fps = fit(*size, settings), settings.fps or row["fps"]
@@ -50,7 +52,7 @@ class StoredVideo(Source):
         sound_bytes = int(2 * heard * (settings.audio_channels or 0))
         arrays = contents.decode_arrays(row["arrays"])
         outline = VideoInfo(geometry, frames, fps, len(self.frames) * size[0] * size[1], arrays)
-        footage = StoredFootage(self, settings, outline._replace(sound_bytes=sound_bytes))
+        footage = ProbedStoredVideo(self, settings, outline._replace(sound_bytes=sound_bytes))
         if not footage.keeps_chunks(self.is_whole and frames == row["frames"]):
             return footage
         silent = row["bytes"] - 2 * (row["audio_samples"] or 0) * (old.audio_channels or 0)
@@ -59,7 +61,7 @@ class StoredVideo(Source):
 
 
 @dataclass(frozen=True, slots=True)
-class StoredFootage:
+class ProbedStoredVideo:
     video: StoredVideo
     settings: Settings
     outline: VideoInfo
@@ -107,9 +109,10 @@ class StoredFootage:
             yield from zip(pixels, times.tolist(), numbers.tolist())
 
         scaling = _scaling(original.row, self.outline.geometry)
+        inherited = {name: original.row[name] for name in ("warning", "sidecar_members")}
         return VideoStreams(
             frames(),
-            lambda: timing | scaling | {"warning": original.row["warning"]},
+            lambda: timing | scaling | inherited,
             lambda: numbers.item(-1) + 1,
             {n: original.rows(shard, f"{layout.ARRAYS}/{n}", shown) for n in shard.contents.arrays},
             audio,

@@ -1,0 +1,166 @@
+"""The rules by which a stored video's label, split and meta change, and the count of what goes.
+
+There is one rule: what is offered is set, and what is not offered stays, unless the command
+asked for it to go.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from framestore.common import text
+from framestore.common.names import digest
+from framestore.format.index import Row
+
+COLUMNS = ("label", "split", "meta", "sidecar_members", "updated")
+_META = "meta."
+_ABSENT = object()
+
+# A video's values in one dict: "label" (a class's name), "split", and "meta.NAME" for each member.
+Values = dict[str, Any]
+Losses = dict[str, list[str]]  # The keys of the videos that lose it, by what they lose.
+
+
+def _decode(cell: str | None) -> dict[str, Any]:
+    return dict(json.loads(cell)) if cell else {}
+
+
+def _encode(members: Mapping[str, Any]) -> str | None:
+    return json.dumps(members, default=str) if members else None
+
+
+def _digest(value: Any) -> str:
+    return "" if value is _ABSENT else digest(value)
+
+
+def _meta_values(members: Mapping[str, Any]) -> Values:
+    return {_META + name: value for name, value in members.items()}
+
+
+def values_of(row: Row, classes: Sequence[str]) -> Values:
+    values = _meta_values(_decode(row["meta"]))
+    if row["label"] is not None:
+        values["label"] = classes[row["label"]]
+    if row["split"] is not None:
+        values["split"] = row["split"]
+    return values
+
+
+class EditableRow:
+    """One video's values and where they came from, with a method for each thing that sets them."""
+
+    def __init__(self, row: Row, classes: Sequence[str]) -> None:
+        self._values = values_of(row, classes)
+        self._sidecar_members: dict[str, list[str]] = _decode(row["sidecar_members"])
+        self._updated: dict[str, str] = _decode(row["updated"])
+        self.has_lost = False
+
+    def columns(self, class_numbers: Mapping[str, int]) -> Row:
+        values = self._values
+        meta = {n.removeprefix(_META): v for n, v in values.items() if n.startswith(_META)}
+        members = {suffix: names for suffix, names in self._sidecar_members.items() if names}
+        return {
+            "label": class_numbers[values["label"]] if "label" in values else None,
+            "split": values.get("split"),
+            "meta": _encode(meta),
+            "sidecar_members": _encode(dict(sorted(members.items()))),
+            "updated": _encode(self._updated),
+        }
+
+    def _merge(self, offered: Values, may_go: Iterable[str]) -> None:
+        for name in dict.fromkeys([*offered, *may_go]):
+            value = offered.get(name, _ABSENT)
+            if name in self._updated and self._updated[name] == _digest(value):
+                continue  # The source still says what `update` corrected.
+            self._updated.pop(name, None)
+            if value is not _ABSENT:
+                self._values[name] = value
+            elif name in self._values:
+                del self._values[name]
+                self.has_lost = True
+
+    def _from_sidecars(self, suffixes: Iterable[str]) -> set[str]:
+        members = self._sidecar_members
+        return {_META + name for suffix in suffixes for name in members.get(suffix, ())}
+
+    def take_label_files(self, offered: Values) -> None:
+        """They replace everything but what sidecars gave."""
+        for names in self._sidecar_members.values():
+            names[:] = [name for name in names if _META + name not in offered]
+        kept = self._from_sidecars(self._sidecar_members)
+        self._updated = {name: base for name, base in self._updated.items() if name in kept}
+        self._merge(offered, self._values.keys() - kept)
+
+    def take_copy(self, offered: Values) -> None:
+        """The label follows the store that is copied. A split or meta that it lacks stays."""
+        self._merge(offered, ["label"])
+
+    def take_sidecars(self, found: Mapping[str, dict[str, Any]], suffixes: Collection[str]) -> None:
+        """`found` has the members of each sidecar that exists, of the `suffixes` looked for."""
+        earlier = self._from_sidecars(suffixes)
+        offered: Values = {}
+        for members in found.values():
+            offered |= _meta_values(members)
+        for names in self._sidecar_members.values():
+            names[:] = [name for name in names if _META + name not in offered]
+        self._sidecar_members |= {suffix: list(found.get(suffix, ())) for suffix in suffixes}
+        self._merge(offered, earlier)
+
+    def take_update(self, offered: Values) -> None:
+        """Each value remembers the one it replaced, so that a build can tell a changed source."""
+        for name, value in offered.items():
+            old = _digest(self._values.get(name, _ABSENT))
+            if old != _digest(value):
+                self._updated.setdefault(name, old)
+                self._values[name] = value
+
+
+def unasked_arrays(stored: Row, fingerprint: str, wanted: Collection[str]) -> list[str]:
+    """The arrays of `stored` that would go, unasked, if it were stored again from this source.
+
+    A changed video asks, and so does a missing sidecar of a `wanted` array. A fingerprint is
+    the video's own, then `+` and a hash for each array.
+    """
+    if stored["fingerprint"].partition("+")[0] != fingerprint.partition("+")[0]:
+        return []
+    return [name for name in _decode(stored["arrays"]) if name not in wanted]
+
+
+def differs(one: pa.ChunkedArray, other: pa.ChunkedArray) -> np.ndarray[Any, np.dtype[np.bool_]]:
+    """Row by row, with null as a value like any other."""
+    either_null = pc.xor(one.is_null(), other.is_null())
+    return np.asarray(pc.coalesce(pc.not_equal(one, other), either_null))
+
+
+def losses(old: pa.Table, new: pa.Table) -> Losses:
+    """What the rows of `old` have that the same rows of `new` lack. Only changed JSON is parsed."""
+    found: Losses = {}
+
+    def has_sound(table: pa.Table) -> pa.ChunkedArray:
+        return pc.greater(table["audio_samples"].fill_null(0), 0)
+
+    for what, had, has in (
+        ("a label", old["label"].is_valid(), new["label"].is_valid()),
+        ("a split", old["split"].is_valid(), new["split"].is_valid()),
+        ("sound", has_sound(old), has_sound(new)),
+    ):
+        if keys := old["key"].filter(pc.and_not(had, has)).to_pylist():
+            found[what] = keys
+
+    for column in ("meta", "arrays"):
+        changed = pa.array(np.asarray(old[column].is_valid()) & differs(old[column], new[column]))
+        cells = (
+            part.filter(changed).to_pylist() for part in (old["key"], old[column], new[column])
+        )
+        keys, names = [], set[str]()
+        for key, before, after in zip(*cells):
+            if lost := _decode(before).keys() - _decode(after).keys():
+                keys.append(key)
+                names |= lost
+        if keys:
+            found[f"{column} ({text.some(map(repr, sorted(names)), 3)})"] = keys
+    return found
