@@ -110,10 +110,8 @@ def signature(name: str, function: Any) -> str:
         if parameter.default is not parameter.empty:
             default = getattr(parameter.default, "__name__", repr(parameter.default))
             arguments.append(f"{parameter.name}={default}")
-        elif parameter.kind is parameter.VAR_KEYWORD:
-            arguments.append(f"**{parameter.name}")
         elif parameter.name != "self":
-            arguments.append(parameter.name)
+            arguments.append(str(parameter.replace(annotation=parameter.empty)))
     call = textwrap.fill(f"{name}({', '.join(arguments)})", 100, subsequent_indent="    ")
     return f"```py\n{call}\n```"
 
