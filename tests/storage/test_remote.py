@@ -104,6 +104,7 @@ def test_workers_that_fork_from_a_reading_process_read_too_and_leave_it_reading(
 def test_a_dropped_s3_store_is_no_trouble_to_a_forked_child(web, tiny):
     program = """if True:
         import gc, json, os, sys, framestore as fs
+        from fsspec.asyn import get_loop
         gc.disable()  # So that what is dropped is still there at the fork.
         def opened():
             return fs.FrameStore(sys.argv[1], storage_options=json.loads(sys.argv[2]))
@@ -112,6 +113,7 @@ def test_a_dropped_s3_store_is_no_trouble_to_a_forked_child(web, tiny):
         opened()[0][0]
         del in_a_cycle
         if not os.fork():
+            get_loop().call_soon_threadsafe(gc.collect)  # Any thread may be the one to collect.
             kept[0][0]
             del kept
             gc.collect()
@@ -122,12 +124,19 @@ def test_a_dropped_s3_store_is_no_trouble_to_a_forked_child(web, tiny):
     assert (done.stdout, done.stderr) == (b"0 8\n", b"")
 
 
+def test_a_pickle_reads_the_snapshot_that_was_opened(web, tiny):
+    pickled = pickle.dumps(fs.VideoDataset(web.open(tiny)))
+    web.log.clear()
+    cards.assert_same(pickle.loads(pickled)[1], fs.VideoDataset(fs.FrameStore(tiny))[1])
+    assert web.log and all("/shards/" in request.name for request in web.log)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("codec", ["h264"], indirect=True)
-def test_spawned_workers_read_the_snapshot_that_was_opened(far, store, web):
-    make, before = DATASETS["clips"], len(web.log)
+def test_spawned_workers_read_from_s3(bucket, store):
+    make, far = DATASETS["clips"], fs.FrameStore(bucket[0], storage_options=bucket[1])
     options = {"collate_fn": fs.collate, "num_workers": 1, "multiprocessing_context": "spawn"}
     cards.assert_same(list(DataLoader(make(far), 2, **options)), list(fs.Loader(make(store), 2)))
-    assert all("/shards/" in request.name for request in web.log[before:])
 
 
 @pytest.mark.parametrize("scheme", ["open", pytest.param("open_as_s3", marks=pytest.mark.slow)])
@@ -137,6 +146,7 @@ def test_version_1_is_read_from_a_url(golden, scheme, web, out):
     assert cards.contents(getattr(web, scheme)(out)) == cards.contents(fs.FrameStore(golden))
 
 
+@pytest.mark.parametrize("codec", ["h264"], indirect=True)
 def test_samples_of_several_sizes_are_read_from_a_url(mixed, web):
     far = web.open(Path(mixed.selection.snapshot.storage.describe()))
     [there] = fs.Loader(fs.VideoDataset(far), 3, collate_fn=list)
