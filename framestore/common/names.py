@@ -1,4 +1,4 @@
-"""Names: the extensions of videos and images, and digests that stand for values."""
+"""Names: the extensions of videos, images and sounds, and digests that stand for values."""
 
 import json
 
@@ -13,6 +13,7 @@ USUAL = frozenset(_USUAL.split())
 # Previews and cameras' proxies lie beside the real videos, so a build takes them only on request.
 EXTENSIONS = USUAL | {".gif", ".lrv"}
 IMAGES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+SOUNDS = frozenset({".aac", ".flac", ".m4a", ".mka", ".mp3", ".oga", ".ogg", ".opus", ".wav"})
 
 
 def extension(path: str) -> str:

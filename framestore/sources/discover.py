@@ -30,7 +30,7 @@ class Files:
     settings = Settings()
 
     def find(self, wanted: Wanted) -> Found:
-        source, search = Path(self.name), _Search(wanted)
+        source, search = Path(self.name), _FileSearch(wanted)
         if source.is_dir():
             search.folder(source := source.resolve())
         elif wanted.images:
@@ -41,20 +41,22 @@ class Files:
         else:
             search.take(as_key(source.name), InputFile(str(source := source.absolute())))
         if wanted.sidecars and as_key(source.name) in search.found.sources:
-            search.beside(source)
+            search.look_beside(source)
         found = search.finish()
         if not found.sources:
             raise InputError(_no_videos(self.name, found, wanted))
         return found
 
 
-class _Search:
+class _FileSearch:
     def __init__(self, wanted: Wanted) -> None:
         self.found, self._wanted = Found(), wanted
         self._globs = Globs(wanted.include, wanted.exclude)
         self._passed_over: Counter[str] = Counter()
         self._empty: set[str] = set()
-        self._beside: dict[str, InputFile] = {}  # The files that are named as sidecars are, by key.
+        self._sidecars: dict[
+            str, InputFile
+        ] = {}  # The files that are named as sidecars are, by key.
 
     def folder(self, root: Path) -> None:
         chosen = self._chosen(root, IMAGES if self._wanted.images else USUAL)
@@ -101,7 +103,7 @@ class _Search:
             else:
                 self._pass_over(inner, member)
 
-    def beside(self, source: Path) -> None:
+    def look_beside(self, source: Path) -> None:
         """The sidecars of a SOURCE that is itself a video lie outside it."""
         for name in os.listdir(source.parent):
             if name.startswith(source.stem):
@@ -114,16 +116,16 @@ class _Search:
     def _pass_over(self, key: str, file: InputFile, counted: bool = True) -> None:
         self._passed_over[extension(key)] += counted
         if sidecars.spelling(key, self._wanted.sidecars):
-            self._beside[key] = file
+            self._sidecars[key] = file
 
     def _add_sidecars(self) -> Iterable[str]:
-        """Returns the keys of those that have a video."""
+        """Give each video its sidecars, and return the keys of those that were used."""
         suffixes, sources, used = self._wanted.sidecars, self.found.sources, set[str]()
-        files = {sidecars.spelling(key, suffixes) or "": key for key in self._beside}
+        files = {sidecars.spelling(key, suffixes) or "": key for key in self._sidecars}
         missing: Counter[str] = Counter()
         for key, source in sources.items():
             own = sidecars.find(key, bool(self._wanted.images), suffixes, files)
-            sources[key] = sidecars.WithSidecars(source, {s: self._beside[own[s]] for s in own})
+            sources[key] = sidecars.WithSidecars(source, {s: self._sidecars[own[s]] for s in own})
             used.update(own.values())
             missing.update(suffix for suffix in suffixes if suffix not in own)
         self.found.missing_sidecars = dict(sorted(missing.items()))

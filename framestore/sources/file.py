@@ -1,4 +1,4 @@
-"""A file to read from: one on a disk, or a stretch of one, as a tar's member is."""
+"""A file to read from: one on a disk, or a member of a tar."""
 
 import io
 import os
@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from framestore.common.names import digest
 from framestore.sources.source import BadVideoError
 
-_END = 1 << 16
+_HEAD_BYTES = 1 << 16
 
 
 class InputFile(NamedTuple):
@@ -32,14 +32,14 @@ class InputFile(NamedTuple):
                 raise BadVideoError("not a regular file, but a pipe, a socket or a device")
             with open(self.path, "rb") as whole:
                 if self.member:
-                    yield io.BufferedReader(_Stretch(whole.fileno(), self)), self.size
+                    yield io.BufferedReader(_MemberReader(whole.fileno(), self)), self.size
                 else:
                     yield whole, status.st_size
         except OSError as error:
             what = "cannot follow the link" if os.path.islink(self.path) else "cannot read the file"
             raise BadVideoError(f"{what}: {error.strerror}") from error
 
-    def head(self, length: int = _END) -> bytes:
+    def head(self, length: int = _HEAD_BYTES) -> bytes:
         with self.reading() as (file, size):
             return file.read(min(length, size))
 
@@ -48,14 +48,14 @@ class InputFile(NamedTuple):
         with self.reading() as (file, size):
             if not size:
                 raise BadVideoError("empty file")
-            if size <= 2 * _END:
+            if size <= 2 * _HEAD_BYTES:
                 return f"{size}-{digest(file.read(size))}"
-            start = file.read(_END)
-            file.seek(size - _END)
-            return f"{size}-{digest(start + file.read(_END))}"
+            start = file.read(_HEAD_BYTES)
+            file.seek(size - _HEAD_BYTES)
+            return f"{size}-{digest(start + file.read(_HEAD_BYTES))}"
 
 
-class _Stretch(io.RawIOBase):
+class _MemberReader(io.RawIOBase):
     def __init__(self, fd: int, file: InputFile) -> None:
         self._fd, self._start, self._size, self._at = fd, file.start, file.size, 0
 

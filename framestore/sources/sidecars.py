@@ -13,6 +13,7 @@ import xxhash
 from numpy.lib import format as npy
 
 from framestore.common import text
+from framestore.common.names import SOUNDS
 from framestore.errors import OptionError
 from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
@@ -57,6 +58,12 @@ def setting(given: object) -> str:
             raise OptionError(
                 f"--sidecars reads text, JSON and .npy; got {suffix!r}. Save each array with "
                 "numpy.save, as VIDEO.NAME.npy."
+            )
+        if f".{_kind(suffix)}" in SOUNDS:
+            raise OptionError(
+                f"--sidecars reads text, JSON and .npy, and {suffix!r} is sound. Put it into the "
+                f"video first, with ffmpeg -i VIDEO.mp4 -i VIDEO.{suffix} -map 0:v -map 1:a "
+                "-c copy NEW.mkv, and build with --audio."
             )
         if (other := names.setdefault(_name(suffix), suffix)) != suffix:
             raise OptionError(f"--sidecars {other} and {suffix} have one name. Leave one out.")

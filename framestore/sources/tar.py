@@ -2,13 +2,15 @@
 
 import re
 import tarfile
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
 
 from framestore.common.text import as_key
 from framestore.sources.file import InputFile
 from framestore.sources.source import BadVideoError
 
 _NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz|tbz2?|txz)\Z", re.I)
+_ERRORS = (tarfile.TarError, ValueError, OverflowError)
 _UNPACKERS = {
     b"\x1f\x8b": "gunzip",
     b"BZh9": "bunzip2",
@@ -33,12 +35,12 @@ def members(tar: InputFile) -> TarContents:
     others, warning = [], None
     with tar.reading() as (file, size):
         try:
-            archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
-        except (tarfile.TarError, ValueError) as error:
-            raise BadVideoError(_why_not(tar.head(8))) from error
+            tarfile.TarFile(fileobj=file, encoding="utf-8")
+        except _ERRORS as error:
+            raise BadVideoError(_why_unreadable(tar.head(8))) from error
         try:
-            while (member := archive.next()) and member.size >= 0:
-                # As tar itself unpacks them, and without those that are hidden.
+            for member in _headers(file):
+                # Name them as tar itself would unpack them, and skip those that are hidden.
                 parts = [p for p in as_key(member.name).split("/") if p not in ("", ".", "..")]
                 name = "/".join(parts)
                 if member.isdir() or not name or any(part[0] == "." for part in parts):
@@ -51,17 +53,35 @@ def members(tar: InputFile) -> TarContents:
                     if name in files:
                         warning = f"it holds {name!r} more than once, and the last is taken"
                     files[name] = InputFile(tar.path, name, member.offset_data, member.size)
-            # tarfile takes a header that is cut or damaged for the end, which is a block of zeros.
-            file.seek(archive.offset)
-            ended = file.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
-        except (tarfile.TarError, ValueError, OverflowError):
-            ended = False
-    if not ended:
-        warning = "truncated or damaged: the tar ends early, and its whole members are taken"
+        except _ERRORS:
+            warning = "truncated or damaged: the tar ends early, and its whole members are taken"
     return TarContents(files, others, warning)
 
 
-def _why_not(head: bytes) -> str:
+def _headers(file: BinaryIO) -> Iterator[tarfile.TarInfo]:
+    """The members of every tar in the file, since `cat a.tar b.tar` makes one of several."""
+    start: int | None = 0
+    while start is not None:
+        file.seek(start)
+        archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
+        while (member := archive.next()) and member.size >= 0:
+            yield member
+        # tarfile takes a header that is cut or damaged for the end, which is a block of zeros.
+        file.seek(archive.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("no end of archive")
+        start = _next_used_block(file)
+
+
+def _next_used_block(file: BinaryIO) -> int | None:
+    """The offset of the next block that is not all zeros."""
+    while data := file.read(1 << 16):
+        if rest := data.lstrip(b"\0"):
+            return (file.tell() - len(rest)) // tarfile.BLOCKSIZE * tarfile.BLOCKSIZE
+    return None
+
+
+def _why_unreadable(head: bytes) -> str:
     for magic, program in _UNPACKERS.items():
         if head.startswith(magic):
             return f"a compressed tar cannot be read in place; make it a plain .tar with {program}"

@@ -13,7 +13,7 @@ from framestore.sampling import ticks
 from framestore.sources.source import BadVideoError
 
 RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.
-_MOST_REPEATS = 1_000_000
+_MAX_REPEATS = 1_000_000
 _T = TypeVar("_T")
 Stamped = tuple[Pixels, float | None]
 
@@ -44,10 +44,10 @@ class Timeline:
 
     def exactly(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         """For frames whose times and numbers are right as they are."""
-        timed = map(self._noted, frames)
+        timed = map(self._recorded, frames)
         return timed if self._fps is None else self._resampled(timed, self._fps)
 
-    def _noted(self, frame: Frame) -> Frame:
+    def _recorded(self, frame: Frame) -> Frame:
         pixels, time, number = frame
         self._times.append(time := round(time, 6))
         return pixels, time, number
@@ -74,7 +74,7 @@ class Timeline:
             following = next(timed, None)
             until = following[1] if following else self._source_timing()[1]
             passed = max(int(ticks.count(until, fps)), self._ticks, following is None)
-            if passed - self._ticks > _MOST_REPEATS:
+            if passed - self._ticks > _MAX_REPEATS:
                 raise BadVideoError(
                     f"damaged timestamps: one frame lasts {until - shown[1]:,.0f} s"
                 )

@@ -17,21 +17,33 @@ CASES = {
     for answers in sorted(FOLDER.rglob("cases.json"))
     for name, case in json.loads(answers.read_text()).items()
 }
+# Windows cannot check these names out, so they are made here, as copies of plain.mp4.
+ODD_NAMES = {"take:1.mp4", "100%d done.mp4"}
+
+
+@pytest.fixture(scope="module", params=[pytest.param("system", marks=pytest.mark.slow), "bundled"])
+def all_cases(request, tmp_path_factory):
+    """The report and the store of one build of all the cases."""
+    program = shutil.which("ffmpeg") if request.param == "system" else cards.BUNDLED
+    if program is None:
+        pytest.skip("there is no ffmpeg on PATH")
+    source, out = tmp_path_factory.mktemp("cases"), tmp_path_factory.mktemp("built") / "store"
+    for case in CASES.values():
+        original = FOLDER / "plain.mp4" if case["file"] in ODD_NAMES else case["path"]
+        shutil.copy(original, source / case["file"])
+    include = ["*", *(case["file"] for case in CASES.values() if "include" in case)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FRAMESTORE_FFMPEG", program)
+        report = fs.build(source, out, size="native", include=include, quiet=True)
+    return report, fs.FrameStore(out)
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_each_case_has_its_known_answer(case, either_ffmpeg, tmp_path, out):
-    name, source = case["file"], tmp_path / "source"
-    source.mkdir()
-    shutil.copy(FOLDER / "plain.mp4", source)
-    shutil.copy(case["path"] if case["path"].exists() else FOLDER / "plain.mp4", source / name)
-    if "include" in case:
-        assert name not in cards.build(source, out)
-    include = [name] if "include" in case else []
-    report = fs.build(source, out, size="native", include=include, quiet=True)
-    store = fs.FrameStore(out)
-    for kind, problems in (("refuse", report.failed), ("warn", report.warnings)):
-        assert [p["key"] for p in problems] == ([name] if kind in case else [])
+def test_each_case_has_its_known_answer(case, all_cases):
+    name, (report, store) = case["file"], all_cases
+    for kind, all_problems in (("refuse", report.failed), ("warn", report.warnings)):
+        problems = [problem for problem in all_problems if problem["key"] == name]
+        assert len(problems) == (kind in case)
         assert all(case[kind] in p["reason"] for p in problems)
         assert all(re.search(case.get("says", ""), p["reason"], re.I) for p in problems)
     assert (name in store) == ("refuse" not in case and "ignore" not in case)
@@ -49,4 +61,4 @@ def test_each_case_has_its_known_answer(case, either_ffmpeg, tmp_path, out):
 def test_every_case_can_be_sampled_for_the_estimate_of_a_jpeg_store(out):
     report = fs.build(FOLDER / "more", out, size=32, codec="jpeg", dry_run=True, quiet=True)
     assert [problem["key"] for problem in report.failed] == ["encrypted.mp4"]
-    assert report.passed_over == {".gif": 1, ".json": 1}
+    assert report.passed_over == {".gif": 1, ".json": 1}  # A GIF is taken only with --include.

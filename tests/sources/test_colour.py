@@ -90,6 +90,16 @@ def test_ictcp_is_tone_mapped_back_to_the_cards_colours(tmp_path):
     assert_cards(stored(cards.video(tmp_path / "v.mkv", 2, f"{convert} -c:v ffv1")), range(2))
 
 
+def test_hdr_is_known_by_the_header_of_a_prores_frame(tmp_path):
+    convert = (
+        "-vf format=gbrpf32le,zscale=tin=bt709:pin=bt709:min=gbr:rin=pc:npl=203:agamma=0:"
+        "t=smpte2084:p=bt2020:m=bt2020nc:r=tv,format=yuv422p10le"
+    )
+    path = cards.video(tmp_path / "v.mov", 2, f"{convert} -c:v prores_ks")
+    path.write_bytes(path.read_bytes().replace(b"colrnclc", b"freenclc"))
+    assert_cards(stored(path), range(2), tolerance=20)
+
+
 def test_a_matrix_that_ffmpeg_cannot_convert_draws_a_warning(tmp_path):
     path = retagged(cards.video(tmp_path / "v.mkv", 2), "h264", "matrix_coefficients=11")
     assert "wrong colours" in warned(path)[1]

@@ -83,6 +83,10 @@ def test_two_series_are_reported_and_the_advice_works(tmp_path, out):
         "1.jpg 1_depth.jpg 2.jpg 2_depth.jpg",
         "img_1.jpg flow_x_1.jpg",
         "c0_1700000000.jpg c0_1700000001.jpg c1_1700000000.jpg",
+        "cam1.0001.jpg cam1.0002.jpg cam2.0001.jpg cam2.0002.jpg",
+        "take1.1.jpg take1.9.jpg take1.10.jpg take2.1.jpg",
+        "c0_0.5.jpg c0_1.0.jpg c1_0.5.jpg",
+        "1.1_1.jpg 1_1.1.jpg",
     ],
 )
 def test_series_are_never_mixed(names):
@@ -98,11 +102,115 @@ def test_series_are_never_mixed(names):
         "1305031102.975304.png 1305031103.011214.png 1305031103.043211.png",
         "2024-05-01_11-59-59.jpg 2024-05-01_12-00-00.jpg 2024-05-01_12-00-01.jpg",
         "8_266.jpg 9_300.jpg 10_333.png",
+        "1700000000.25.jpg 1700000000.3.jpg 1700000000.3517.jpg",
+        "1700000000.9.jpg 1700000001.jpg 1700000001.125.jpg",
+        "scan7_98.75.png scan7_98.8.png scan7_100.05.png",
+        "0.998.png 0.999.png 1.000.png",
+        "0.0.png 2.0.png 4.0.png",
+        "0.png 0.5.png 1.png",
+        "frame_0.00s.jpg frame_0.25s.jpg frame_0.5s.jpg",
+        "t0ms.jpg t40ms.jpg t80ms.jpg",
+        "20231231.jpg 20240101.jpg 20240201.jpg",
+        "20240611_085958.jpg 20240611_085959.jpg 20240611_090000.jpg",
+        "IMG_20240611_0000.jpg IMG_20240611_0010.jpg IMG_20240611_0020.jpg",
+        "20240611T235959900.jpg 20240612T000000100.jpg 20240612T000000300.jpg",
+        "2024-06-11_08-00-10.jpg 2024-06-11_08-00-20.jpg 2024-06-11_08-00-30.jpg",
+        "2024.06.11-08.59.59.jpg 2024.06.11-09.00.00.jpg 2024.06.11-09.00.05.jpg",
+        "11-06-2024_085950.jpg 11-06-2024_090000.jpg 12-06-2024_080000.jpg",
+        "08:59:59.25.jpg 08:59:59.5.jpg 08:59:59.75.jpg",
+        "08h59m50s.jpg 09h00m00s.jpg 09h00m10s.jpg",
     ],
 )
 def test_clocks_and_words_give_an_order_and_no_gaps(names):
     found = series(names.split()[::-1])
     assert (found.names, list(found.numbers), found.warning) == (names.split(), [0, 1, 2], None)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "take1.9.jpg take1.10.jpg take1.12.jpg",
+        "shot010.0007.png shot010.0008.png shot010.0010.png",
+        "20240611_0001.jpg 20240611_0002.jpg 20240611_0004.jpg",
+        "20240611_0059.jpg 20240611_0060.jpg 20240611_0062.jpg",
+        "20240611.9.jpg 20240611.10.jpg 20240611.12.jpg",
+        "20240611_085958_1.jpg 20240611_085958_2.jpg 20240611_085958_4.jpg",
+        "1700000000.25_7.jpg 1700000000.3_8.jpg 1700000000.4_10.jpg",
+    ],
+)
+def test_a_counter_gives_frame_numbers_beside_a_dot_or_a_clock(names):
+    found = series(names.split()[::-1])
+    assert (found.names, found.numbers) == (names.split(), [0, 1, 3])
+    assert "1 image missing" in found.warning
+
+
+def test_dates_that_end_in_the_year_are_refused_where_their_order_is_unsure():
+    with pytest.raises(BadVideoError, match="year first"):
+        series(["31-03-2024.jpg", "01-04-2024.jpg"])
+
+
+def test_frames_named_by_the_clock_are_stored_in_order_at_the_given_rate(tmp_path, out):
+    for n in range(12):
+        image(tmp_path / f"clip/{1_650_000_000.5 + n / 8}.png", cards.card(n))
+    [video], report = built(tmp_path / "clip", out)
+    assert cards.numbers(video[:]) == list(range(12)) and not report.warnings
+    assert video.times.tolist() == [n / 10 for n in range(12)]
+
+
+def test_a_poster_with_the_name_of_the_shot_is_left_out():
+    found = series(["shot010.jpg", "shot010.0001.jpg", "shot010.0002.jpg"])
+    assert len(found.names) == 2 and "left out 'shot010.jpg'" in found.warning
+
+
+def tiff(path, samples, order="<", big=False):
+    """An uncompressed (H, W, samples) array. The last of 2 or 4 samples is straight alpha."""
+    height, width, count = samples.shape
+    pixels = samples.astype(samples.dtype.newbyteorder(order)).tobytes()
+    tags = {256: width, 257: height, 258: 8 * samples.itemsize, 259: 1, 262: 1 + (count > 2)}
+    tags |= {273: 16, 277: count, 278: height, 279: len(pixels)}
+    if count % 2 == 0:
+        tags[338] = 2
+    tags[339] = {"u": 1, "f": 3}[samples.dtype.kind]
+    data, directory = b"II" if order == "<" else b"MM", 16 + len(pixels)
+    if big:
+        data += struct.pack(order + "HHHQ", 43, 8, 0, directory)
+    else:
+        data += struct.pack(order + "HI8x", 42, directory)
+    length, entry = ("Q", "HHQH6x") if big else ("H", "HHIH2x")
+    data += pixels + struct.pack(order + length, len(tags))
+    data += b"".join(struct.pack(order + entry, tag, 3, 1, value) for tag, value in tags.items())
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(data + bytes(8))
+
+
+def test_a_tiffs_alpha_is_dropped_and_darkens_nothing(tmp_path, out):
+    card = cards.card(5)
+    rgba = np.dstack([card, np.full((64, 96), 60, np.uint8)])
+    tiff(tmp_path / "clip/0.tif", rgba)
+    tiff(tmp_path / "clip/1.tif", rgba, order=">")
+    tiff(tmp_path / "clip/2.tif", rgba, big=True)
+    tiff(tmp_path / "clip/3.tif", rgba.astype(np.uint16) * 257, order=">", big=True)
+    tiff(tmp_path / "clip/4.tif", rgba[..., 2:])
+    [video], report = built(tmp_path / "clip", out)
+    assert (len(video), report.warnings) == (5, [])
+    assert (video[:4] == card).all() and (video[4] == card[..., 2:]).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "cause"),
+    [("f4", 1, "32-bit floating"), ("f2", 3, "16-bit floating"), ("u4", 1, "32-bit integers")],
+)
+def test_a_tiff_with_no_known_white_is_refused_for_that(dtype, count, cause, tmp_path, out):
+    tiff(tmp_path / "clip/0.tif", np.ones((8, 8, count), dtype))
+    with pytest.raises(fs.BuildError, match=f"{cause}.*save it with 8 or 16-bit"):
+        built(tmp_path / "clip", out)
+
+
+def test_a_cut_tiff_is_only_an_unreadable_image(tmp_path, out):
+    folder = images(tmp_path / "clip", range(3), "{}.tif")
+    (folder / "1.tif").write_bytes((folder / "1.tif").read_bytes()[:40])
+    [video], report = built(folder, out)
+    assert cards.numbers(video[:]) == [0, 2] and "1 unreadable" in report.warnings[0]["reason"]
 
 
 def test_a_stray_picture_is_left_out_with_a_warning():

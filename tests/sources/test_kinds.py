@@ -104,6 +104,18 @@ def test_interlaced_video_shows_its_first_fields(order, ending, tmp_path):
     assert_no_comb(video)
 
 
+def test_a_dvd_that_turns_interlaced_midway_is_deinterlaced_in_any_container(tmp_path):
+    mpeg2 = "-c:v mpeg2video -q 2"
+    still = cards.video(tmp_path / "0.m2v", 6, mpeg2, rate=25)
+    weave = f"{mpeg2} -flags +ildct+ilme -vf setfield=tff"
+    moving = cards.encode(tmp_path / "1.m2v", woven(6, 6), weave, rate=25)
+    both = joined(tmp_path / "both.m2v", still, moving)
+    cards.ffmpeg("-fflags +genpts -i", both, "-c copy", path := tmp_path / "v.mkv")
+    video = stored(path)
+    assert_cards(video, range(12))
+    assert_no_comb(video)
+
+
 def test_deinterlacing_comes_before_rotation(tmp_path):
     frames = np.array([np.rot90(cards.card(n), -1) for n in range(13)])
     weave = frames[:-1].copy()
@@ -303,11 +315,14 @@ def test_a_thumbnail_that_is_not_marked_as_one_is_passed_over(ending, tmp_path):
     assert_cards(stored(path), range(6))
 
 
-def test_an_mp4_cut_between_two_frames_is_truncated_too(tmp_path, out):
+@pytest.mark.parametrize("sized", [True, False])
+def test_an_mp4_cut_between_two_frames_is_truncated_too(sized, tmp_path, out):
     path = cards.video(tmp_path / "v.mp4", 20, f"{H264} -bf 0 -movflags faststart")
     with av.open(str(path)) as container:
-        end = container.streams.video[0].index_entries[12].pos
-    os.truncate(path, end)
+        end = [packet.pos for packet in container.demux()][12]
+    data = path.read_bytes()[:end]
+    at = data.index(b"mdat")  # A length of 0 means that the box runs to the end of the file.
+    path.write_bytes(data if sized else data[: at - 4] + bytes(4) + data[at:])
     report = fs.build(path, out, size="native", quiet=True)
     assert (report.frames, report.warnings[0]["reason"][:9]) == (12, "truncated")
 

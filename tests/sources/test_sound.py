@@ -51,6 +51,10 @@ def ordinary(tmp_path_factory):
         flashing(folder / f"late_picture.{kind}", f"{options} -vf setpts=PTS+0.4/TB", samples=EARLY)
     flashing(folder / "ntsc.mp4", f"{X264} -c:a aac", rate=30000 / 1001, hertz=44_100)
     cards.ffmpeg("-ss 0.2 -i", folder / "aac.mp4", "-c copy", folder / "edit_list.mp4")
+    for start, name in [(0.21, "between_frames.mp4"), (0.01, "after_the_keyframe.mov")]:
+        cards.ffmpeg(f"-ss {start} -i", folder / "aac.mp4", "-c copy", folder / name)
+    late = flashing(spare / "late.mp4", f"{X264} -c:a aac", 100, [35, 60, 85])
+    cards.ffmpeg("-ss 1.01 -i", late, "-c copy", folder / "in_the_second_group.mp4")
     ones = [
         flashing(spare / f"{n}.ts", f"{X264} -c:a aac {options}", 25, [10])
         for n, options in enumerate(["", "-ar 32000 -ac 2", "-ac 6 -output_ts_offset 500"])
@@ -94,12 +98,54 @@ def test_channels_are_kept_apart_or_mixed(tmp_path):
     assert np.array_equal(eight.audio[:2], stereo.audio) and not eight.audio[2:].any()
 
 
+def pitches(count):
+    return 400 + 150 * np.arange(count)
+
+
+def tones(count):
+    """Three seconds in which each channel is a tone of its own."""
+    return 0.2 * np.sin(np.outer(np.arange(3 * 48_000) / 48_000, 2 * np.pi * pitches(count)))
+
+
+def levels(audio, count):
+    """(channels, count): how loud each of the tones is in each channel."""
+    spectrum = np.abs(np.fft.rfft(audio[:, RATE : 2 * RATE])) * 2 / RATE
+    return spectrum[:, pitches(count)]
+
+
+@pytest.mark.parametrize(("layout", "count"), [("3.0", 3), ("quad", 4), ("6.0", 6), ("7.0", 7)])
+def test_channels_that_number_what_was_asked_are_not_mixed(layout, count, tmp_path):
+    options = f"{X264} -af channelmap={'|'.join(map(str, range(count)))}:{layout} -c:a flac"
+    path = flashing(tmp_path / "v/a.mkv", options, samples=tones(count))
+    [video] = cards.build(path, tmp_path / "store", audio=RATE, audio_channels=count)
+    np.testing.assert_allclose(levels(video.audio, count), 0.2 * np.eye(count), atol=0.005)
+
+
+def test_ambisonic_sound_is_kept_whole_or_gives_its_first_channel(tmp_path):
+    options = f"{X264} -c:a libopus -b:a 400k -mapping_family 2"
+    path = flashing(tmp_path / "v/a.mkv", options, samples=tones(4))
+    [whole] = cards.build(path, tmp_path / "4", audio=RATE, audio_channels=4)
+    [mono] = cards.build(path, tmp_path / "1", audio=RATE)
+    np.testing.assert_allclose(levels(whole.audio, 4), 0.2 * np.eye(4), atol=0.02)
+    np.testing.assert_allclose(levels(mono.audio, 4), [[0.2, 0, 0, 0]], atol=0.02)
+
+
+@pytest.mark.parametrize("ending", ["mp4", "mkv"])
+def test_a_long_still_keeps_sound_in_step_under_fps(ending, tmp_path):
+    still = "-vf select='not(between(n,11,110))' -fps_mode passthrough"
+    path = flashing(tmp_path / f"v/a.{ending}", f"{X264} {still} -c:a flac", 150, [5, 120, 140])
+    [video] = cards.build(path, tmp_path / "store", audio=RATE, fps=5)
+    assert (len(video), video.audio.shape) == (30, (1, 6 * RATE))
+    flashes = sounds.seen(video[:], np.arange(30) / 5)
+    assert flashes == [0.2, 4.8, 5.6] and sounds.heard(video.audio) == pytest.approx(flashes)
+
+
 def test_timestamps_that_only_jitter_do_not_cut_the_sound(tmp_path):
     tone = np.sin(np.arange(3 * RATE) / 9) / 2
     jitter = "-bsf:a setts=ts=TS+3*sin(N*2)/1000/TB -c:a pcm_s16le -af asetnsamples=333"
     flashing(tmp_path / "v/a.mkv", f"{X264} {jitter}", samples=tone, hertz=RATE)
     [video] = cards.build(tmp_path / "v", tmp_path / "store", audio=RATE)
-    # The very last timestamps have no later ones to gainsay them.
+    # The very last timestamps have no later ones to outvote them.
     np.testing.assert_allclose(video.audio[0, :-999], tone[:-999], atol=1e-4)
 
 

@@ -126,6 +126,16 @@ def test_orientation_in_the_bitstream_loses_no_frame(ending, options, either_ffm
     assert_cards(stored(turned(tmp_path / f"v.{ending}", options, "rotate=90")), range(12))
 
 
+@pytest.mark.parametrize("order", ["tff", "bff"])
+def test_orientation_in_the_bitstream_keeps_the_first_field(order, either_ffmpeg, tmp_path):
+    shown = np.array([np.rot90(cards.card(n), -1) for n in range(13)])
+    frames, second = shown[:-1].copy(), slice(order == "tff", None, 2)
+    frames[:, second] = shown[1:, second]
+    options = f"{H264} -g 4 -flags +ildct -vf setfield={order}"
+    bsf = "-bsf:v h264_metadata=display_orientation=insert:rotate=90"
+    assert_cards(stored(cards.encode(tmp_path / "v.ts", frames, f"{options} {bsf}")), range(12))
+
+
 @pytest.mark.parametrize("ending", ["hevc", "ts"])
 def test_hevc_gives_its_orientation_too(ending, either_ffmpeg, tmp_path):
     frames = [np.rot90(cards.card(n), -1) for n in range(12)]

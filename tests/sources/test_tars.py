@@ -87,6 +87,22 @@ def test_a_cut_tar_gives_its_whole_members_and_a_warning(past, clip, tmp_path, o
         fs.build(packed, out, strict=True)
 
 
+@pytest.mark.parametrize(("after", "warnings"), [(b"", 0), (b"no tar", 1)])
+def test_tars_that_were_joined_give_all_their_members(after, warnings, clip, tmp_path, out):
+    contents = [{"1.mp4": clip}, {}, {"2.mp4": clip, "3.mp4": clip}]
+    parts = [tar(tmp_path / "part.tar", members).read_bytes() for members in contents]
+    (tmp_path / "all.tar").write_bytes(b"".join(parts) + after)
+    report = fs.build(tmp_path / "all.tar", out, size=8, quiet=True)
+    assert (report.videos, report.frames, len(report.warnings)) == (3, 24, warnings)
+
+
+@pytest.mark.parametrize("suffix", ["m4a", "WAV", "speech.flac"])
+def test_sound_in_a_member_of_its_own_is_refused_with_the_fix(suffix, clip, tmp_path, out):
+    packed = tar(tmp_path / "0.tar", {"1.mp4": clip, f"1.{suffix}": b"\xff"})
+    with pytest.raises(fs.OptionError, match=r"is sound.*ffmpeg -i.*--audio"):
+        fs.build(packed, out, audio=16_000, sidecars=suffix)
+
+
 @pytest.mark.parametrize(
     ("name", "mode", "fix"),
     [("0.tar.gz", "gz", "gunzip"), ("0.tar", "bz2", "bunzip2"), ("0.txz", "xz", "unxz")],

@@ -1,4 +1,4 @@
-"""The ffmpeg command that turns a video into the RGB frames that a player shows.
+"""The ffmpeg command that flips a video into the RGB frames that a player shows.
 
 Users' text appears in one argument, the input's `file:` URL, and never in the filter graph.
 """
@@ -10,7 +10,7 @@ import ffmpeg
 from framestore.format.manifest import Settings
 from framestore.sources.file import InputFile
 from framestore.sources.geometry import MAX_PIXELS
-from framestore.sources.video import files
+from framestore.sources.video import containers
 from framestore.sources.video.ffmpeg_binary import is_recent
 from framestore.sources.video.properties import Properties, Start
 
@@ -20,21 +20,23 @@ _INPUT = "<input>"  # Stands in for the URL, which ffmpeg-python refuses unless 
 def _deinterlace(properties: Properties, rebuilt: bool) -> Iterator[str]:
     if min(properties.width, properties.height) < 8:
         return
-    # Broadcasts switch between progressive and interlaced pictures midway.
-    broadcast = properties.container in ("mpeg", "mpegts") and not rebuilt
-    if properties.interlaced or broadcast:
+    # Broadcasts and DVDs switch between progressive and interlaced pictures midway.
+    may_switch = properties.container in ("mpeg", "mpegts") or properties.codec == "mpeg2video"
+    if properties.interlaced or (may_switch and not rebuilt):
         yield f"scale={properties.width}:{properties.height}:interl=-1"
-        first = "bottom" if properties.bottom_first else "top"
-        yield f"field={first}" if rebuilt else "bwdif=mode=send_frame:deint=interlaced"
+        if rebuilt:
+            yield "fieldorder=tff,field=top"  # The first field alone, which holds no frame back.
+        else:
+            yield "bwdif=mode=send_frame:deint=interlaced"
 
 
 def filters(properties: Properties, settings: Settings, recent: bool = True) -> Iterator[str]:
-    """A scaler comes before whatever touches pixels, since only it copes with a change of size."""
+    """A scaler comes before any other filter of pixels, since only it copes with a new size."""
     # Before 7.1, ffmpeg builds the graph anew whenever a frame's orientation is not the last one's,
     # so no filter may hold a frame or remember one.
     rebuilt = properties.orientation_flickers and not recent
     if properties.start is Start.LATE_KEYFRAME and not rebuilt:
-        yield "select='gt(selected_n+key,0)'"  # Older codecs paint what comes before it on grey.
+        yield "select='gt(selected_n+key,0)'"  # Older codecs give grey frames until a keyframe.
     deinterlace = list(_deinterlace(properties, rebuilt))
     limited = properties.colour.mistaken_for_full(recent, scaled_twice=bool(deinterlace))
     yield properties.colour.retag(limited)
@@ -44,12 +46,12 @@ def filters(properties: Properties, settings: Settings, recent: bool = True) -> 
     height, width = scaled[::-1] if properties.transposed else scaled
     yield from properties.colour.to_rgb(width, height, limited)
     # ffmpeg's own rotation would come first: on full-size frames, and before deinterlacing.
-    turns = {
+    flips = {
         "transpose=cclock_flip": properties.transposed,
         "hflip": properties.flip_x,
         "vflip": properties.flip_y,
     }
-    yield from (name for name, wanted in turns.items() if wanted)
+    yield from (name for name, wanted in flips.items() if wanted)
     if scaled != stored:
         top, left = geometry.corner
         yield f"{settings.fit}={stored.width}:{stored.height}:{left}:{top}"
@@ -73,7 +75,7 @@ def command(
     ]
     opened = ffmpeg.input(
         _INPUT,
-        **files.open_options(file),
+        **containers.open_options(file),
         # PyAV cannot see a container's crop, so the rest would be stretched to the probed size.
         **({"apply_cropping": "codec"} if recent else {}),
         **(properties.colour.input_options(properties.codec) if recent else {}),
@@ -95,4 +97,4 @@ def command(
         **{"bsf:v": "setts=ts=N"},
     )
     general = ["-nostdin", "-loglevel", "repeat+level+warning", "-filter_threads", str(threads)]
-    return [files.url(file) if w == _INPUT else w for w in output.compile([program, *general])]
+    return [containers.url(file) if w == _INPUT else w for w in output.compile([program, *general])]

@@ -1,4 +1,4 @@
-"""Running ffmpeg on one video, and watching it."""
+"""Running ffmpeg on one video, with a watchdog for stalls."""
 
 import fcntl
 import os
@@ -26,8 +26,8 @@ from framestore.sources.video.properties import Properties, Start
 _POLL = 0.1
 _STAMP = re.compile(rb"frame:\d+ +pts:(\S+)")
 # ffmpeg exits with 255 on a signal that it handles, and a wrapper script with 128 + the signal.
-_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
-_KILLED = {255, *(-s for s in _OUTSIDE), *(128 + s for s in _OUTSIDE)}
+_KILL_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+_KILLED = {255, *(-s for s in _KILL_SIGNALS), *(128 + s for s in _KILL_SIGNALS)}
 
 
 def stall_seconds() -> float:
@@ -55,7 +55,7 @@ class Decoder:
         self._log = FfmpegLog(properties.container, properties.codec, properties.other_codecs)
         self._stamps: deque[float | None] = deque()
         self._partial_stamp = b""
-        self._whole = False
+        self._ended_on_a_frame = False
         self._graphs = 0  # Each filter graph that ffmpeg builds counts its frames from 0.
         self.warning: str | None = None
 
@@ -64,10 +64,10 @@ class Decoder:
         with ExitStack() as stack:
             process, pipes = self._start(stack)
             count = 0
-            for frame in self._pump(*pipes):
+            for frame in self._read_pipes(*pipes):
                 count += 1
                 yield frame
-            self._judge(process.wait(), count)
+            self._check_result(process.wait(), count)
 
     def _start(self, stack: ExitStack) -> tuple[subprocess.Popen[bytes], tuple[int, ...]]:
         with ExitStack() as theirs:
@@ -94,7 +94,9 @@ class Decoder:
         stack.callback(_stop, process)
         return process, ours
 
-    def _pump(self, pixels: int, stamps: int, log: int) -> Iterator[tuple[Pixels, float | None]]:
+    def _read_pipes(
+        self, pixels: int, stamps: int, log: int
+    ) -> Iterator[tuple[Pixels, float | None]]:
         """Read all three pipes as they fill: ffmpeg would block on any one that is left."""
         height, width = self._properties.geometry(self._settings).stored
         ready: deque[Pixels] = deque()
@@ -131,14 +133,14 @@ class Decoder:
                     self._log.damage, lead_in = None, False
                 while ready and self._stamps:
                     yield ready.popleft(), self._stamps.popleft()
-        self._whole = not (filled or ready or self._stamps)
+        self._ended_on_a_frame = not (filled or ready or self._stamps)
 
     def _read_stamps(self, data: bytes) -> None:
         lines, _, self._partial_stamp = (self._partial_stamp + data).rpartition(b"\n")
         self._graphs += lines.count(b"frame:0 ")
         self._stamps += (None if s == b"NOPTS" else int(s) / 1e6 for s in _STAMP.findall(lines))
 
-    def _judge(self, status: int, count: int) -> None:
+    def _check_result(self, status: int, count: int) -> None:
         log = self._log
         if status in _KILLED:
             raise BuildError(
@@ -159,8 +161,9 @@ class Decoder:
             self.warning = self._properties.colour.warning
         if not count and not status:
             raise BadVideoError(self.warning or "no picture can be decoded")
-        # 69 says only that most frames were damaged. Anything else may pass, so nothing is kept.
-        if not count or status not in (0, 69) or not self._whole or log.unreadable:
+        # 69 says only that most frames were damaged. Other failures may be temporary, so the
+        # video is not stored in part.
+        if not count or status not in (0, 69) or not self._ended_on_a_frame or log.unreadable:
             raise BadVideoError(
                 f"ffmpeg could not decode it: {log.cause or f'exit status {status}'}"
             )

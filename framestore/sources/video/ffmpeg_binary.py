@@ -23,13 +23,13 @@ def find() -> str:
 @cache
 def _find(named: str, on_path: str | None) -> str:
     if named:
-        if lack := _lack(named, complete=False):
+        if problem := _problem(named, complete=False):
             raise BuildError(
-                f"$FRAMESTORE_FFMPEG is {named!r}, which {lack}. Point it at ffmpeg 5.1 or newer, "
-                "or unset it."
+                f"$FRAMESTORE_FFMPEG is {named!r}, which {problem}. Point it at ffmpeg 5.1 or "
+                "newer, or unset it."
             )
         return named
-    if on_path and not _lack(on_path, complete=True):
+    if on_path and not _problem(on_path, complete=True):
         return on_path
     try:
         bundled: str = imageio_ffmpeg.get_ffmpeg_exe()
@@ -58,9 +58,10 @@ def is_recent(program: str) -> bool:
     return _version(program) >= _FFMPEG_7_1
 
 
-def _lack(program: str, complete: bool) -> str | None:
+def _problem(program: str, complete: bool) -> str | None:
+    """Why it cannot be used, if so. A `complete` one has each filter and decoder that we use."""
     try:
-        said, version = _describe(program), _version(program)
+        description, version = _describe(program), _version(program)
     except OSError as error:
         return f"cannot be run ({error.strerror})"
     except subprocess.TimeoutExpired:
@@ -69,6 +70,8 @@ def _lack(program: str, complete: bool) -> str | None:
         return "is not a working ffmpeg"
     if version < _FFMPEG_5_1:
         return "is older than 5.1"
-    if complete and not (all(f" {name} " in said for name in _FILTERS) and "libdav1d" in said):
+    if complete and not (
+        all(f" {name} " in description for name in _FILTERS) and "libdav1d" in description
+    ):
         return "lacks a filter or the AV1 decoder"
     return None

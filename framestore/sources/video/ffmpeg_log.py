@@ -15,16 +15,16 @@ _HARMLESS = re.compile(
     re.I,
 )
 # What ffmpeg says of any failure, once the part that failed has said why.
-_AFTERMATH = re.compile(
+_GENERIC_FAILURE = re.compile(
     r"Error (while|reinitializing|opening|marking|submitting|processing|initializing)|"
     r"Task finished|Terminating thread|Nothing was written|Could not open encoder|Decod.* error|"
     r"Failed to (inject|configure)|Conversion failed|Cannot determine format"
 )
-_LONGEST = 200
+_MAX_LENGTH = 200
 
 
 class FfmpegLog:
-    """Sorts a log as it arrives, and keeps only the first complaint of each kind."""
+    """Classifies log lines as they arrive, and keeps only the first error of each kind."""
 
     def __init__(self, container: str, codec: str, other_codecs: frozenset[str]) -> None:
         # A decoder's name may extend its codec's, as mp3float does.
@@ -53,19 +53,23 @@ class FfmpegLog:
         found = _LINE.match(line)
         if not found:
             if line:
-                self._errors.setdefault(3, line[:_LONGEST])
+                self._errors.setdefault(3, line[:_MAX_LENGTH])
             return
-        speakers, level, message = found.groups()
-        if speakers[1:].startswith(self._ignored) or _HARMLESS.search(message):
+        components, level, message = found.groups()
+        if components[1:].startswith(self._ignored) or _HARMLESS.search(message):
             return
         if level != "warning":
             # A decoder's errors count for less, since ffmpeg goes on after them.
-            rank = 2 if _AFTERMATH.match(message) else int(speakers[1:].startswith(self._codec))
-            self._errors.setdefault(rank, message[:_LONGEST])
+            rank = (
+                2
+                if _GENERIC_FAILURE.match(message)
+                else int(components[1:].startswith(self._codec))
+            )
+            self._errors.setdefault(rank, message[:_MAX_LENGTH])
             self.unreadable |= "Input/output" in message
-        if speakers.startswith("[swscaler"):
+        if components.startswith("[swscaler"):
             return
         if _TRUNCATED.search(message) or (self._marks_short_packets and _SHORT_PACKET in message):
             self.truncated = True
         elif level != "warning" or _CORRUPT.search(message):
-            self.damage = self.damage or (_CORRUPT.search(message) or [message])[0][:_LONGEST]
+            self.damage = self.damage or (_CORRUPT.search(message) or [message])[0][:_MAX_LENGTH]

@@ -1,4 +1,4 @@
-"""A video file as a source: PyAV looks at it, and ffmpeg decodes it."""
+"""A video file as a source: PyAV probes it, and ffmpeg decodes it."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -38,15 +38,15 @@ class VideoFile(Source):
     def probe(self, settings: Settings) -> "ProbedFile":
         from framestore.sources.video.probe import probe
 
-        found = probe(self.file)
+        properties = probe(self.file)
         outline = VideoInfo(
-            found.geometry(settings),
-            found.stored_frames(settings),
-            settings.fps or found.rate,
-            found.frames * found.height * found.width,
-            sound_bytes=found.sound_bytes(settings),
+            properties.geometry(settings),
+            properties.stored_frames(settings),
+            settings.fps or properties.rate,
+            properties.frames * properties.height * properties.width,
+            sound_bytes=properties.sound_bytes(settings),
         )
-        return ProbedFile(self, found, settings, outline)
+        return ProbedFile(self, properties, settings, outline)
 
 
 @dataclass(frozen=True, slots=True)

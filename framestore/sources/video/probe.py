@@ -1,8 +1,9 @@
-"""Looking at a video with PyAV, which takes milliseconds where starting ffprobe takes a hundred."""
+"""Probing a video with PyAV, which takes milliseconds where starting ffprobe takes a hundred."""
 
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
 from typing import Any
@@ -15,15 +16,16 @@ from framestore.common.shapes import Size
 from framestore.sources.file import InputFile
 from framestore.sources.geometry import check_size
 from framestore.sources.source import BadVideoError
-from framestore.sources.video import encryption, files, tracks
+from framestore.sources.video import containers, tracks
 from framestore.sources.video.colour import FULL, Colour
 from framestore.sources.video.packets import Packets
 from framestore.sources.video.properties import Properties, Start
 from framestore.sources.video.truncation import ends_early
 
-# PyAV 18, the last for Python 3.11, must be told to bear tags that are not UTF-8. 19 always does.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}
-_BOTTOM_FIRST = (3, 5)  # Of ffmpeg's field orders.
+# Before version 19, PyAV raises on tags that are not UTF-8 unless it is given this argument.
+_ANY_TAGS: dict[str, Any] = {}
+if int(av.__version__.partition(".")[0]) < 19:
+    _ANY_TAGS["metadata_errors"] = "replace"
 
 
 class _NoPictureError(BadVideoError):
@@ -31,18 +33,18 @@ class _NoPictureError(BadVideoError):
 
 
 @contextmanager
-def opened(file: InputFile) -> Iterator[InputContainer]:
-    options = files.open_options(file)
+def opened(file: InputFile, **demuxer_options: str) -> Iterator[InputContainer]:
+    options = containers.open_options(file) | demuxer_options
     try:
         container = av.open(
-            files.url(file),
+            containers.url(file),
             "r",
             format=options.pop("format", None),
             container_options=options,
             **_ANY_TAGS,
         )
     except av.FFmpegError as error:
-        if files.is_mp4(file):
+        if containers.is_mp4(file):
             raise BadVideoError(
                 "truncated: no index (the MP4 'moov' box), or a damaged one"
             ) from error
@@ -66,24 +68,25 @@ def _properties(file: InputFile, show_all: bool) -> Properties:
     with opened(file) as container:
         stream = tracks.choose(container, lambda: opened(file))
         name, codec = container.format.name.split(",")[0], stream.codec_context
-        encryption.check(file, name, stream)
+        if containers.is_encrypted(file, name, stream.id, stream.metadata):
+            raise BadVideoError("encrypted (DRM), so only an unprotected copy can be stored")
         if codec is None:
             raise BadVideoError("its video codec is unknown or encrypted")
         check_size(Size(codec.height, codec.width))
         codec.thread_count = 1
         codec.flags2 |= Flags2.show_all * show_all
         truncated = ends_early(file, name)
-        if name == "mov":
-            with file.reading() as (_, size):
-                truncated |= any(entry.pos + entry.size > size for entry in stream.index_entries)
 
         packets = Packets(container, stream)
         frame = next(pictures := packets.frames(), None)
         if frame is None:
             cause = "truncated" if truncated else "damaged or truncated"
-            said = f" (ffmpeg: {packets.error})" if packets.error else ""
-            raise _NoPictureError(f"{cause}: no picture can be decoded{said}")
+            detail = f" (ffmpeg: {packets.error})" if packets.error else ""
+            raise _NoPictureError(f"{cause}: no picture can be decoded{detail}")
         check_size(Size(frame.height, frame.width))
+        colour = _colour(
+            frame, codec, packets.keyframe_head
+        )  # Before another frame changes the decoder's tags.
         # H.264 gives its orientation with each keyframe or, from ffmpeg, with the frame after.
         matrix = _matrix(frame)
         second = next(pictures, frame) if codec.name == "h264" else frame
@@ -91,9 +94,11 @@ def _properties(file: InputFile, show_all: bool) -> Properties:
         start = Start.NO_KEYFRAME if show_all else _start(frame, codec.name, packets)
         origin = _origin(name, start, chain([frame, second], pictures), packets)
         transposed, flip_x, flip_y = _orientation(matrix or following)
-        interlaced = bool(frame.interlaced_frame) or codec.field_order > 1
         if codec.name == "h264" and (frame.color_range == FULL or packets.parameters_in_band):
             packets.finish()  # Its range may change.
+        if name == "mov" and containers.has_unsized_media(file):
+            packets.finish()  # Only its index says where it should end.
+            truncated |= packets.count < stream.frames
         rate = float(stream.guessed_rate or stream.average_rate or 25)
         frames, seconds = _length(file, name, stream, packets, rate)
         aspect = stream.sample_aspect_ratio or Fraction(1)  # PyAV 19 has its own rational type.
@@ -109,9 +114,8 @@ def _properties(file: InputFile, show_all: bool) -> Properties:
             flip_x=flip_x,
             flip_y=flip_y,
             orientation_flickers=matrix != following,
-            interlaced=interlaced,
-            bottom_first=codec.field_order in _BOTTOM_FIRST,
-            colour=_colour(frame, packets),
+            interlaced=bool(frame.interlaced_frame or second.interlaced_frame),
+            colour=replace(colour, ranges=(*colour.ranges, *packets.ranges)),
             rate=rate,
             frames=frames,
             seconds=seconds,
@@ -127,10 +131,14 @@ def _length(
     file: InputFile, container: str, stream: av.VideoStream, packets: Packets, rate: float
 ) -> tuple[int, float]:
     """Frames and seconds. Headers often lie about them, so only a whole MP4's index is believed."""
-    indexed = container == "mov" and packets.first_keyframe == 0 and not files.is_fragmented(file)
+    indexed = (
+        container == "mov" and packets.first_keyframe == 0 and not containers.is_fragmented(file)
+    )
     if indexed and stream.duration:
-        shown = sum(not entry.is_discard for entry in stream.index_entries)
-        return max(shown, 1), stream.duration * float(stream.time_base or 0)
+        seconds = stream.duration * float(stream.time_base or 0)
+        # The count includes the frames that an edit list hides, and the duration does not.
+        shown = min(stream.frames, round(seconds * float(stream.average_rate or rate)))
+        return max(shown, 1), seconds
     packets.finish()
     if not packets.span or container in ("mpeg", "mpegts"):  # Their clocks may jump.
         return packets.count, packets.count / rate
@@ -140,6 +148,8 @@ def _length(
 def _start(frame: av.VideoFrame, codec: str, packets: Packets) -> Start:
     if packets.first_keyframe is None:  # Older codecs give pictures before any keyframe.
         packets.finish()
+    if packets.first_keyframe is None and codec == "hevc" and not frame.key_frame:
+        return Start.NO_KEYFRAME  # PyAV 15 shows such frames unasked, where ffmpeg may not.
     if packets.first_keyframe in (0, None):
         return Start.KEYFRAME
     return Start.REFRESH if codec == "h264" and not frame.key_frame else Start.LATE_KEYFRAME
@@ -155,15 +165,20 @@ def _origin(
     return packets.keyframe_dts if container == "avi" or shown is None else shown
 
 
-def _colour(frame: av.VideoFrame, packets: Packets) -> Colour:
+def _colour(frame: av.VideoFrame, decoder: av.VideoCodecContext, packet: bytes) -> Colour:
+    # PyAV 15 gives these two only through the decoder, and ProRes's does not take them from a
+    # frame's header.
+    primaries, transfer = decoder.color_primaries, decoder.color_trc
+    if decoder.name == "prores" and packet[4:8] == b"icpf":
+        primaries, transfer = packet[22:24]
     grey = tracks.is_grey(frame.format)
     has_matrix = not (grey or frame.format.is_rgb or frame.format.has_palette)
     return Colour(
         matrix=frame.colorspace if has_matrix else None,
-        primaries=frame.color_primaries,
-        transfer=frame.color_trc,
+        primaries=primaries,
+        transfer=transfer,
         grey=grey,
-        ranges=((0, frame.color_range), *packets.ranges),
+        ranges=((0, frame.color_range),),
     )
 
 

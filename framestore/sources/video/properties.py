@@ -11,7 +11,7 @@ from framestore.sources.video.colour import Colour
 
 
 class Start(Enum):
-    """How a stream comes to its first picture."""
+    """How a stream starts."""
 
     KEYFRAME = auto()
     LATE_KEYFRAME = auto()  # After packets that refer to pictures that are gone.
@@ -32,7 +32,6 @@ class Properties:
     flip_y: bool
     orientation_flickers: bool  # Only some frames repeat it, as when H.264's keyframes give it.
     interlaced: bool  # At the start.
-    bottom_first: bool
     colour: Colour
     rate: float  # The nominal one.
     frames: int  # An estimate, as is `seconds`.
@@ -48,8 +47,8 @@ class Properties:
         return fit(width, height, settings) if self.transposed else fit(height, width, settings)
 
     def sound_bytes(self, settings: Settings) -> int:
-        a_second = 2 * (settings.audio or 0) * (settings.audio_channels or 0)
-        return round(self.seconds * a_second) if self.has_sound else 0
+        per_second = 2 * (settings.audio or 0) * (settings.audio_channels or 0)
+        return round(self.seconds * per_second) if self.has_sound else 0
 
     def stored_frames(self, settings: Settings) -> int:
         if settings.fps is None:

@@ -1,4 +1,4 @@
-"""A few frames from the middle of a video, with the detail that the stored ones will have."""
+"""A few frames from the middle of a video, from which to estimate its stored size."""
 
 from collections import deque
 from contextlib import suppress
@@ -39,8 +39,10 @@ def sample(
 def _fitted(frame: av.VideoFrame, geometry: Geometry, transposed: bool) -> Pixels:
     _, scaled, (down, across) = geometry
     height, width = scaled[::-1] if transposed else scaled
-    # PyAV refuses rare tags, and true colours do not matter to a size.
-    frame.colorspace = frame.color_trc = frame.color_primaries = UNTAGGED
+    # PyAV refuses rare tags, and true colours do not matter to an estimate of bytes.
+    frame.colorspace = UNTAGGED
+    with suppress(AttributeError):  # An older PyAV neither has nor heeds these two.
+        frame.color_trc = frame.color_primaries = UNTAGGED
     pixels = frame.reformat(width, height, "rgb24", interpolation="BICUBIC").to_ndarray()
     pixels = pixels.swapaxes(0, 1) if transposed else pixels
     top, left = max(scaled.height - down, 0) // 2, max(scaled.width - across, 0) // 2

@@ -3,7 +3,7 @@
 from typing import BinaryIO
 
 from framestore.sources.file import InputFile
-from framestore.sources.video import files
+from framestore.sources.video import containers
 
 
 def ends_early(file: InputFile, container: str) -> bool:
@@ -11,7 +11,7 @@ def ends_early(file: InputFile, container: str) -> bool:
         return container in _CHECKS and _CHECKS[container](opened, size)
 
 
-def _cut_ts(file: BinaryIO, size: int) -> bool:
+def _is_cut_ts(file: BinaryIO, size: int) -> bool:
     """Packets start with 0x47 and have 188 bytes, or 192 or 204 with extras."""
     file.seek(max(size - 408, 0))
     tail = file.read()
@@ -19,14 +19,14 @@ def _cut_ts(file: BinaryIO, size: int) -> bool:
     return not any(set(tail[-last::-step]) == {0x47} for last, step in last_and_step)
 
 
-def _cut_asf(file: BinaryIO, size: int) -> bool:
+def _is_cut_asf(file: BinaryIO, size: int) -> bool:
     head = file.read(1 << 16)
     at = head.find(bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365"))  # The file's properties.
     live = at < 0 or head[at + 88] & 1
     return not live and int.from_bytes(head[at + 40 : at + 48], "little") > size
 
 
-def _cut_avi(file: BinaryIO, size: int) -> bool:
+def _is_cut_avi(file: BinaryIO, size: int) -> bool:
     offset = 0
     while (head := file.read(8))[:4] == b"RIFF":
         length = int.from_bytes(head[4:], "little")
@@ -38,12 +38,15 @@ def _cut_avi(file: BinaryIO, size: int) -> bool:
     return False
 
 
-def _cut_fragment(file: BinaryIO, size: int) -> bool:
-    """A fragmented MP4 has no index of the whole, so a cut may show only in its last box."""
-    return list(files.boxes(file, size))[-1:] == [b"moof"]
+def _is_cut_mp4(file: BinaryIO, size: int) -> bool:
+    """The media data runs past the end, or a fragment's header has none after it."""
+    boxes = list(containers.mp4_boxes(file, 0, size))
+    if not boxes:
+        return False
+    return boxes[-1].kind == b"moof" or (boxes[-1].kind == b"mdat" and boxes[-1].end > size)
 
 
-def _cut_flv(file: BinaryIO, size: int) -> bool:
+def _is_cut_flv(file: BinaryIO, size: int) -> bool:
     """Each tag is followed by its length, which its own header of 11 bytes also gives."""
     file.seek(size - 4)
     length = int.from_bytes(file.read(4))
@@ -56,7 +59,7 @@ def _cut_flv(file: BinaryIO, size: int) -> bool:
     )
 
 
-def _cut_ogg(file: BinaryIO, size: int) -> bool:
+def _is_cut_ogg(file: BinaryIO, size: int) -> bool:
     """The last page is marked as the end of its stream, and lists the lengths of its parts."""
     file.seek(max(size - (1 << 16), 0))
     page = b"OggS" + file.read().rpartition(b"OggS")[2]
@@ -65,7 +68,7 @@ def _cut_ogg(file: BinaryIO, size: int) -> bool:
     return len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
 
 
-def _cut_ivf(file: BinaryIO, size: int) -> bool:
+def _is_cut_ivf(file: BinaryIO, size: int) -> bool:
     offset = file.seek(32)
     while offset < size:
         offset = file.seek(offset + 12 + int.from_bytes(file.read(4), "little"))
@@ -73,11 +76,11 @@ def _cut_ivf(file: BinaryIO, size: int) -> bool:
 
 
 _CHECKS = {
-    "asf": _cut_asf,
-    "avi": _cut_avi,
-    "flv": _cut_flv,
-    "ivf": _cut_ivf,
-    "mov": _cut_fragment,
-    "mpegts": _cut_ts,
-    "ogg": _cut_ogg,
+    "asf": _is_cut_asf,
+    "avi": _is_cut_avi,
+    "flv": _is_cut_flv,
+    "ivf": _is_cut_ivf,
+    "mov": _is_cut_mp4,
+    "mpegts": _is_cut_ts,
+    "ogg": _is_cut_ogg,
 }
