@@ -137,7 +137,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "duration", text.duration(summary["duration"])
     yield "bytes", f"{text.size(summary['bytes'])} in {text.count(summary['shards'], 'shard')}"
     if unused := summary["unused_bytes"]:
-        yield "unused", f"{text.size(unused)} that no video uses any more; a copy leaves it out"
+        yield "unused", f"{text.size(unused)} that no video uses; a build from this store drops it"
     yield "frame sizes", text.tally({s.replace("x", "×"): n for s, n in summary["sizes"].items()})
     yield "frame rates", text.tally(summary["rates"])
     lengths = ", ".join(f"{name} {n:,.10g}" for name, n in summary["lengths"].items())
