@@ -1,8 +1,8 @@
 """A server's faults become retries or clear errors, and never pixels."""
 
+import multiprocessing
 import os
 import signal
-import subprocess
 import traceback
 
 import pytest
@@ -10,6 +10,7 @@ import pytest
 import cards
 import framestore as fs
 from framestore.storage import client, schemes, urls
+from framestore_cli.main import app
 
 raw = pytest.mark.parametrize("codec", ["raw"], indirect=True)  # No checksum stands behind it.
 slow = pytest.mark.slow
@@ -130,21 +131,25 @@ def test_a_store_that_is_overwritten_behind_a_reader_gives_an_error(web, copied,
 
 
 @pytest.mark.parametrize("command", ["verify", "inspect", "preview", "build"])
-def test_ctrl_c_ends_a_command_whose_server_stalls(command, web, tiny, tmp_path):
+def test_ctrl_c_ends_a_command_whose_server_stalls(command, web, tiny, tmp_path, capfd):
     target = {"preview": [tmp_path / "a.png"], "build": [tmp_path / "copy"]}.get(command, [])
+
+    def run():
+        schemes.READ_TIMEOUT = 600
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        app([command, web.url_of(tiny), *map(str, target)])
+
     web.fail("stall")
-    with subprocess.Popen(
-        [*cards.CLI, command, web.url_of(tiny), *target],
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        try:
-            cards.wait_for(lambda: asked_for_frames(web))
-            process.send_signal(signal.SIGINT)
-            stderr = process.communicate(timeout=30)[1]  # Its retries would take two minutes.
-        finally:
-            process.kill()
-    assert process.returncode == 130 and b"Interrupted." in stderr and b"Traceback" not in stderr
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    try:
+        cards.wait_for(lambda: asked_for_frames(web))
+        os.kill(process.pid, signal.SIGINT)
+        process.join(30)
+    finally:
+        process.kill()
+    stderr = capfd.readouterr().err
+    assert process.exitcode == 130 and "Interrupted." in stderr and "Traceback" not in stderr
 
 
 @raw
