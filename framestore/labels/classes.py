@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from pathlib import Path
@@ -132,6 +133,14 @@ def doubts(names: Collection[str], rows: int, option: str) -> list[str]:
             f"The label {joined!r:.80} may be several, but is taken as one class. For several "
             f"labels a video, give annotate a column of lists. If it is one, list it in {option}."
         ]
+    spellings: dict[str, str] = {}
+    for name in names:
+        loose = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", name))
+        if (other := spellings.setdefault(loose.rstrip("."), name)) != name:
+            return [
+                f"{other!r:.80} and {name!r:.80} are taken as two classes. Spell both one way, or "
+                f"list them in {option}."
+            ]
     if rows >= _MIN_ROWS_TO_DOUBT and len(names) > 0.9 * rows:
         return [
             f"{rows:,} labels make {len(names):,} classes, such as {next(iter(names))!r:.80}. If "
@@ -188,7 +197,7 @@ def _from_json(content: str, place: str) -> Pairs:
 
 
 def _from_lines(content: str, place: str) -> Pairs:
-    rows = [(n, line.rstrip(",;\t ")) for n, line in files.lines(content) if line[:2] != "# "]
+    rows = [(n, line.rstrip(",;\t \0")) for n, line in files.lines(content) if line[:2] != "# "]
     if pairs := _from_table(content, [line for _, line in rows], place):
         return pairs
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):

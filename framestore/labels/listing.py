@@ -15,7 +15,7 @@ from framestore.errors import InputError
 from framestore.labels import files, match, tables
 from framestore.labels.cells import from_python
 from framestore.labels.files import NO_SPLIT, Entry, LabelFile
-from framestore.labels.keys import KeyFinder
+from framestore.labels.keys import KeyFinder, clean
 from framestore.labels.match import LABEL_COLUMNS, Matched
 from framestore.labels.tables import Table, plain
 
@@ -178,6 +178,11 @@ def read_list(path: Path, content: str, finder: KeyFinder, frame_folders: bool =
             place = f"{quoted(path)}, line {number}"
             is_folder = frame_folders or (has_folders and not is_video_name(video))
             label = _list_label(rest, is_folder, f"{place} ({line[:200]!r})")
+            if label is None and _follows_a_cell(video, finder):
+                raise InputError(
+                    f"{place} ({line[:200]!r}), has something before the path. Put the path "
+                    "first, or add a header such as label,path."
+                )
             if hmdb and label not in _HMDB_TAGS:
                 raise InputError(f"{place}, is in a file named like HMDB51's. End it in 0, 1 or 2.")
             if hmdb:
@@ -195,6 +200,13 @@ def read_list(path: Path, content: str, finder: KeyFinder, frame_folders: bool =
         folder=path.absolute().parent,
         has_header=False,
     )
+
+
+def _follows_a_cell(video: str, finder: KeyFinder) -> bool:
+    """`run,cats/1.mp4` would pass for a path whose first folder is `run,cats`."""
+    folder, slash, _ = clean(video).partition("/")
+    *before, last = re.split(r"[,;\t| ]", folder)
+    return bool(slash and before) and not finder.is_folder(folder) and finder.is_folder(last)
 
 
 def _list_label(rest: Cells, is_folder: bool, place: str) -> str | None:
