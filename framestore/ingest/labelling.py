@@ -78,7 +78,7 @@ def _table(rows: Mapping[str, Row]) -> pa.Table:
 
 def _copied(found: Found, keys: Collection[str], numbers: Mapping[str, int]) -> dict[str, Row]:
     """What these videos have in the store that they come from, if they do."""
-    theirs = found.carried.said if found.carried else {}
+    theirs = found.carried.videos if found.carried else {}
     return {
         key: {
             "label": numbers.get(str(own.label)) if own.label else None,

@@ -21,7 +21,7 @@ from framestore.labels.match import YOUTUBE_ID
 
 @dataclass(frozen=True)
 class LabelOptions:
-    """What the caller of a build said of labels."""
+    """A build's options that concern labels."""
 
     files: Sequence[LabelFile] = ()
     added: Sequence[LabelFile] = ()  # Those of --add-labels.
@@ -62,24 +62,24 @@ class Labelling:
 class InheritedLabels:
     """What videos bring along from another store. Their labels are names."""
 
-    said: Mapping[str, VideoLabels]
+    videos: Mapping[str, VideoLabels]
     classes: list[str]
     labelling: Labelling
 
     def joined(
-        self, classes: list[str], how: Labelling, prefix: str
+        self, classes: list[str], state: Labelling, prefix: str
     ) -> tuple[list[str], Labelling]:
         """The store's classes and labelling, once these are among them."""
         theirs = self.labelling
         moved = {prefix + inner: splits for inner, splits in theirs.are_splits.items()}
-        decided = {k: splits for k, splits in how.are_splits.items() if splits is not None}
-        how = replace(
-            how.with_splits(how.are_splits | moved | decided),
-            numbered=(how.numbered or not classes) and (theirs.numbered or not self.classes),
-            class_numbers=how.class_numbers if classes else theirs.class_numbers,
+        decided = {k: splits for k, splits in state.are_splits.items() if splits is not None}
+        state = replace(
+            state.with_splits(state.are_splits | moved | decided),
+            numbered=(state.numbered or not classes) and (theirs.numbered or not self.classes),
+            class_numbers=state.class_numbers if classes else theirs.class_numbers,
         )
         classes = list(dict.fromkeys([*classes, *self.classes]))
-        return classes, replace(how, numbered=how.numbered and bool(classes))
+        return classes, replace(state, numbered=state.numbered and bool(classes))
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Labels:
     unlisted: set[str]
     rows_without_video: int
     notes: list[str]  # What is allowed, but may be a mistake.
-    warnings: list[str] = field(default_factory=list)  # Said even under --quiet.
+    warnings: list[str] = field(default_factory=list)  # Shown even under --quiet.
     spare: set[str] = field(default_factory=set)  # Copies of listed videos, which are not stored.
 
 
@@ -114,51 +114,63 @@ def assign(
     one Kinetics clip. `empty_folders` are those near the top of SOURCE that hold no video. `found`
     are the keys of SOURCE, if not all.
     """
-    earlier = {**carried.said, **stored} if carried else stored
-    paths = () if carried else set(keys) if found is None else found  # Keys that name files.
-    prefixes = Prefixes(before.prefixes, options.prefix, paths)
+    earlier = {**carried.videos, **stored} if carried else stored
+    file_keys: Container[str] = ()  # The keys of a copy are not paths below SOURCE.
+    if not carried:
+        file_keys = set(keys) if found is None else found
+    prefixes = Prefixes(before.prefixes, options.prefix, file_keys)
+    folders = Folders(keys, before.are_splits, prefixes, file_keys)
     listing = _read(options, keys, prefixes, stored, before, best_copy)
-    rows, folders = listing.entries, Folders(keys, before.are_splits, prefixes, paths)
+    rows = listing.entries
     known = None if options.class_file is None else class_lists.read(options.class_file)
+
+    # What stays of the store's labels and classes.
     only_listed = options.only_listed or (before.only_listed and not options.files)
-    how = replace(before.with_splits(folders.are_splits), only_listed=only_listed)
+    state = replace(before.with_splits(folders.are_splits), only_listed=only_listed)
+    kept = {}
     if options.files:
-        how, kept = replace(how, files=listing.digest, numbered=False), {}
-        if how.files != before.files and not (how.class_numbers and _suits(rows, folders, classes)):
-            classes, how = [], replace(how, class_numbers=None)
+        state = replace(state, files=listing.digest, numbered=False)
+        keeps_class_file = state.class_numbers and _use_classes(rows, folders, classes)
+        if state.files != before.files and not keeps_class_file:
+            classes, state = [], replace(state, class_numbers=None)
     else:
         staying = stored if options.only_listed and rows else keys
-        kept = {key: _as_kept(earlier[key], how) for key in staying if key in earlier}
-    unlisted = set(keys) - rows.keys() - kept.keys() if rows or how.files else set()
-    spare = listing.spare | _copies(unlisted - stored.keys(), stored)
+        kept = {key: _as_kept(earlier[key], state) for key in staying if key in earlier}
+    unlisted = set(keys) - rows.keys() - kept.keys() if rows or state.files else set()
+    repeats = _repeated_clips(unlisted - stored.keys(), stored) - listing.spare
+    spare = listing.spare | repeats
     unlisted -= spare
 
-    names = classes if how.class_numbers or not (options.files or how.numbered) else []
-    said = {key: folders.of(key) for key in keys}
-    said |= {key: VideoLabels(None, said[key].split) for key in unlisted | spare} | kept
-    said |= _from_rows(listing, folders, known, names, kept, how)
-    labelled = {key: s for key, s in said.items() if s.label is not None}
-    after, numbers, how = _number(labelled, listing.missing, folders, known, classes, how)
+    # A row overrides what is stored, and that overrides the folders.
+    names = classes if state.class_numbers or not (options.files or state.numbered) else []
+    videos = {key: folders.of(key) for key in keys}
+    videos |= {key: VideoLabels(None, videos[key].split) for key in unlisted | spare}
+    videos |= kept | _from_rows(listing, folders, known, names, kept, state)
+    labelled = {key: video for key, video in videos.items() if video.label is not None}
+    after, numbers, state = _number(labelled, listing.missing, folders, known, classes, state)
     unchanged = kept.keys() - rows.keys()
     renumbered = {str(earlier[key].label): numbers[key] for key in unchanged if key in numbers}
     of = {
-        key: {"label": numbers.get(key), "split": s.split, "meta": s.meta}
-        for key, s in said.items()
+        key: {"label": numbers.get(key), "split": video.split, "meta": video.meta}
+        for key, video in videos.items()
         if key not in unchanged
     }
-    if options.added and not options.files and (how.files is None or after != classes):
-        how = replace(how, files=digest([listing.digest]))  # No --labels gives these classes.
+    if options.added and not options.files and (state.files is None or after != classes):
+        state = replace(state, files=digest([listing.digest]))  # No --labels gives these classes.
 
     warnings = listing.warnings + ([] if known else _doubts(listing, classes))
     if known and options.added and after[: len(names)] != names:
         warnings.append(f"{known.place} gives the store's classes other numbers.")
-    if not known and not any(s.row for s in labelled.values()):
-        warnings += folders.empty(empty_folders, after, len(classes))
-    repeats = sorted(spare - listing.spare)
-    notes = _notes(listing, repeats) if how.files or carried else folders.stray()
-    return Labels(
-        after, how, of, renumbered, unlisted, len(listing.missing), notes, warnings, spare
-    )
+    if not known and not any(video.row for video in labelled.values()):
+        warnings += folders.empty_folder_warning(empty_folders, after, len(classes))
+    notes = list(listing.notes) if state.files or carried else folders.mixed_splits_note()
+    if repeats:
+        notes.append(
+            f"Left out {count(len(repeats), 'file')} named as Kinetics clips that the store has: "
+            f"{some(map(repr, sorted(repeats)), 1)}. A row with a file's path stores it."
+        )
+    missing = len(listing.missing)
+    return Labels(after, state, of, renumbered, unlisted, missing, notes, warnings, spare)
 
 
 def _read(
@@ -169,7 +181,7 @@ def _read(
     before: Labelling,
     best_copy: Callable[[list[str]], str],
 ) -> ListedVideos:
-    def take(copies: Sequence[str]) -> list[str]:
+    def choose_copies(copies: Sequence[str]) -> list[str]:
         return [key for key in copies if key in stored] or [best_copy(list(copies))]
 
     if options.files or options.added:
@@ -178,7 +190,7 @@ def _read(
             KeyFinder(keys, prefixes),
             video_column=options.video_column,
             label_column=options.label_column,
-            choose_copies=take,
+            choose_copies=choose_copies,
             frame_folders=options.images,
         )
     for flag, given in {
@@ -191,7 +203,7 @@ def _read(
     return ListedVideos()
 
 
-def _suits(rows: Mapping[str, Entry], folders: Folders, classes: list[str]) -> bool:
+def _use_classes(rows: Mapping[str, Entry], folders: Folders, classes: list[str]) -> bool:
     """Whether an earlier --classes still holds: not if these labels have nothing to do with it."""
     given = {row.label for row in rows.values() if row.label is not None}
     if any(files.integer(label) is not None for label in given):
@@ -200,7 +212,7 @@ def _suits(rows: Mapping[str, Entry], folders: Folders, classes: list[str]) -> b
     return not given.isdisjoint(classes)
 
 
-def _copies(new: set[str], stored: Mapping[str, VideoLabels]) -> set[str]:
+def _repeated_clips(new: set[str], stored: Mapping[str, VideoLabels]) -> set[str]:
     """Those of the unlisted `new` that repeat a Kinetics clip which an earlier build listed."""
     clips = {
         kinetics_clip(key, YOUTUBE_ID in (row.meta or ""))
@@ -210,8 +222,8 @@ def _copies(new: set[str], stored: Mapping[str, VideoLabels]) -> set[str]:
     return {key for key in new if clips and kinetics_clip(key, True) in clips}
 
 
-def _as_kept(said: VideoLabels, how: Labelling) -> VideoLabels:
-    return said._replace(label=int(said.label)) if how.numbered and said.label else said
+def _as_kept(video: VideoLabels, state: Labelling) -> VideoLabels:
+    return video._replace(label=int(video.label)) if state.numbered and video.label else video
 
 
 def _from_rows(
@@ -220,18 +232,20 @@ def _from_rows(
     known: ClassList | None,
     names: list[str],
     kept: Mapping[str, VideoLabels],
-    how: Labelling,
+    state: Labelling,
 ) -> dict[str, VideoLabels]:
     """The listed videos. `names` and `kept` are the store's classes and videos that stay."""
-    said = {}
-    literal = set() if known or how.class_numbers else set(names)  # Folders may be called 0 and 1.
+    videos = {}
+    literal = (
+        set() if known or state.class_numbers else set(names)
+    )  # Folders may be called 0 and 1.
     for key, row in listing.entries.items():
         meta = json.dumps(row.meta, default=str) if row.meta else None
         split = folders.of(key).split if row.split is None else row.split or None
         number = None if row.label in literal else files.integer(row.label or "")
-        said[key] = VideoLabels(row.label if number is None else number, split, meta, row)
-    if not (blank := [key for key, s in said.items() if s.label is None]):
-        return said
+        videos[key] = VideoLabels(row.label if number is None else number, split, meta, row)
+    if not (blank := [key for key, video in videos.items() if video.label is None]):
+        return videos
 
     given = {row.label for row in (*listing.entries.values(), *listing.missing)}
     named = {name for name in given if name and files.integer(name) is None}
@@ -239,10 +253,11 @@ def _from_rows(
         listing.entries, known or ClassList("the labels", sorted({*names, *named}), [])
     )
     # In a store that its folders labelled, a new folder is still a class.
-    if not (known or named or how.class_numbers or (names and how.files)):
-        integers = {k: s.label for k, s in {**kept, **said}.items() if isinstance(s.label, int)}
+    if not (known or named or state.class_numbers or (names and state.files)):
+        labels = {key: video.label for key, video in {**kept, **videos}.items()}
+        integers = {key: label for key, label in labels.items() if isinstance(label, int)}
         found = folders.new_classes(listing.entries, integers) | found
-    return said | {key: said[key]._replace(label=found.get(key), row=None) for key in blank}
+    return videos | {key: videos[key]._replace(label=found.get(key), row=None) for key in blank}
 
 
 def _number(
@@ -251,12 +266,12 @@ def _number(
     folders: Folders,
     known: ClassList | None,
     classes: list[str],
-    how: Labelling,
+    state: Labelling,
 ) -> tuple[list[str], dict[str, int], Labelling]:
-    numbered = any(isinstance(said.label, int) for said in labelled.values())
-    if known is None and numbered and how.class_numbers:
-        known = ClassList("the store's --classes", classes, how.class_numbers)
-    keys, labels = list(labelled), [said.label for said in labelled.values()]
+    integers = [key for key, video in labelled.items() if isinstance(video.label, int)]
+    if known is None and integers and state.class_numbers:
+        known = ClassList("the store's --classes", classes, state.class_numbers)
+    keys, labels = list(labelled), [video.label for video in labelled.values()]
 
     def place(at: int) -> str:
         return str(labelled[keys[at]].row or f"Video {keys[at]!r}")
@@ -267,23 +282,21 @@ def _number(
         known=known,
         kept=classes,
         absent={row.label for row in missing if row.label},
-        from_table={said.label for said in labelled.values() if said.row},
+        from_table={video.label for video in labelled.values() if video.row},
     )
     of = {key: number for key, number in zip(keys, numbers) if number is not None}
     if known is None:
-        return classes, of, replace(how, numbered=numbered)
-    shifts = {}
-    for at, (key, label) in enumerate(zip(keys, labels)):
-        folder = known.by_name(str(folders.of(key).label))
-        if isinstance(label, int) and folder is not None:
-            shifts[at] = of[key] - folder
+        return classes, of, replace(state, numbered=bool(integers))
+    # Labels that count from 1, beside a list that counts from 0, would all be wrong.
+    own = {key: known.by_name(str(folders.of(key).label)) for key in integers}
+    shifts = {key: of[key] - number for key, number in own.items() if number is not None}
     if set(shifts.values()) in ({1}, {-1}):
-        at = next(iter(shifts))
+        key = next(iter(shifts))
         raise InputError(
-            f"{place(at)} comes out as {classes[of[keys[at]]]!r}, and every label is one off from "
-            f"its folder. Number the lines of {known.place} as the labels do."
+            f"{place(keys.index(key))} comes out as {classes[of[key]]!r}, and every label is one "
+            f"off from its folder. Number the lines of {known.place} as the labels do."
         )
-    return classes, of, replace(how, class_numbers=known.numbers, numbered=False)
+    return classes, of, replace(state, class_numbers=known.numbers, numbered=False)
 
 
 def _doubts(listing: ListedVideos, classes: list[str]) -> list[str]:
@@ -292,13 +305,3 @@ def _doubts(listing: ListedVideos, classes: list[str]) -> list[str]:
     stored = set(classes)
     names = [n for n in dict.fromkeys(labels) if n not in stored and files.integer(n) is None]
     return class_lists.doubts(names, len(labels), "--classes")
-
-
-def _notes(listing: ListedVideos, repeats: list[str]) -> list[str]:
-    notes = list(listing.notes)
-    if repeats:
-        notes.append(
-            f"Left out {count(len(repeats), 'file')} named as Kinetics clips that the store has: "
-            f"{some(map(repr, repeats), 1)}. A row with a file's path stores it."
-        )
-    return notes

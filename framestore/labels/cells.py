@@ -192,5 +192,5 @@ def as_times(column: pa.Array, unit: str, separator: str | None) -> tuple[Floats
     parts, counts = flattened(pc.split_pattern(pc.if_else(read, text, None), ":"))
     rows = np.repeat(np.arange(len(text)), counts)
     from_last = np.cumsum(counts)[rows] - 1 - np.arange(len(rows))
-    values = np.bincount(rows, _floats(parts) * 60**from_last, len(text))
-    return np.where(read, values, np.nan), ~read & np.asarray(text.is_valid())
+    seconds = np.bincount(rows, _floats(parts) * 60**from_last, len(text))
+    return np.where(read, seconds, np.nan), ~read & np.asarray(text.is_valid())

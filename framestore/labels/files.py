@@ -1,4 +1,4 @@
-"""Naming and opening label files, and the row that every kind of them is read into."""
+"""Naming and opening label files, and reading their cells and rows."""
 
 import glob
 import json
@@ -15,7 +15,7 @@ from framestore.errors import InputError
 Location = str | os.PathLike[str]
 Row = dict[str, Any]  # Of the index.
 MAX_BYTES = 256 << 20
-NO_SPLIT = ""  # A row's word that its video is in no split, where None says nothing.
+NO_SPLIT = ""  # A row puts its video in no split. None would leave that to the folders.
 _SURROGATE = r"\ud800-\udfff"  # What Python makes of bytes and JSON escapes that are no text.
 _WITH_SPLIT = re.compile(rf"([\w.{_SURROGATE}-]+)=(.+)", re.S)
 _NO_TEXT = re.compile(f"[{_SURROGATE}]")

@@ -49,7 +49,7 @@ class Folders:
             split = folders.pop(0).lower()
         return VideoLabels(folders[0] if folders else None, split)
 
-    def stray(self) -> list[str]:
+    def mixed_splits_note(self) -> list[str]:
         """A note, if the top folders look like splits and classes at once."""
         if self._tops <= SPLITS or self._tops.isdisjoint(SPLITS):
             return []
@@ -60,12 +60,14 @@ class Folders:
             "again."
         ]
 
-    def empty(self, paths: Iterable[str], classes: list[str], kept: int) -> list[str]:
+    def empty_folder_warning(
+        self, paths: Iterable[str], classes: list[str], kept: int
+    ) -> list[str]:
         """A warning, if folders with no video moved the classes after the first `kept`."""
         prefix, taken, last = self._prefixes.current, set(classes), max(classes[kept:] or [""])
         depth = int(bool(self.are_splits[prefix]))
         inside = (self._read(f"{path}/", prefix) for path in paths if path.count("/") == depth)
-        names = {str(said.label) for said in inside if said.label and bool(said.split) == depth}
+        names = {str(video.label) for video in inside if video.label and bool(video.split) == depth}
         if not (moved := sorted(name for name in names - taken if name < last)):
             return []
         return [

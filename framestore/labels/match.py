@@ -180,19 +180,20 @@ def _names_in(table: Table, columns: list[str]) -> Matched:
     return Matched(columns, names, first_rows, of_row)
 
 
+def _other_columns(table: Table, used: Collection[str]) -> list[str]:
+    taken = table.spelled(*used)
+    return [column for column in table.columns if column not in taken]
+
+
 def _sample(table: Table, column: str) -> list[str]:
     values = cells.to_python(table.columns[column][:_SAMPLE_ROWS])
     return ["" if isinstance(value, list | dict) else files.cell(value) or "" for value in values]
 
 
-def _mostly_videos(names: Sequence[str], finder: KeyFinder) -> bool:
-    return 2 * sum(map(finder.is_known, names)) > len(names)
-
-
 def _advice(table: Table, finder: KeyFinder, option: str, used: Collection[str]) -> str:
     """What to do about a table whose videos were not found."""
     if table.has_header:
-        others = [column for column in table.columns if column not in table.spelled(*used)]
+        others = _other_columns(table, used)
         naming = [column for column in others if any(map(finder.is_known, _sample(table, column)))]
         if naming:
             return f"Pass the video's column as {option}: perhaps {some(map(repr, naming))}."
@@ -221,9 +222,7 @@ def _doubt_row_numbers(
         return []
     numbers = [int(id_) for id_ in ids if id_]
     counts_up = len(numbers) > 1 and all(one < after for one, after in pairwise(numbers))
-    for other in table.columns:
-        if other in table.spelled(column, *used):
-            continue
+    for other in _other_columns(table, [column, *used]):
         values = _sample(table, other)
         rows = [row for row, value in enumerate(values) if value and Path(value).stem != ids[row]]
         for row in rows:
@@ -233,11 +232,11 @@ def _doubt_row_numbers(
                     f"{values[row]!r}, and either could be the video. Pass {option}."
                 )
         is_likelier = other in usual[: usual.index(column)]
-        finds_videos = _mostly_videos(values, finder)
+        finds_videos = 2 * sum(map(finder.is_known, values)) > len(values)
         is_named_so = re.search("vid|clip|movie", plain(other))
-        if rows and (
-            (counts_up and (finds_videos or is_likelier)) or (finds_videos and is_named_so)
-        ):
+        if not rows:
+            continue
+        if (finds_videos and (counts_up or is_named_so)) or (counts_up and is_likelier):
             return [
                 f"{table.name}: {column!r} was taken to name the videos, but it may only number "
                 f"the rows, and {other!r} may name them. Pass the right one as {option}."
@@ -295,7 +294,9 @@ def _refuse_mangled(
                 f"{table.show(row)} has an id that a spreadsheet turned into a formula or a "
                 "number. Use the original file, or import that column as text."
             )
-        if key := near.get(loose(clean(name))):
+        key = near.get(loose(clean(name)))
+        # One that is spelled right belongs to another folder.
+        if key and stem(clean(name)) not in tails(stem(clean(key))):
             raise InputError(
                 f"{table.show(row)} differs from {key!r} only in letter case or in leading zeros, "
                 "which spreadsheets drop. Spell it as the file is named."

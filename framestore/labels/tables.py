@@ -127,6 +127,8 @@ def from_memory(table: Any) -> Table:
     if isinstance(table, list | tuple | Iterator):
         return _from_objects("The table", "row", enumerate(table), cells.from_python)
     if isinstance(table, Mapping):
+        if hasattr(table, "with_format"):
+            raise InputError(f"The table is a DatasetDict. Give one split: {some(table)}.")
         if any(isinstance(column, str | Mapping) for column in table.values()):
             raise InputError(f"The table is a dict, and not of columns. {ROW_FOR_EACH_VIDEO}")
     elif hasattr(table, "with_format") and isinstance(table, Sized):

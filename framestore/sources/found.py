@@ -39,7 +39,7 @@ class Found:
             sources=moved(self.sources),
             failed=moved(self.failed),
             warnings=moved(self.warnings),
-            carried=self.carried and replace(self.carried, said=moved(self.carried.said)),
+            carried=self.carried and replace(self.carried, videos=moved(self.carried.videos)),
         )
 
 
