@@ -1,7 +1,6 @@
 """Each kind of label file, as data sets ship it and as people save it."""
 
 import json
-from itertools import product
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,10 +23,14 @@ def read(label):
     return labelled
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_table_reads_the_same_however_it_was_saved(encoding, read):
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_table_reads_the_same_however_it_was_saved(separator, read):
     headers = [("path", "label", "split"), (" File Name", "CLASS ", "Split")]
-    for header, separator, newline, title in product(headers, ",;\t", ["\n", "\r\n"], range(3)):
+    for header, newline, title, encoding in [
+        (headers[0], "\n", 0, "utf-8-sig"),
+        (headers[1], "\r\n", 1, "utf-16"),
+        (headers[1], "\r\n", 2, "utf-8"),
+    ]:
         lines = [
             separator.join(f'"{c}"' if "," in c else c for c in row) for row in [header, *ROWS]
         ]

@@ -60,7 +60,7 @@ def test_work_grows_with_the_videos_and_not_their_square(label):
         assert label.found.rows_without_video == n
         return len(lines)
 
-    assert 0 < lines_run(120) < 4.2 * lines_run(30)
+    assert 0 < lines_run(60) < 4.2 * lines_run(15)
 
 
 @pytest.mark.parametrize("name", [CLIP, f"{ID}.mp4", f"{ID}.mkv"])

@@ -1,9 +1,19 @@
 """Label files in real builds."""
 
+import shutil
+
 import pytest
 
 import cards
 import framestore as fs
+
+
+@pytest.fixture(scope="module")
+def built(videos, tmp_path_factory):
+    """One codec, since labels are the same in all."""
+    folder = tmp_path_factory.mktemp("stores") / "raw"
+    cards.build(videos, folder)
+    return folder
 
 
 @pytest.fixture

@@ -54,7 +54,8 @@ def seen(events):
     return [(v.id, v.source_frames[0], len(v), v.label) for v in events]
 
 
-def test_each_row_is_a_video_with_its_frames_label_and_columns(store):
+def test_each_row_is_a_video_with_its_frames_label_and_columns(videos, out):
+    store = cards.build(videos, out)
     events = store.annotate(ROWS, **TIMED, label="does")
     assert seen(events) == [(2, 10, 15, 1), (0, 3, 38, 0), (2, 0, 3, None)]
     assert cards.numbers(events[0][:]) == list(range(24, 39))
@@ -250,10 +251,11 @@ def test_what_is_no_table_of_these_videos_is_refused(plain, tmp_path):
             plain.annotate(table)
 
 
-def test_rows_find_their_videos_as_in_label_files(tmp_path):
-    for key in ("a/1.mp4", "b/1.mp4", "b/007.mp4", "a/xyz_000010_000020.mp4"):
-        cards.video(tmp_path / "videos" / key, 2)
-    store = cards.build(tmp_path / "videos", tmp_path / "store")
+def test_rows_find_their_videos_as_in_label_files(out):
+    with fs.Writer(out) as writer:
+        for key in ("a/1.mp4", "b/1.mp4", "b/007.mp4", "a/xyz_000010_000020.mp4"):
+            writer.add(key, [cards.card(0)], fps=1)
+    store = fs.FrameStore(out)
     for rows, key in [
         ([{"id": 5, "Video ID": "C:\\data\\b\\1.avi"}], "b/1.mp4"),
         ([{"youtube_id": "xyz", "time_start": 10, "time_end": 20}], "a/xyz_000010_000020.mp4"),
@@ -319,9 +321,8 @@ def test_whole_videos_pass_on_their_labels_and_columns_and_segments_do_not(plain
     [
         fs.Loader,
         partial(DataLoader, collate_fn=fs.collate, num_workers=1),
-        partial(DataLoader, collate_fn=fs.collate, num_workers=1, multiprocessing_context="spawn"),
     ],
-    ids=["threads", "fork", "spawn"],
+    ids=["threads", "fork"],
 )
 def test_samples_carry_lists_as_labels_and_columns_as_fields(load, plain):
     events, names = (
@@ -329,7 +330,8 @@ def test_samples_carry_lists_as_labels_and_columns_as_fields(load, plain):
         ["box", "score", "said", "ids", "n", "kept"],
     )
     clips, whole = fs.ClipDataset(events, 3, fields=names), fs.VideoDataset(events, fields=names)
-    for batch in load(torch.utils.data.ConcatDataset([clips, whole]), batch_size=3):
+    both = pickle.loads(pickle.dumps(torch.utils.data.ConcatDataset([clips, whole])))  # As spawn.
+    for batch in load(both, batch_size=3):
         assert batch["label"].dtype == torch.float32
         assert batch["label"].tolist() == [[0, 1, 1], [0, 0, 0], [1, 0, 0]]
         np.testing.assert_equal(batch["box"].numpy(), [[1, 2], [np.nan] * 2, [3, 4]])
