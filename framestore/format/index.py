@@ -100,6 +100,15 @@ def _check_columns(schema: pa.Schema) -> None:
         raise ValueError("wrong types")
 
 
+def _version_2_sidecar_members(manifest: Manifest) -> str | None:
+    """Version 2 has one list for the whole store. The suffix "" stands for an unknown one."""
+    own_names = {s.rpartition(".")[0] or s: s for s in manifest.settings.suffixes}
+    members: dict[str, list[str]] = {}
+    for name in manifest.labelling.get("from_sidecars", ()):
+        members.setdefault(own_names.get(name, ""), []).append(name)
+    return json.dumps(members, sort_keys=True) if members else None
+
+
 class Index:
     """One snapshot of a store's index.
 
@@ -111,7 +120,7 @@ class Index:
         self.data, classes = data, len(manifest.classes)
         self._schema = self._open().schema_arrow
         self._numbers: dict[str, Floats] = {}
-        self._old_sidecar_members = manifest.labelling.get("from_sidecars")
+        self._old_sidecar_members = _version_2_sidecar_members(manifest)
         _check_columns(self._schema)
         self.start: Ints = self._read("start").to_numpy()
         self.frames: Ints = self._read("frames").to_numpy()
@@ -158,9 +167,8 @@ class Index:
         unknown = [f.with_nullable(True) for f in self._schema if f.name not in FULL_SCHEMA.names]
         schema = pa.schema([*FULL_SCHEMA, *unknown])
         columns = {name: self._read(name) for name in schema.names if name not in SCHEMA.names}
-        if self._old_sidecar_members:  # Version 2 has one list for the store, and no suffixes.
-            cell = json.dumps({"": self._old_sidecar_members})
-            columns["sidecar_members"] = pa.repeat(cell, len(self))
+        if self._old_sidecar_members:
+            columns["sidecar_members"] = pa.repeat(self._old_sidecar_members, len(self))
         return pa.table([*self.table.columns, *columns.values()], schema)
 
     def numbers(self, name: str) -> Floats:

@@ -98,7 +98,7 @@ class PendingVideos:
     def finish_full_shards(self) -> None:
         for kind, (out, rows) in list(self._open.items()):
             is_full = len(rows) == _MOST_IN_A_SHARD or out.written >= self._transaction.shard_size
-            if is_full or len(self._open) >= _MOST_OPEN:
+            if is_full or len(self._open) > _MOST_OPEN:
                 self._finish(kind)
 
     def _finish(self, kind: Hashable) -> None:

@@ -28,7 +28,7 @@ from framestore.sources.source import BadVideoError, ProbedVideo
 from framestore.storage.locations import local_path
 
 _INTERRUPTED = "A commit interrupted this video, so it is not stored. Add it again."
-_LOST = "The videos since the last commit are lost. Add them again."
+_LOST = "The videos since the last commit are lost. Add them again, with a new Writer."
 
 
 class WriteError(BuildError, OSError):
@@ -42,6 +42,10 @@ class WriterState(Enum):
     LOST = auto()  # Saving failed in `add`, whose error a caller may skip. `commit` must say so.
     FAILED = auto()  # A commit raised. So do later ones, until videos are added again.
     ENDED = auto()  # Its block has been left.
+    ABANDONED = auto()  # Its block has been left, and videos that were not committed are gone.
+
+
+_OUT_OF_BLOCK = (WriterState.ENDED, WriterState.ABANDONED)
 
 
 class Writer:
@@ -93,7 +97,7 @@ class Writer:
 
     def __enter__(self) -> Self:
         self._in_block = True
-        if self._state is WriterState.ENDED:
+        if self._state in _OUT_OF_BLOCK:
             self._state = WriterState.READY
         return self
 
@@ -106,8 +110,9 @@ class Writer:
                 if kind is None:
                     self._commit()
             finally:
+                all_saved = self._state is WriterState.READY and not self._pending
                 self._close()
-                self._state = WriterState.ENDED
+                self._state = WriterState.ENDED if all_saved else WriterState.ABANDONED
 
     def add(
         self,
@@ -153,6 +158,7 @@ class Writer:
         }
         with self._lock:
             self._check_can_add()
+            state_after = self._state
             try:
                 self._state = WriterState.ADDING
                 pending = self._open()
@@ -165,13 +171,14 @@ class Writer:
                     if self._pending is pending:
                         pending.keep(shard, row | written)
                         pending.finish_full_shards()
+                        state_after = WriterState.READY
                         return
                 raise BuildError(_INTERRUPTED)
             except BadVideoError as error:
                 raise InputError(f"Cannot add {key!r}: {error}.") from None
             finally:
                 if self._state is WriterState.ADDING:
-                    self._state = WriterState.READY
+                    self._state = state_after
 
     def commit(self) -> None:
         """Make all that was added visible and safe. With nothing added, nothing is written.
@@ -195,10 +202,12 @@ class Writer:
     def _commit(self) -> None:
         if self._state is WriterState.SAVING:
             raise BuildError("This Writer is saving already. Commit when that call has returned.")
+        if self._state is WriterState.ABANDONED:
+            raise BuildError(f"An error ended this Writer's block. {_LOST}")
         if self._state in (WriterState.LOST, WriterState.FAILED):
             self._state = WriterState.FAILED
             raise BuildError(f"An earlier write to {quoted(self._root)} failed. {_LOST}")
-        if self._pending:
+        if self._pending:  # It has videos.
             with self._saving(WriterState.FAILED):
                 self._pending.commit(stacklevel=3)
                 self._options = replace(self._options, overwrite=False)
@@ -216,15 +225,12 @@ class Writer:
             )
 
     def _check_can_add(self) -> None:
-        if self._state is WriterState.ENDED:
+        if self._state in _OUT_OF_BLOCK:
             raise BuildError("This Writer's block has ended. Add inside it, or make a new Writer.")
         if self._state in (WriterState.ADDING, WriterState.SAVING):
             raise BuildError("This Writer is inside add or commit. Add when that has returned.")
         if self._state is WriterState.LOST:
-            raise BuildError(
-                f"An earlier write to {quoted(self._root)} failed, and the videos since the last "
-                "commit are lost. Make a new Writer, and add them again."
-            )
+            raise BuildError(f"An earlier write to {quoted(self._root)} failed. {_LOST}")
 
     def _open(self) -> PendingVideos:
         if self._pending is None:

@@ -1,6 +1,7 @@
 """Building into a store that exists."""
 
 import json
+import pickle
 import shutil
 
 import pytest
@@ -71,9 +72,8 @@ def test_a_reader_and_its_later_workers_keep_their_snapshot(source, copied):
         cards.video(source / "a/0.mp4", 5, first=first)
         cards.video(source / f"{first}.mp4", 2)
         cards.build(source, copied)
-    [batch] = DataLoader(
-        dataset, 9, collate_fn=fs.collate, num_workers=1, multiprocessing_context="spawn"
-    )
+    dataset = pickle.loads(pickle.dumps(dataset))  # As a spawned worker gets it.
+    [batch] = DataLoader(dataset, 9, collate_fn=fs.collate, num_workers=1)
     assert batch["length"].tolist() == [41, 22, 45, 20, 8]
     cards.assert_true_to_its_fields(batch)
 

@@ -25,11 +25,14 @@ def test_the_report_describes_the_store(videos, out, codec):
     cards.assert_tidy(out)
 
 
-def test_the_plan_does_not_depend_on_the_workers(out, monkeypatch):
-    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)
+def test_the_plan_does_not_depend_on_the_workers(tmp_path):
+    with fs.Writer(tmp_path / "source") as writer:
+        for n in range(64):
+            writer.add(str(n), np.full((4, 16, 16, 3), n, np.uint8), fps=10)
 
     def layout(**options):
-        store = cards.build(cards.ROOT / "data_samples", out, size=16, overwrite=True, **options)
+        out = tmp_path / repr(options)
+        store = cards.build(tmp_path / "source", out, **options)
         return store.table.select(["key", "start", "checksum"]), len(os.listdir(out / "shards"))
 
     table, shards = layout(workers=1)
@@ -143,11 +146,11 @@ def test_the_jpeg_estimate_follows_the_pictures(quality, source, out):
 
 
 def test_a_build_that_cannot_fit_is_refused_with_the_flags_that_shrink_it(videos, out, monkeypatch):
-    usage = shutil.disk_usage(videos)._replace(free=1 << 40)
+    usage = shutil.disk_usage(videos)._replace(free=1 << 20)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with pytest.raises(fs.FrameStoreError) as caught:
-        fs.build(videos, out, size=9000, fps=1000)
-    assert caught.match(r"needs about 4\.5 TiB.*\n.*--codec h264 \(about .*--size.*--fps")
+        fs.build(videos, out, size=200, fps=1000)
+    assert caught.match(r"needs about 2\.3 GiB.*\n.*--codec h264 \(about .*--size.*--fps")
     assert not out.exists()
 
 

@@ -10,7 +10,6 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from distributed import LocalCluster
 
 import cards
 import framestore as fs
@@ -19,9 +18,13 @@ from framestore.errors import BuildError
 from framestore.ingest import tasks, workers
 from framestore.ingest.options import BuildOptions
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def cluster(count):
+    from distributed import LocalCluster  # Slow to import, where these tests are left out.
+
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(
         host="127.0.0.1",
@@ -40,24 +43,20 @@ def spawned():
 
 
 @pytest.mark.parametrize("make", [spawned, ThreadPoolExecutor])
-def test_any_executor_gives_a_local_builds_pixels(make, source, out, store, codec):
+def test_any_executor_gives_a_local_builds_pixels(make, source, out, store):
     (source / "empty.mp4").touch()
     with make() as executor:
-        built = cards.build(source, out, codec=codec, executor=executor)
+        built = cards.build(source, out, executor=executor)
         assert executor.submit(abs, -1).result() == 1  # It is still the caller's.
     assert cards.contents(built) == cards.contents(store)
 
 
-def test_a_cluster_build_survives_a_worker_killed_midway(
-    videos, tmp_path, out, store, codec, monkeypatch
-):
+def test_a_cluster_build_survives_a_worker_killed_midway(videos, tmp_path, out, store, monkeypatch):
     pid = tmp_path / "pid"
     action = f'mkdir "{pid}.once" && echo $PPID > "{pid}" && kill -9 $PPID'
     monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.wrapped_ffmpeg(tmp_path, "a/1.mp4", action))
     with cluster(2) as address:
-        done = cards.run(
-            "build", videos, out, "--size=native", "--codec", codec, "--scheduler", address
-        )
+        done = cards.run("build", videos, out, "--size=native", "--scheduler", address)
     assert done.returncode == 0, done.stderr
     assert not cards.is_running(int(pid.read_text()))
     assert cards.contents(fs.FrameStore(out)) == cards.contents(store)

@@ -37,11 +37,6 @@ def kind(request, videos, tmp_path_factory):
     return folder, options
 
 
-@pytest.fixture(autouse=True)
-def quick_ffmpeg(monkeypatch):
-    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)
-
-
 def assert_reference(store, step=1):
     assert [video.label for video in store] == [0, 0, 1, 1, 2] and store.classes == ["a", "b", "c"]
     for n, (video, count) in enumerate(zip(store, REFERENCE.values(), strict=True)):

@@ -10,32 +10,30 @@ import shlex
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, nullcontext, suppress
+from unittest import mock
 
 import pytest
 
 import cards
 import framestore as fs
+import originals
+from framestore.format import disk
+from framestore.ingest import pipeline, tasks
 
 KEPT = ("shards", "index", "manifest", "unfinished")
 
 
-@pytest.fixture(autouse=True)
-def quick_ffmpeg(monkeypatch):
-    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)  # It starts ten times as fast.
-
-
 @contextmanager
-def stuck_build(videos, out, *options, early=False, cwd=None):
-    """A real build whose ffmpeg hangs: `early`, or on c/4.mp4 once the other four are done."""
-    pid, goal = out.with_name("pid"), len(list(out.glob("shards/*"))) + (0 if early else 4)
+def stuck_build(videos, out, *options):
+    """A real build whose ffmpeg hangs on c/4.mp4, once the other four are done."""
+    pid, goal = out.with_name("pid"), len(list(out.glob("shards/*"))) + 4
     pid.unlink(missing_ok=True)
     action = f'echo $$ > "{pid}.new"; mv "{pid}.new" "{pid}"; exec sleep 100'
-    ffmpeg = cards.wrapped_ffmpeg(out.parent, ".mp4" if early else "c/4.mp4", action)
+    ffmpeg = cards.wrapped_ffmpeg(out.parent, "c/4.mp4", action)
     env = os.environ | {"FRAMESTORE_FFMPEG": ffmpeg}
-    workers = f"--workers={1 if early else 2}"
-    command = [*cards.CLI, "build", videos, out, "--size=native", workers, *options]
-    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True, cwd=cwd) as process:
+    command = [*cards.CLI, "build", videos, out, "--size=native", "--workers=2", *options]
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
             cards.wait_for(lambda: pid.exists() and len(list(out.glob("shards/*"))) == goal)
             yield process, int(pid.read_text())
@@ -45,9 +43,17 @@ def stuck_build(videos, out, *options, early=False, cwd=None):
                 os.kill(int(pid.read_text()), signal.SIGKILL)
 
 
-def kill_build(*arguments, **options):
-    with stuck_build(*arguments, **options):
-        pass
+def kill_build(source, out, *options, early=False):
+    """What a stop leaves, as with `stuck_build`, with no process to start."""
+
+    def decode(shards, workers, quiet):
+        for task in [] if early else shards:
+            if task.jobs[0].key != "c/4.mp4":
+                tasks.write_shard(workers.paths, task, 1, nullcontext(), None)
+        raise SystemExit(9)
+
+    with mock.patch.object(pipeline, "_decode", decode):
+        assert cards.run("build", source, out, "--size=native", *options).returncode == 9
 
 
 def work(out):
@@ -56,8 +62,8 @@ def work(out):
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "kill -9", "dead ffmpeg"])
-def test_the_same_command_goes_on_from_the_finished_shards(how, videos, out, store, codec):
-    with stuck_build(videos, out, "--codec", codec) as (process, ffmpeg):
+def test_the_same_command_goes_on_from_the_finished_shards(how, videos, out, store):
+    with stuck_build(videos, out) as (process, ffmpeg):
         victim, sent, status = {
             "Ctrl-C": (process.pid, signal.SIGINT, 130),
             "kill -9": (process.pid, signal.SIGKILL, -9),
@@ -84,11 +90,12 @@ def test_a_resume_with_no_options_makes_the_killed_commands_store(early, source,
     options = ["--codec=jpeg", "--quality=50", "--fps=5", "--shard-size=1kB", "--classes=classes"]
     options += ["--include=?/*", "--exclude=*unwanted*", "--labels=val=my list.csv"]
     options += ["--video-column=clip", "--label-column=kind"]
-    kill_build("source", out, *options, early=early, cwd=tmp_path)
-    resumed = cards.run_process("build", source, out, cwd=source)
+    with chdir(tmp_path):
+        kill_build("source", out, *options, early=early)
+        cards.run("build", "source", "whole", "--size=native", *options)
+    resumed = cards.run("build", source, out)
     assert "Going on as: framestore build" in resumed.stderr, resumed.stderr
     assert f"Decoded {5 if early else 1} video" in resumed.stdout
-    cards.run_process("build", "source", "whole", "--size=native", *options, cwd=tmp_path)
     store, whole = fs.FrameStore(out), fs.FrameStore(tmp_path / "whole")
     assert store.table.drop_columns("shard") == whole.table.drop_columns("shard")
     assert (store.classes, store[0].label, store[0].split) == (["yours", "mine"], 1, "val")
@@ -218,14 +225,11 @@ def test_a_source_that_is_replaced_after_its_probe_is_not_stored_as_the_old_one(
     assert cards.numbers(cards.build(source, out)["b/3.mp4"][:]) == [50, 51, 52]
 
 
-def test_a_second_builder_is_refused(videos, out):
-    with stuck_build(videos, out), pytest.raises(fs.FrameStoreError, match="Another build"):
-        fs.build(videos, out)
-
-
-def test_the_old_store_is_readable_until_the_new_one_commits(videos, copied, store):
+def test_the_old_store_is_readable_and_locked_until_the_new_one_commits(videos, copied, store):
     with stuck_build(videos, copied, "--overwrite", "--fps=5"):
         assert cards.contents(fs.FrameStore(copied)) == cards.contents(store)
+        with pytest.raises(fs.FrameStoreError, match="Another build"):
+            fs.build(videos, copied)
     assert cards.contents(fs.FrameStore(copied)) == cards.contents(store)
     report = fs.build(videos, copied, size="native", fps=5, overwrite=True, quiet=True)
     assert (report.decoded, report.frames) == (1, 69)
@@ -233,8 +237,8 @@ def test_the_old_store_is_readable_until_the_new_one_commits(videos, copied, sto
 
 
 def test_a_source_that_changed_before_the_resume_is_decoded_again(source, out):
-    with stuck_build(source, out):
-        cards.video(source / "a/0.mp4", 2, first=33)
+    kill_build(source, out)
+    cards.video(source / "a/0.mp4", 2, first=33)
     assert fs.build(source, out, quiet=True).decoded == 2
     assert cards.numbers(fs.FrameStore(out)[0][:]) == [33, 34]
     cards.assert_tidy(out)
@@ -253,12 +257,14 @@ def test_a_write_that_the_system_refuses_is_a_plain_error_and_resumes(videos, ou
 @pytest.mark.parametrize("kind", ["first", "append", "overwrite"])
 def test_a_failure_at_any_write_sync_or_rename_loses_nothing(kind, tmp_path, out, monkeypatch):
     source, start = tmp_path / "source", tmp_path / "start"
-    options = {"size": "native", "workers": 1, "overwrite": kind == "overwrite"}
-    cards.video(source / "x/0.mp4", 2)
-    old = [] if kind == "first" else [cards.contents(cards.build(source, start, size=16))]
+    options = {"size": "native", "images": 10, "workers": 1, "overwrite": kind == "overwrite"}
+    originals.images(source / "x/0", range(2))
+    old = (
+        [] if kind == "first" else [cards.contents(cards.build(source, start, size=16, images=10))]
+    )
     if kind == "append":
         options["size"] = None
-    cards.video(source / "y/1.mp4", 2, first=9)
+    originals.images(source / "y/1", range(2), first=9)
 
     def reset():
         shutil.rmtree(out, ignore_errors=True)
@@ -279,8 +285,8 @@ def test_a_failure_at_any_write_sync_or_rename_loses_nothing(kind, tmp_path, out
         reset()
         countdown = itertools.count(step, -1)
         with monkeypatch.context() as patch:
-            for name in ("write", "fsync", "replace"):
-                patch.setattr(os, name, failing(getattr(os, name)))
+            for name in ("append", "sync", "rename"):
+                patch.setattr(disk, name, failing(getattr(disk, name)))
             try:
                 cards.build(source, out, **options)
             except fs.FrameStoreError as error:

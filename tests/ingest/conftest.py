@@ -1,0 +1,21 @@
+import pytest
+
+import cards
+
+
+@pytest.fixture(autouse=True)
+def quick_ffmpeg(monkeypatch):
+    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)  # It starts ten times as fast.
+
+
+@pytest.fixture(scope="session")
+def built(videos, tmp_path_factory):
+    """One codec, since committing and resuming are the same for all."""
+    folder = tmp_path_factory.mktemp("ingest") / "raw"
+    cards.build(videos, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def store(built):
+    return cards.fs.FrameStore(built)
