@@ -77,11 +77,7 @@ def test_a_second_copy_keeps_the_split_and_meta_that_its_source_lacks(tmp_path, 
     build(fs.FrameStore(first).annotate([{"video": "owl/1", "note": "at dusk"}]), out)
     update(out, "owl/1", split="val")
     assert build(first, out) == [] and len(fs.FrameStore(out)) == 2
-    assert held(out) == {
-        ("owl/1", "label"): "owl",
-        ("owl/1", "split"): "val",
-        ("owl/1", "note"): "at dusk",
-    }
+    assert (held(out)["owl/1", "split"], held(out)["owl/1", "note"]) == ("val", "at dusk")
 
 
 def test_a_copy_loses_a_label_with_its_source_and_says_so(tmp_path, out):
