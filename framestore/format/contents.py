@@ -55,7 +55,7 @@ def decode_arrays(cell: str | None) -> dict[str, Column]:
     return found
 
 
-class File(NamedTuple):
+class DataFile(NamedTuple):
     name: str  # Below the shard's folder.
     size: int
 
@@ -85,12 +85,12 @@ class Contents:
         return self.samples if array == layout.AUDIO else self.frames
 
     @cached_property
-    def files(self) -> dict[str, File]:
+    def files(self) -> dict[str, DataFile]:
         """Each array's one file of data, by its folder."""
-        files = {layout.FRAMES: File(layout.chunk_name(layout.FRAMES, 4), self.frames_bytes)}
+        files = {layout.FRAMES: DataFile(layout.chunk_name(layout.FRAMES, 4), self.frames_bytes)}
         for name, column in self.columns.items():
             path = layout.chunk_name(name, 1 + len(column.shape))
-            files[name] = File(path, self.rows(name) * column.bytes)
+            files[name] = DataFile(path, self.rows(name) * column.bytes)
         return files
 
     @property

@@ -1,41 +1,72 @@
-"""Reading a shard: where the bytes of some frames or rows lie, and what those bytes mean."""
+"""A shard as a reader sees it: a few named streams, and the errors for damage to them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from framestore.common.shapes import Ints, Size
 from framestore.common.text import quoted
 from framestore.errors import StoreError
 from framestore.format import contents, layout
-from framestore.format.codecs.codec import Codec, Coded
+from framestore.format.codecs.codec import Codec
 from framestore.format.contents import Contents
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.storage.storage import (
     Bytes,
     FetchError,
-    Pieces,
     Ranges,
     Storage,
+    StoredFile,
     UnreachableError,
     answer,
     wrong_length,
 )
 
-READ_ERRORS = (
-    OSError,
-    ValueError,
-    KeyError,
-    TypeError,
-    RecursionError,
-)  # What reading damage raises.
-_BAD_TABLE = "its frames file has the wrong length or a damaged table of offsets"
+READ_ERRORS = OSError, ValueError, KeyError, TypeError, RecursionError  # What damage raises.
+BAD_TABLE = "its frames file has the wrong length or a damaged table of offsets"
+TOO_FEW_ROWS = "it does not hold what the index says"
+_HASHED_AT_ONCE = 4 << 20
+
+
+class Stream(NamedTuple):
+    """One array of a shard: a camera's frames, their times, an array beside them, or the sound.
+
+    Its rows lie back to back from `file.table_start`, unless it has a codec. Then each `group` of
+    them is a chunk, and the chunks are followed by a table of their offsets and lengths.
+    """
+
+    file: StoredFile
+    rows: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]  # Of a row.
+    row_bytes: int  # 0 where they are compressed.
+    codec: Codec | None = None
+    group: int = 1
+    is_table: bool = False  # Each batch looks up a little of it, so it is worth keeping in memory.
+
+
+def offsets_of(name: str) -> str:
+    """The name of the stream that is another's table of offsets."""
+    return f"{name}#offsets"
+
+
+def is_bad_entry(offsets: Ints, lengths: Ints, following: Ints, end: Ints | int) -> NDArray[Any]:
+    """A table's own checksum would take too long, so each entry must meet the next one's offset."""
+    stops = offsets + lengths
+    return np.asarray((offsets < 0) | (stops <= offsets) | (stops != following) | (stops > end))
+
+
+def without_crc(chunk: Bytes) -> Bytes:
+    data = chunk[:-4].tobytes()  # What is decoded is then the very copy that was checked.
+    if not data or contents.crc(data) != chunk[-4:].tobytes():
+        raise ValueError("a chunk of frames does not match its checksum")
+    return np.frombuffer(data, np.uint8)
 
 
 class DamageError(StoreError):
@@ -59,12 +90,12 @@ def damage(storage: Storage, name: str, error: Exception) -> StoreError:
             f"a file is missing{answer(error)}, perhaps because the store was overwritten since "
             "it was opened"
         )
-    harm = DamageError(
+    damaged = DamageError(
         f"Cannot read shard {quoted(storage.describe(f'{layout.SHARDS}/{name}'))}: {cause}.\n"
         f"Run `framestore verify STORE`. {storage.remedy}"
     )
-    harm.cause = cause
-    return harm
+    damaged.cause = cause
+    return damaged
 
 
 @contextmanager
@@ -90,29 +121,54 @@ def attributes(storage: Storage, name: str) -> dict[str, Any]:
         return dict(document(storage, name)["attributes"])
 
 
-def _ask_version_1(storage: Storage, name: str, codec: Codec, size: Size) -> Contents:
+def _contents_of_version_1(storage: Storage, name: str, codec: Codec, size: Size) -> Contents:
     """Version 1's index does not say what a shard holds, so its files must."""
-    said = document(storage, name, layout.FRAMES)
+    saved = document(storage, name, layout.FRAMES)
     length = storage.size(f"{layout.SHARDS}/{name}/{layout.chunk_name(layout.FRAMES, 4)}")
-    found = Contents(codec, size, int(said["shape"][0]), length, version=1)
-    if said != found.documents()[layout.FRAMES]:
+    found = Contents(codec, size, int(saved["shape"][0]), length, version=1)
+    if saved != found.documents()[layout.FRAMES]:
         raise ValueError(f"its {layout.METADATA} does not agree with the index")
     return found
 
 
+def _streams(folder: str, held: Contents) -> dict[str, Stream]:
+    """By their folders in the shard."""
+    files = {
+        name: StoredFile(f"{folder}/{file.name}", file.size) for name, file in held.files.items()
+    }
+    frames = files[layout.FRAMES]._replace(table_start=held.chunks_bytes)
+    frame_bytes = held.codec.chunk_bytes(held.size) or 0
+    if held.group < 1 or held.chunks_bytes < 1:
+        raise ValueError(BAD_TABLE)
+    if frame_bytes and held.chunks_bytes != frame_bytes * held.frames:
+        raise ValueError(BAD_TABLE)
+    pixels, entry = np.dtype(np.uint8), np.dtype("<i8")
+    streams = {
+        layout.FRAMES: Stream(
+            frames, held.frames, pixels, (*held.size, 3), frame_bytes, held.codec, held.group
+        ),
+        offsets_of(layout.FRAMES): Stream(
+            frames, held.frames // held.group, entry, (2,), 16, is_table=True
+        ),
+    }
+    for name, column in held.columns.items():
+        row = column.stored, column.shape, column.bytes
+        streams[name] = Stream(files[name], held.rows(name), *row, is_table=name == layout.TIME)
+    return streams
+
+
 class Shard:
-    """It holds no bytes. It says which to fetch, so that a batch can ask for all at once."""
+    """It holds no bytes. Its `streams` say where they are."""
 
     def __init__(self, storage: Storage, settings: Settings, row: Row) -> None:
         """`row` is the index's row of any video in the shard."""
         self.storage, self.name = storage, row["shard"]
-        self.folder = f"{layout.SHARDS}/{self.name}"
         codec, size = settings.coder, Size(row["height"], row["width"])
         with reading(storage, self.name):
             if row.get("shard_frames") is None:
-                self.contents = held = _ask_version_1(storage, self.name, codec, size)
+                self.contents = _contents_of_version_1(storage, self.name, codec, size)
             else:
-                self.contents = held = Contents(
+                self.contents = Contents(
                     codec,
                     size,
                     row["shard_frames"],
@@ -122,123 +178,66 @@ class Shard:
                     settings.audio_channels,
                     row["shard_samples"] or 0,
                 )
-            self._chunk_bytes = codec.chunk_bytes(size)
-            if (
-                held.group < 1
-                or held.chunks_bytes < 1
-                or (self._chunk_bytes and held.chunks_bytes != self._chunk_bytes * held.frames)
-            ):
-                raise ValueError(_BAD_TABLE)
-        self.files = {a: (f"{self.folder}/{f.name}", f.size) for a, f in held.files.items()}
-        time, frames = self.files[layout.TIME], self.files[layout.FRAMES]
-        table = [held.chunks_bytes], [held.frames_bytes - held.chunks_bytes - 4]
-        self._table = Ranges(*frames, *table, often=True)
-        # What says when each frame is shown and, unless arithmetic can, where each chunk lies.
-        self.guides = [Ranges(*time, [0], [time[1]], often=True)]
-        if not self._chunk_bytes:
-            self.guides.append(self._table)
+            self.streams = _streams(f"{layout.SHARDS}/{self.name}", self.contents)
 
-    def locate(
-        self, frames: Sequence[int], table: Ints, again: bool = False
-    ) -> tuple[Ranges, Sequence[Sequence[int]]]:
-        """The chunks that hold `frames`, and which frames of each those are.
-
-        `table` is the second of the `guides`, as int64, if there is one. With four frames in a
-        chunk, frames 2, 3 and 9 are [2, 3] of chunk 0 and [1] of chunk 2.
-        `again` is as in `Ranges`.
-        """
-        group, chunks = self.contents.group, frames
-        picks: Sequence[Sequence[int]] = [(0,)] * len(frames)
-        if group > 1:
-            parts = [
-                (n, [f % group for f in part]) for n, part in groupby(frames, lambda f: f // group)
-            ]
-            chunks, picks = zip(*parts)
-        if self._chunk_bytes:
-            return self._even(layout.FRAMES, chunks, self._chunk_bytes, again), picks
-        offsets, lengths, end = [], [], self.contents.chunks_bytes
-        for chunk in chunks:
-            # The table's own checksum would take too long, so an entry must meet its neighbour.
-            offset, length, *following = table[2 * chunk : 2 * chunk + 3].tolist()
-            if not 0 <= offset < offset + length == (following or [end])[0] <= end:
-                raise ValueError(_BAD_TABLE)
-            offsets.append(offset)
-            lengths.append(length)
-        return Ranges(*self.files[layout.FRAMES], offsets, lengths, again=again), picks
-
-    def coded(self, chunks: Pieces, picks: Sequence[Sequence[int]]) -> Coded:
-        """What was fetched for `locate`, as the codec takes it."""
-        if self.contents.codec.checked:
-            chunks = [_without_crc(chunk) for chunk in chunks]
-        return Coded(self.contents.size, chunks, picks)
-
-    def _even(self, array: str, rows: Sequence[int], length: int, again: bool = False) -> Ranges:
-        offsets: Sequence[int]
-        if isinstance(rows, range):
-            offsets = range(rows.start * length, rows.stop * length, rows.step * length)
-        else:
-            offsets = [row * length for row in rows]
-        return Ranges(*self.files[array], offsets, [length] * len(rows), again=again)
-
-    def locate_rows(self, array: str, rows: Sequence[int]) -> Ranges:
-        """Some rows of an array beside the frames. A stretch of them is one piece."""
-        length = self.contents.columns[array].bytes
-        if not 0 <= min(rows[0], rows[-1]) <= max(rows[0], rows[-1]) < self.contents.rows(array):
-            raise ValueError("it does not hold what the index says")
-        if isinstance(rows, range) and rows.step == 1:
-            return Ranges(*self.files[array], [rows.start * length], [len(rows) * length])
-        return self._even(array, rows, length)
-
-    def rows(self, array: str, pieces: Pieces) -> NDArray[Any]:
-        """What was fetched for `locate_rows`, as an array of that type. It may be read-only."""
-        column = self.contents.columns[array]
-        data = pieces[0] if len(pieces) == 1 else np.ascontiguousarray(pieces)
-        return data.view(column.stored).reshape(-1, *column.shape)
-
-    def read_rows(self, array: str, rows: range) -> NDArray[Any]:
+    def whole(self, name: str) -> NDArray[Any]:
+        """All the rows of a stream that has no codec, read-only."""
+        stream = self.streams[name]
+        span = np.array([[0], [stream.file.table_start], [stream.rows * stream.row_bytes]])
+        ranges = Ranges(
+            [stream.file], span[0], span[1], span[2], "table" if stream.is_table else None
+        )
         with reading(self.storage, self.name):
-            ranges = self.locate_rows(array, rows)
-            if array == layout.TIME:  # The storage keeps these at hand.
-                return self.times()[rows.start : rows.stop : rows.step]
-            return self.rows(array, *self.storage.fetch([ranges]))
+            [([buffer], _, offsets)] = self.storage.fetch([ranges])
+        return np.ndarray((stream.rows, *stream.shape), stream.dtype, buffer, offsets.item())
 
     def times(self) -> NDArray[np.float64]:
-        """Of all its frames, read-only."""
-        with reading(self.storage, self.name):
-            return self.rows(layout.TIME, *self.storage.fetch(self.guides[:1]))
+        return self.whole(layout.TIME)
 
     def table(self) -> Ints:
-        """The offset and length of each chunk in turn, read-only."""
+        """(chunks, 2): the offset and the length of each."""
+        return self.whole(offsets_of(layout.FRAMES))
+
+    def checksum(
+        self, table: Ints, frames: range, samples: range, advance: Callable[[int], None]
+    ) -> str:
+        """A video's: of its chunks, then of its rows, filler too, in each other array.
+
+        `table` is the table of offsets. `advance` is told of the frames done.
+        """
+        held, hashed = self.contents, xxhash.xxh3_64()
+        first, last = frames[0] // held.group, frames[-1] // held.group
+        spans = {layout.FRAMES: (table.item(first, 0), int(table[last].sum()))}
+        for name, column in held.columns.items():
+            rows = samples if name == layout.AUDIO else range(frames[0], (last + 1) * held.group)
+            spans[name] = rows.start * column.bytes, rows.stop * column.bytes
+        total, done = sum(stop - start for start, stop in spans.values()), 0
         with reading(self.storage, self.name):
-            [[table]] = self.storage.fetch([self._table])
-        found: Ints = table.view("<i8")
-        return found
+            for name, (start, stop) in spans.items():
+                for offset in range(start, stop, _HASHED_AT_ONCE):
+                    length = min(_HASHED_AT_ONCE, stop - offset)
+                    hashed.update(self.storage.read(self.streams[name].file.name, offset, length))
+                    advance(len(frames) * (done + length) // total - len(frames) * done // total)
+                    done += length
+        return hashed.hexdigest()
 
     def check_lengths(self) -> None:
         with reading(self.storage, self.name):
-            for name, size in self.files.values():
+            for name, size, _ in dict.fromkeys(stream.file for stream in self.streams.values()):
                 if size and (found := self.storage.size(name)) != size:
                     raise wrong_length(name, found, size)
 
     def check_metadata(self) -> Ints:
-        """Check the parts that belong to no one video, and return the table as in `locate`."""
-        held = self.contents
+        """Check the parts that belong to no one video. Return the table of offsets, (chunks, 2)."""
         self.check_lengths()
         with reading(self.storage, self.name):
             attributes(self.storage, self.name)
-            for folder, expected in held.documents().items():
+            for folder, expected in self.contents.documents().items():
                 if document(self.storage, self.name, folder) != expected:
                     raise ValueError(f"its {layout.METADATA} was changed")
-            length = held.frames_bytes - held.chunks_bytes
-            data = self.storage.read(self.files[layout.FRAMES][0], held.chunks_bytes, length)
-            table = np.frombuffer(data[:-4], "<i8")
-            if data != contents.table(table[1::2]) or table[1::2].sum() != held.chunks_bytes:
-                raise ValueError(_BAD_TABLE)
+            name, size, start = self.streams[layout.FRAMES].file
+            data = self.storage.read(name, start, size - start)
+            table = np.frombuffer(data[:-4], "<i8").reshape(-1, 2)
+            if data != contents.table(table[:, 1]) or table[:, 1].sum() != start:
+                raise ValueError(BAD_TABLE)
         return table
-
-
-def _without_crc(chunk: Bytes) -> Bytes:
-    data = chunk[:-4].tobytes()  # What is decoded is then the very copy that was checked.
-    if not data or contents.crc(data) != chunk[-4:].tobytes():
-        raise ValueError("a chunk of frames does not match its checksum")
-    return np.frombuffer(data, np.uint8)

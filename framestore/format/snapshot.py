@@ -54,6 +54,5 @@ class Snapshot:
         index = self.index
         found, start = self.shard(index.shard.item(video)), index.start.item(video)
         if start + index.frames.item(video) > found.contents.frames:
-            lie = ValueError("it does not hold what the index says")
-            raise shard.damage(self.storage, found.name, lie)
+            raise shard.damage(self.storage, found.name, ValueError(shard.TOO_FEW_ROWS))
         return found, start

@@ -10,7 +10,7 @@ from zarr.core.buffer import Buffer, NDBuffer
 
 from framestore.common.shapes import Box, Size
 from framestore.format import codecs
-from framestore.format.codecs.codec import Codec, Coded
+from framestore.format.codecs.codec import Codec
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,9 @@ class ZarrCodec(ArrayBytesCodec):
 
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         chunk, size = chunk_data.as_numpy_array(), Size(*chunk_spec.shape[1:3])
-        pixels, count = np.zeros(chunk_spec.shape, np.uint8), self._codec.count(chunk)
-        self._codec.decode(Coded(size, [chunk], [range(count)]), Box(0, 0, *size), pixels[:count])
+        codec, pixels = self._codec, np.zeros(chunk_spec.shape, np.uint8)
+        for number, frame in codec.decode(chunk, range(codec.count(chunk))):
+            codec.to_rgb(frame, size, Box(0, 0, *size), pixels[number])
         return chunk_spec.prototype.nd_buffer.from_numpy_array(pixels)
 
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:

@@ -13,7 +13,7 @@ from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.draws import Hashes
-from framestore.sampling.plan import TAILS, Plan, Walk
+from framestore.sampling.plan import TAILS, Plan, SequentialHint
 
 SAMPLINGS = ("random", "uniform", "sliding", "segments", "spread")
 _NEAR = 32  # Threads, workers and ranks take turns, so each skips about this many clips at most.
@@ -76,6 +76,19 @@ class Clips:
     def __len__(self) -> int:
         return int(self._ends[-1])
 
+    def options(self) -> dict[str, object]:
+        """Saved Loader states hold this, so its names and their order must never change."""
+        return {
+            "clip_len": self.clip_len,
+            "stride": self.stride,
+            "sampling": self.sampling,
+            "per_video": self.per_video,
+            "hop": self.hop,
+            "tail": self.tail,
+            "random": self.random,
+            "span": self.span,
+        }
+
     def videos(self, indices: Ints) -> Ints:
         return self._ends.searchsorted(indices, "right")
 
@@ -131,11 +144,13 @@ class Clips:
             else:
                 filler = np.array(-1)
             position = np.where(mask, position, filler)
-        walk = None
+        hint = None
         if self.sampling == "sliding" and self._in_order(indices):
-            walk = Walk(2, self.span, math.gcd(self.hop, self.stride))
-        videos = video[:, None].repeat(len(slot), 1)
-        return Plan(videos, position, mask, self.lengths(indices), walk=walk)
+            hint = SequentialHint(2, self.span, math.gcd(self.hop, self.stride))
+        length = self.lengths(indices)
+        slots = length.max()  # Those that any sample has.
+        videos = video[:, None].repeat(slots, 1)
+        return Plan(indices, videos, position[:, :slots], mask[:, :slots], length, sequential=hint)
 
     def _in_order(self, indices: Ints) -> bool:
         """Whether a batch looks unshuffled. Ranks take turns, and a crop's views share a clip.
@@ -146,7 +161,8 @@ class Clips:
         thread, gaps = threading.get_ident(), np.diff(indices)
         last, self._last[thread] = self._last.get(thread, indices.item(0)), indices.item(-1)
         if len(gaps) > 1:
-            return bool(0 <= gaps.min() >= gaps.max() - 1)
+            rises, is_even = gaps.min() >= 0, gaps.max() - gaps.min() <= 1
+            return bool(rises and is_even)
         return bool(abs(indices - last).max() <= max(len(self) // 16, _NEAR))
 
 
@@ -161,6 +177,10 @@ class WholeVideos:
 
     def __len__(self) -> int:
         return len(self._lengths)
+
+    def options(self) -> dict[str, object]:
+        """As in `Clips`."""
+        return {"stride": self.stride, "max_len": self.max_len, "random": self.random}
 
     def videos(self, indices: Ints) -> Ints:
         return indices
@@ -178,4 +198,4 @@ class WholeVideos:
         slot = np.arange(length.max())
         mask = slot < length[:, None]
         position = np.where(mask, (start[:, None] + slot) * self.stride, -1)
-        return Plan(indices[:, None].repeat(len(slot), 1), position, mask, length)
+        return Plan(indices, indices[:, None].repeat(len(slot), 1), position, mask, length)

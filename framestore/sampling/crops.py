@@ -83,6 +83,10 @@ class Crop:
     views: ClassVar[int] = 1  # Samples for each clip.
     random: ClassVar[bool] = False
 
+    def options(self) -> dict[str, object]:
+        """Saved Loader states hold this, so its names and their order must never change."""
+        raise NotImplementedError
+
     def sizes(self, frames: Ints) -> Ints:
         """(B, 2): the height and width that it makes of frames of these."""
         raise NotImplementedError
@@ -134,6 +138,9 @@ class CenterCrop(_OneSize):
                 f"A crop of {size} does not fit after resize={resize}. "
                 f"Use a resize of at least {min(self.size)}."
             )
+
+    def options(self) -> dict[str, object]:
+        return {"size": self.size, "resize": self.resize}
 
     def _resized(self, height: int, width: int) -> Size:
         return scaled(height, width, self.resize) if self.resize else Size(height, width)
@@ -190,6 +197,9 @@ class RandomCrop(_OneSize):
     def __init__(self, size: SizeOption, flip: bool = False) -> None:
         self.size, self.flip = _size(size), checks.flag("flip", flip)
 
+    def options(self) -> dict[str, object]:
+        return {"size": self.size, "flip": self.flip}
+
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         random = Random(draw)
         source = _place(self.size, height, width, random)
@@ -228,6 +238,9 @@ class RandomResizedCrop(_OneSize):
     ) -> None:
         self.size, self.flip = _size(size), checks.flag("flip", flip)
         self.scale, self.ratio = checks.interval("scale", scale, 1), checks.interval("ratio", ratio)
+
+    def options(self) -> dict[str, object]:
+        return {"size": self.size, "scale": self.scale, "ratio": self.ratio, "flip": self.flip}
 
     def check(self, height: int, width: int) -> None:
         """Any frame will do, since the window is resized."""
@@ -276,6 +289,9 @@ class AspectCrop(Crop):
                 f"sizes must be (height, width) pairs, as in [(64, 64), (48, 80)]; got {sizes!r}."
             )
         self.buckets = tuple(map(_size, pairs))
+
+    def options(self) -> dict[str, object]:
+        return {"buckets": self.buckets}
 
     def sizes(self, frames: Ints) -> Ints:
         buckets = np.array(self.buckets, np.int64)

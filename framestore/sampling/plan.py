@@ -1,57 +1,54 @@
-"""What a Dataset hands to the reader."""
+"""A batch as a Dataset plans it: which frame of which video goes into each slot."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
 from typing import NamedTuple
 
-from framestore.common.shapes import Bools, Ints
+import numpy as np
+
+from framestore.common.shapes import Bools, Floats, Ints
+from framestore.sampling.draws import Hashes
 
 TAILS = ("wrap", "repeat", "pad", "shrink", "drop")
 
 
-class Walk(NamedTuple):
-    """How the samples that follow go on through the videos of this plan."""
+class SequentialHint(NamedTuple):
+    """The next batches go on through the same videos, so decoded chunks are worth keeping."""
 
-    rows: int  # Places that are being read at once.
+    cursors: int  # Places that are being read at once.
     span: int  # Frames from a sample's first to its last.
-    step: int  # All frames that they will read of a video are a multiple of this apart.
-    pace: float = 1  # Where those two count ticks: the frames that pass in one.
+    step: int  # All frames that will be read of a video are a multiple of this apart.
+    frames_per_tick: float = 1  # Where those two count ticks.
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Which frame goes into each of T slots of B samples."""
+class Plan(NamedTuple):
+    """B samples of T slots. Where samples have no time axis, (B, T) is (B,).
 
-    video: Ints  # (B, T): the video's position in the store.
+    Nothing in it is left to chance.
+    """
+
+    index: Ints  # (B,): the samples' numbers in their Dataset.
+    video: Ints  # (B, T): the video's position in the selection.
     frame: Ints  # (B, T): counted from the start of the video or segment; -1 is padding.
-    mask: Bools  # (B, T)
+    mask: Bools  # (B, T): False on filler and padding.
     length: Ints  # (B,): the slots that the sample has. The rest are padding.
+    draws: Hashes = np.zeros(1, np.uint64)  # (B, T), (B, 1) or (1,): what decides random crops.
     reset: Bools | None = None  # (B, T), for stripes.
-    walk: Walk | None = None  # Where videos are read in order.
+    sequential: SequentialHint | None = None
+    fps: float | None = None  # With one, `frame` counts ticks, until the reader has resolved them.
+    first_tick: Floats | None = None  # (B,): then, the time of each sample's first tick.
 
-    def part(self, rows: slice) -> "Plan":
-        """Some of the samples of clips or videos, without the slots that none of them has."""
-        kept = rows, slice(self.length[rows].max())
-        columns = self.video[kept], self.frame[kept], self.mask[kept].copy(), self.length[rows]
-        return Plan(*columns, walk=self.walk)
-
-    def runs(self) -> Iterator[tuple[int, slice, int, Sequence[int]]]:
-        """(sample, slots, video, frames) for each stretch of one video. Padding is in none.
-
-        Frames that are evenly spaced come as a range, which one strided copy reads.
-        """
-        for sample, (videos, frames) in enumerate(zip(self.video.tolist(), self.frame.tolist())):
-            # Padding only ever ends a sample.
-            real = frames.index(-1) if frames[-1] < 0 else len(frames)
-            first = 0
-            for video, stretch in groupby(videos[:real]):
-                slots = slice(first, first := first + len(list(stretch)))
-                yield sample, slots, video, evenly(frames[slots])
+    @property
+    def first_video(self) -> Ints:
+        """(B,): each sample's video, or the first of several."""
+        return self.video if self.video.ndim == 1 else self.video[:, 0]
 
 
-def evenly(frames: list[int]) -> Sequence[int]:
-    """[0, 2, 4] as range(0, 5, 2); [0, 2, 2] as it is."""
-    step = max(frames[1] - frames[0], 1) if len(frames) > 1 else 1
-    even = range(frames[0], frames[-1] + 1, step)
-    return even if len(even) == len(frames) and list(even) == frames else frames
+def runs(video: Ints) -> tuple[Ints, Ints]:
+    """Cut samples where their video changes: each run's first slot, and each slot's run.
+
+    Slots are counted through the batch. [[7, 7, 8], [8, 8, 8]] gives [0, 2, 3], and
+    [[0, 0, 1], [2, 2, 2]].
+    """
+    rows = video.reshape(len(video), -1)
+    is_first = np.ones(rows.shape, bool)
+    is_first[:, 1:] = rows[:, 1:] != rows[:, :-1]
+    return np.flatnonzero(is_first), is_first.cumsum().reshape(video.shape) - 1

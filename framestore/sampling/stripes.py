@@ -6,7 +6,7 @@ from framestore.common import checks
 from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.sampling import draws
-from framestore.sampling.plan import TAILS, Plan, Walk
+from framestore.sampling.plan import TAILS, Plan, SequentialHint
 
 
 class Stripes:
@@ -87,9 +87,15 @@ class Stripes:
         if self.tail in ("pad", "shrink"):
             frame[~mask] = -1
         length = mask.sum(1) if self.tail == "shrink" else np.full(len(indices), self.clip_len)
-        walk = Walk(
-            len(indices) if len(indices) > 1 else self.rows,
-            self.clip_len * self.stride,
-            self.stride,
+        cursors = len(indices) if len(indices) > 1 else self.rows
+        hint = SequentialHint(cursors, self.clip_len * self.stride, self.stride)
+        slots = slice(max(length.max(), 1))  # Those that any sample has.
+        return Plan(
+            indices,
+            order[nth[:, slots]],
+            frame[:, slots],
+            mask[:, slots],
+            length,
+            reset=reset[:, slots],
+            sequential=hint,
         )
-        return Plan(order[nth], frame, mask, length, reset, walk)

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from framestore.storage.mapping import Mapping, Maps
-from framestore.storage.storage import FetchError, Pieces, Ranges, wrong_length
+from framestore.storage.storage import Fetched, FetchError, Ranges, wrong_length
 
-_PATIENCE = 64  # Fetches. A pause that proves wrong costs one slow batch, so it must be rare.
+_QUIET_FETCHES = 64  # Before hints stop. To stop wrongly costs a slow batch, so it must be rare.
 _REQUEST = 128 << 10  # Linux may cut a request to read ahead at this many bytes.
+_PAGE_TABLE = 2 << 20  # The bytes that one page table maps.
 
 
 class LocalStorage:
@@ -58,59 +59,67 @@ class LocalStorage:
             raise OSError(0, "a file ends early", name)
         return data
 
-    def fetch(self, wanted: Sequence[Ranges]) -> list[Pieces]:
-        announce = self._announcing_pays()
-        checked: dict[str, Mapping] = {}
-        fetched: list[Pieces] = []
-        for name, size, offsets, lengths, often, _ in wanted:
+    def fetch(self, wanted: Sequence[Ranges]) -> list[Fetched]:
+        """No byte is copied: the buffers are the files' maps."""
+        is_cold = self._reads_from_disk()
+        fetched = []
+        for position, ranges in enumerate(wanted):
+            mappings: list[Mapping] = []
             try:
-                mapping = checked.get(name) or checked.setdefault(name, self._checked(name, size))
+                for name, size, _ in ranges.files:
+                    mappings.append(self._mapping(name, size))
             except OSError as error:
-                raise FetchError(
-                    len(fetched), OSError(error.errno, error.strerror, name)
-                ) from error
-            if not often:
-                self._maps.touch(mapping, abs(offsets[-1] - offsets[0]) + lengths[-1])
-                # The whole batch is asked for before any is copied, so that the disk has a queue.
-                for offset, length in _requests(offsets, lengths) if announce else ():
-                    mapping.will_need(offset, length)
-            data = mapping.bytes
-            if isinstance(offsets, range):
-                shape = len(offsets), lengths[0]
-                fetched.append(np.ndarray(shape, np.uint8, data, offsets.start, (offsets.step, 1)))
-            else:
-                fetched.append([data[at : at + length] for at, length in zip(offsets, lengths)])
+                named = OSError(error.errno, error.strerror, name)
+                raise FetchError(position, len(mappings), named) from error
+            if ranges.cache != "table":
+                self._maps.touch(mappings, _mapped_bytes(ranges))
+                if is_cold:  # All is asked for before any is copied, so that the disk has a queue.
+                    for file, offset, length in _requests(ranges):
+                        mappings[file].will_need(offset, length)
+            fetched.append(Fetched([each.bytes for each in mappings], ranges.file, ranges.offsets))
         return fetched
 
-    def _checked(self, name: str, size: int) -> Mapping:
-        """The length is checked for each batch, since to touch a map past its file's end kills."""
+    def _mapping(self, name: str, size: int) -> Mapping:
+        """The length is checked for each batch: to touch a map past its file's end is a crash."""
         mapping = self._maps.get(name)
         status = os.stat(mapping.path if mapping else f"{self.root}/{name}")
         if status.st_size != size:
             raise wrong_length(name, status.st_size, size)
-        if mapping is None or mapping.identity != (status.st_ino, size):
+        if mapping is None or mapping.inode != status.st_ino or mapping.size != size:
             mapping = self._maps.open(name, f"{self.root}/{name}", size)
         return mapping
 
-    def _announcing_pays(self) -> bool:
+    def _reads_from_disk(self) -> bool:
         """False while this process has long read nothing from disk.
 
-        With an empty page cache, announcing triples the speed, since the system's own readahead
-        would also fetch the frames that a stride skips. With a full one it only costs time.
+        With an empty page cache, hints triple the speed, since the system's own readahead would
+        also fetch the frames that a stride skips. With a full one they only cost time.
         """
         usage = resource.getrusage(resource.RUSAGE_SELF)
         reads = usage.ru_majflt + usage.ru_inblock
         self._quiet_fetches = self._quiet_fetches + 1 if reads == self._disk_reads else 0
         self._disk_reads = reads
-        return self._quiet_fetches < _PATIENCE
+        return self._quiet_fetches < _QUIET_FETCHES
 
 
-def _requests(offsets: Sequence[int], lengths: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """Small pieces that adjoin are asked for together."""
-    start = end = offsets[0]
-    for offset, length in zip(offsets, lengths):
-        if end > start and (offset != end or end + length - start > _REQUEST):
-            yield start, end - start
-            start = offset
-        end = offset + length
-    yield start, end - start
+def _mapped_bytes(ranges: Ranges) -> list[float]:
+    """For each file, about how many bytes the page tables of these ranges cover."""
+    covered = ranges.lengths.copy()
+    distances = np.minimum(abs(ranges.offsets[1:] - ranges.offsets[:-1]), _PAGE_TABLE)
+    np.maximum(covered[:-1], distances, out=covered[:-1])
+    return list(np.bincount(ranges.file, covered, len(ranges.files)).tolist())
+
+
+def _requests(ranges: Ranges) -> list[list[int]]:
+    """[file, offset, length]. Small ranges that adjoin are asked for together."""
+    requests: list[list[int]] = []
+    end = None
+    for file, offset, length in zip(
+        ranges.file.tolist(), ranges.offsets.tolist(), ranges.lengths.tolist()
+    ):
+        if (file, offset) == end and requests[-1][2] + length <= _REQUEST:
+            requests[-1][2] += length
+        else:
+            requests.append([file, offset, length])
+        end = file, offset + length
+    return requests

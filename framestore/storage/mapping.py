@@ -60,7 +60,7 @@ class Mapping:
             self._pages = _Pages(fd, size)
         finally:
             os.close(fd)
-        self.path, self.identity = path, (status.st_ino, size)
+        self.path, self.size, self.inode = path, size, status.st_ino
         self.bytes: Bytes = np.asarray(self._pages)
         self.touched = 0
 
@@ -110,14 +110,15 @@ class Maps:
             _budget.trim()
         return mapping
 
-    def touch(self, mapping: Mapping, length: int) -> None:
-        """Count a stretch that is about to be read. No map counts for more than its size."""
-        if (more := min(length, len(mapping.bytes) - mapping.touched)) > 0:
-            with _budget.lock:
-                if mapping in _budget.owners:
+    def touch(self, mappings: list[Mapping], lengths: list[float]) -> None:
+        """Count the bytes that are about to be read. No map counts for more than its size."""
+        with _budget.lock:
+            for mapping, length in zip(mappings, lengths):
+                if mapping.touched < mapping.size and mapping in _budget.owners:
+                    more = min(int(length), mapping.size - mapping.touched)
                     mapping.touched += more
                     _budget.touched += more
-                    _budget.trim()
+            _budget.trim()
 
     def close(self) -> None:
         with _budget.lock:

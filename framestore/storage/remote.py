@@ -6,16 +6,16 @@ import threading
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
-from itertools import count
 from typing import Any, TypeVar
+
+import numpy as np
 
 from framestore.common.text import quoted
 from framestore.errors import MissingExtraError
 from framestore.storage import urls
 from framestore.storage.cache import Cache
-from framestore.storage.storage import FetchError, Pieces, Ranges
+from framestore.storage.storage import Fetched, FetchError, Ranges, StoredFile, wait_for
 from framestore.storage.transfers import Piece, Recent, Transfer, merged
-from framestore.storage.waiting import WAITER
 
 MOST_TABLES = 1 << 30  # Bytes. At 8.5 a frame of H.264, they serve over 100 million frames.
 MOST_RECENT = 256 << 20
@@ -79,52 +79,66 @@ class RemoteStorage:
         span = range(offset, offset + length)
         return _awaited(self.connect().client.get(name, span)) if span else b""
 
-    def fetch(self, wanted: Sequence[Ranges]) -> list[Pieces]:
-        session, of_call = self.connect(), Recent(math.inf)
-        pieces = [list(zip(ranges.offsets, ranges.lengths)) for ranges in wanted]
-        # Before any transfer is shared: a batch that waits for room must hold up no other.
-        spans = (span for r, each in zip(wanted, pieces) if not r.often for span, _ in merged(each))
-        WAITER.get().reserve(sum(map(len, spans)))
+    def fetch(self, wanted: Sequence[Ranges]) -> list[Fetched]:
+        session = self.connect()
+        kept = {"table": session.tables, "recent": session.recent, None: Recent(math.inf)}
         with session.lock:
-            holders = []
-            for ranges, each in zip(wanted, pieces):
-                kept = session.recent if ranges.again else of_call
-                holders.append(
-                    self._holders(ranges, each, session.tables if ranges.often else kept)
-                )
-            transfers = dict.fromkeys(t for found in holders for t in found.values())
+            assigned = [self._transfers(ranges, kept[ranges.cache]) for ranges in wanted]
+            transfers = dict.fromkeys(transfer for each in assigned for transfer in each)
             for transfer in transfers:
                 transfer.users += 1
         try:
             for transfer in transfers:
                 transfer.start(session.client)
-            return list(map(_collected, count(), pieces, holders))
+            return [_received(n, ranges, assigned[n]) for n, ranges in enumerate(wanted)]
         finally:
             with session.lock:
                 for transfer in transfers:
                     transfer.leave()
 
-    def _holders(self, ranges: Ranges, pieces: list[Piece], kept: Recent) -> dict[Piece, Transfer]:
-        """The transfer that brings each piece: one that is kept, or a new one."""
-        name = ranges.name
-        found = {piece: holder for piece in pieces if (holder := kept.find(name, piece))}
+    def _transfers(self, ranges: Ranges, kept: Recent) -> list[Transfer]:
+        """The transfer that brings each range."""
+        files = ranges.file.tolist()
+        pieces = list(zip(ranges.offsets.tolist(), ranges.lengths.tolist()))
+        if ranges.cache == "table":
+            tables = [(start, size - start) for _, size, start in ranges.files]
+            pieces = [tables[file] for file in files]
+        by_file: dict[int, list[Piece]] = {}
+        for file, piece in zip(files, pieces):
+            by_file.setdefault(file, []).append(piece)
+        found = {n: self._of_file(ranges.files[n], each, kept) for n, each in by_file.items()}
+        return [found[file][piece] for file, piece in zip(files, pieces)]
+
+    def _of_file(
+        self, file: StoredFile, pieces: list[Piece], kept: Recent
+    ) -> dict[Piece, Transfer]:
+        """For each piece, a transfer that is kept, or else a new one."""
+        found = {piece: transfer for piece in pieces if (transfer := kept.find(file.name, piece))}
         for span, inside in merged(piece for piece in pieces if piece not in found):
-            transfer = Transfer(self.describe(name), name, ranges.size, span, self._cache)
+            transfer = Transfer(self.describe(file.name), file.name, file.size, span, self._cache)
             kept.add(transfer, inside)
             found |= dict.fromkeys(inside, transfer)
         return found
 
 
-def _collected(position: int, pieces: list[Piece], holders: dict[Piece, Transfer]) -> Pieces:
-    try:
-        return [holders[piece].piece(*piece) for piece in pieces]
-    except OSError as error:
-        raise FetchError(position, error) from None
+def _received(position: int, ranges: Ranges, transfers: list[Transfer]) -> Fetched:
+    """Wait for the transfers, of which there is one for each range."""
+    numbers = {transfer: n for n, transfer in enumerate(dict.fromkeys(transfers))}
+    buffers = []
+    for transfer in numbers:
+        try:
+            buffers.append(transfer.result())
+        except OSError as error:
+            file = ranges.file.item(transfers.index(transfer))
+            raise FetchError(position, file, error) from None
+    buffer = np.array([numbers[transfer] for transfer in transfers], np.int64)
+    starts = np.array([transfer.span.start for transfer in numbers], np.int64)
+    return Fetched(buffers, buffer, ranges.offsets - starts[buffer])
 
 
 def _awaited(request: Future[T]) -> T:
     try:
-        WAITER.get().wait(request)
+        wait_for(request)
         return request.result()
     finally:
         request.cancel()

@@ -1,24 +1,61 @@
 """The storage seam: what a reader needs of the place where a store lies."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from framestore.common.shapes import Ints
+
 Bytes = NDArray[np.uint8]
-Pieces = Sequence[Bytes] | Bytes  # Pieces of one length may come as the rows of one array.
+
+# A Loader completes this future when its pass is over, so that no thread goes on waiting for a
+# server. Users' code may lie between it and the storage, so it cannot be an argument.
+PASS_ENDED: ContextVar[Future[None] | None] = ContextVar("framestore.pass_ended", default=None)
+
+
+class StoredFile(NamedTuple):
+    name: str
+    size: int  # With any other, it is not the file that is meant.
+    table_start: int = 0  # Where its lookup table begins, if it has one. That runs to its end.
 
 
 class Ranges(NamedTuple):
-    """Pieces of one file, none of them empty."""
+    """N ranges of bytes, none of them empty, in some files that never change.
 
-    name: str
-    size: int  # Of the whole file. With any other, it is not the file that is meant.
-    offsets: Sequence[int]  # A `range` promises that all lengths are the same.
-    lengths: Sequence[int]
-    often: bool = False  # A table, of which each batch looks up a little: worth keeping at hand.
-    again: bool = False  # The next batches may well ask for the same pieces.
+    `cache` tells a remote storage what to keep in memory. With "table", the ranges are entries of
+    the files' lookup tables, which are fetched whole. With "recent", the next batches are likely
+    to ask for the same ranges.
+    """
+
+    files: list[StoredFile]
+    file: Ints  # (N,): which of `files`.
+    offsets: Ints
+    lengths: Ints
+    cache: Literal["table", "recent"] | None = None
+
+
+class Fetched(NamedTuple):
+    """Where the bytes of N ranges are in memory. The buffers are read-only."""
+
+    buffers: list[Bytes]
+    buffer: Ints  # (N,): which of `buffers`.
+    offsets: Ints
+
+
+class PassEnded(BaseException):
+    """It is no Exception, or a user's wrapper might catch it and try another sample."""
+
+
+def wait_for(request: Future[Any]) -> None:
+    """Return when a request is done, or raise PassEnded."""
+    ended = PASS_ENDED.get()
+    wait([request, ended] if ended else [request], return_when=FIRST_COMPLETED)
+    if not request.done():
+        raise PassEnded
 
 
 class NotFoundError(FileNotFoundError):
@@ -35,11 +72,11 @@ def unreachable(name: str, cause: str, advice: str) -> OSError:
 
 
 class FetchError(OSError):
-    """`error` struck the ranges at this `position` of those that were wanted."""
+    """`error` struck `wanted[position].files[file]`."""
 
-    def __init__(self, position: int, error: OSError) -> None:
+    def __init__(self, position: int, file: int, error: OSError) -> None:
         super().__init__(error.errno, error.strerror, error.filename)
-        self.position, self.error = position, error
+        self.position, self.file, self.error = position, file, error
 
 
 class Storage(Protocol):
@@ -59,11 +96,8 @@ class Storage(Protocol):
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
         """Straight from the file as it is now: all of it, or exactly `length` bytes."""
 
-    def fetch(self, wanted: Sequence[Ranges]) -> list[Pieces]:
-        """All that a batch needs of files that never change, as read-only arrays.
-
-        Its failure is a FetchError.
-        """
+    def fetch(self, wanted: Sequence[Ranges]) -> list[Fetched]:
+        """All the bytes that a batch needs, at once. Its failure is a FetchError."""
 
 
 def exists(storage: Storage, name: str) -> bool:

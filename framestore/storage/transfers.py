@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from framestore.storage.cache import BLOCK, Blocks, Cache
-from framestore.storage.storage import Bytes
-from framestore.storage.waiting import WAITER
+from framestore.storage.storage import Bytes, wait_for
 
 if TYPE_CHECKING:
     from framestore.storage.client import Client
@@ -69,15 +68,16 @@ class Transfer:
     def _assemble(self) -> None:
         self._data = np.frombuffer(b"".join(map(self._blocks.pop, self._numbers)), np.uint8)
 
-    def piece(self, offset: int, length: int) -> Bytes:
+    def result(self) -> Bytes:
+        """The bytes of `span`, once they have arrived."""
         if request := self._request:
-            WAITER.get().wait(request)
+            wait_for(request)
             with self._lock:
                 if self._request:
                     self._receive(memoryview(request.result()))
                     self._request = None
         assert self._data is not None
-        return self._data[offset - self.span.start :][:length]
+        return self._data
 
     def _receive(self, data: memoryview) -> None:
         if self._cache:

@@ -26,8 +26,7 @@ from framestore.labels.keys import KeyFinder, Prefixes
 from framestore.labels.match import NO_VIDEO
 from framestore.labels.tables import Table
 from framestore.sampling import ticks
-from framestore.store.annotations import Annotations
-from framestore.store.selection import Selection, by_shard
+from framestore.store.selection import Annotations, Selection, by_shard
 
 UNITS = ("seconds", "frames")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*\"?"""
@@ -257,7 +256,7 @@ def _frames(
             clock, slack = shard.times(), ticks.TOLERANCE
             ends = index.numbers("duration")[ids[at]] - 1e-6
         else:
-            clock, slack = shard.read_rows(layout.SOURCE_FRAME, range(shard.contents.frames)), 0
+            clock, slack = shard.whole(layout.SOURCE_FRAME), 0
             # Under --fps the source's length is not stored. The last frame lasts as others do.
             last = clock.take(high - 1, mode="clip")
             ends = last + np.ceil(last / (high - low - 1).clip(1)).clip(1)

@@ -18,8 +18,7 @@ from framestore.sampling import draws
 from framestore.storage.locations import storage_at
 from framestore.store import notebook
 from framestore.store.annotate import UNITS, AnnotationColumns, annotated
-from framestore.store.annotations import Annotations
-from framestore.store.selection import AllVideos, Selection
+from framestore.store.selection import AllVideos, Annotations, Selection
 from framestore.store.video import Video
 
 Several = slice | list[int] | list[bool] | Ints | Bools
@@ -281,7 +280,9 @@ class FrameStore(Sequence[Video]):
                 f"segments needs lists of one length, above 0; got {len(ids)} keys, "
                 f"{len(first)} starts, {len(end)} stops and {len(numbers)} labels."
             )
-        for at in np.flatnonzero((first < 0) | (end <= first) | (end > index.frames[ids]))[:1]:
+        is_wrong = (first < 0) | (end <= first) | (end > index.frames[ids])
+        if is_wrong.any():
+            at = is_wrong.argmax()
             video = self.by_id(ids[at])
             raise OptionError(
                 f"Segment {at} runs from frame {first[at]} to {end[at]} of {video.key!r}. "

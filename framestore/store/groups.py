@@ -1,4 +1,4 @@
-"""Decoded groups of frames, kept while a Dataset walks through them.
+"""Decoded chunks, kept while a Dataset reads through them in order.
 
 A chunk of many frames is decoded from its start. Stripes and sliding clips come back to it for
 step after step, from any thread, and would otherwise pay that each time.
@@ -7,79 +7,88 @@ step after step, from any thread, and would otherwise pay that each time.
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
+from typing import Any
 
-import numpy as np
-
-from framestore.common.shapes import Box, Pixels
-from framestore.format.codecs.codec import Picture
-from framestore.format.contents import Contents
-from framestore.format.shard import Shard
-from framestore.sampling.plan import Walk
+from framestore.format.codecs.codec import Codec
+from framestore.format.shard import Stream, without_crc
+from framestore.sampling.plan import SequentialHint
 from framestore.storage.storage import Bytes
+from framestore.store.locate import Location
 
-MOST_BYTES = 4 << 30  # As RGB. A codec may keep them in less.
+MOST_BYTES = 4 << 30  # As RGB, for each camera. A codec may keep them in less.
 
 
-class Group:
+class DecodedGroup:
     """Every `step`-th frame of one chunk from `first` on, decoded by whoever needs it first."""
 
-    def __init__(self, shard: Shard, chunk: Bytes, first: int, step: int) -> None:
-        self._shard, self._chunk, self._first, self._step = shard, chunk, first, step
+    def __init__(self, first: int, step: int) -> None:
+        self._first, self._step = first, step
         self._lock = threading.Lock()
-        self._pictures: list[Picture] | None = None
+        self._frames: dict[int, Any] | None = None
 
-    def decode(self, wait: bool) -> None:
+    def decode(self, codec: Codec, chunk: Bytes, wait: bool) -> None:
         """Without `wait`, a group that another thread is decoding is left to it."""
-        if self._pictures is None and self._lock.acquire(wait):
+        if self._frames is None and self._lock.acquire(wait):
             try:
-                if self._pictures is None:
-                    self._pictures = self._decoded()
+                if self._frames is None:
+                    chunk = without_crc(chunk) if codec.checked else chunk
+                    picks = range(self._first, codec.count(chunk), self._step)
+                    self._frames = dict(codec.decode(chunk, picks))
             finally:
                 self._lock.release()
 
-    def _decoded(self) -> list[Picture]:
-        codec = self._shard.contents.codec
-        coded = self._shard.coded([self._chunk], [])
-        picks = range(self._first, codec.count(coded.chunks[0]), self._step)
-        return codec.pictures(coded._replace(picks=[picks]))
-
-    def take(self, picks: Sequence[int], box: Box, out: Pixels | None) -> Pixels:
-        """As a codec decodes."""
-        self.decode(wait=True)
-        assert self._pictures is not None
-        if picks[-1] // self._step >= len(self._pictures):
-            raise ValueError("a chunk has too few frames")
-        out = np.empty((len(picks), *box[2:], 3), np.uint8) if out is None else out
-        for pick, target in zip(picks, out):
-            self._pictures[pick // self._step](box, target)
-        return out
+    def frames(self, codec: Codec, chunk: Bytes, picks: Iterable[int]) -> Iterable[tuple[int, Any]]:
+        """As `codec.decode`."""
+        self.decode(codec, chunk, wait=True)
+        picks, kept = list(picks), self._frames or {}
+        if kept.keys() >= set(picks):
+            return [(pick, kept[pick]) for pick in picks]
+        # Segments that overlap may step through one chunk from different frames.
+        return codec.decode(without_crc(chunk) if codec.checked else chunk, picks)
 
 
-def worth_keeping(contents: Contents, walk: Walk | None) -> int:
-    """How many groups to keep: none, if they cannot all be, since each would go before its use."""
-    if walk is None or max(walk.step, walk.pace) >= contents.group:
-        return 0
-    groups = walk.rows * (2 + int((walk.span - 1) * walk.pace) // contents.group)
-    each = contents.group // walk.step * contents.size.height * contents.size.width * 3
-    return groups if groups * each <= MOST_BYTES else 0
+class GroupCache:
+    """The groups that were used last, for each stream. A pickle or a forked child has none."""
 
-
-class RecentGroups:
     def __init__(self) -> None:
-        self._groups: OrderedDict[Hashable, Group] = OrderedDict()
+        self._groups: dict[str, OrderedDict[Hashable, DecodedGroup]] = {}
         self._lock, self._process = threading.Lock(), os.getpid()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return RecentGroups, ()
+        return GroupCache, ()
 
-    def share(self, key: Hashable, new: Group, most: int) -> Group:
-        """The group that is kept under `key`, which is `new` if there was none."""
+    def groups(
+        self, name: str, location: Location, hint: SequentialHint | None
+    ) -> dict[int, DecodedGroup]:
+        """For each range whose chunk is worth keeping: the group that is kept, or a new one."""
+        capacities = [_capacity(stream, hint) for stream in location.streams] if hint else []
+        if not hint or not any(capacities):
+            return {}
         if self._process != os.getpid():  # A fork may have caught any lock here held.
-            self._groups, self._lock, self._process = OrderedDict(), threading.Lock(), os.getpid()
+            self._groups, self._lock, self._process = {}, threading.Lock(), os.getpid()
+        assert location.pick is not None
+        firsts = dict(zip(location.source.tolist(), (location.pick % hint.step).tolist()))
+        firsts.pop(-1, None)
+        files, offsets = location.ranges.file.tolist(), location.ranges.offsets.tolist()
+        found = {}
         with self._lock:
-            group = self._groups.setdefault(key, new)
-            self._groups.move_to_end(key)
-            while len(self._groups) > most:
-                self._groups.popitem(last=False)
-        return group
+            kept = self._groups.setdefault(name, OrderedDict())
+            for n, first in firsts.items():
+                if capacity := capacities[files[n]]:
+                    key = location.ranges.files[files[n]].name, offsets[n], first
+                    found[n] = kept.setdefault(key, DecodedGroup(first, hint.step))
+                    kept.move_to_end(key)
+                    while len(kept) > capacity:
+                        kept.popitem(last=False)
+        return found
+
+
+def _capacity(stream: Stream, hint: SequentialHint) -> int:
+    """How many groups to keep: none, if they cannot all be, since each would go before its use."""
+    if max(hint.step, hint.frames_per_tick) >= stream.group:
+        return 0
+    groups = hint.cursors * (2 + int((hint.span - 1) * hint.frames_per_tick) // stream.group)
+    height, width, _ = stream.shape
+    group_bytes = stream.group // hint.step * height * width * 3
+    return groups if groups * group_bytes <= MOST_BYTES else 0

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from framestore.common import cores, progress, text
 from framestore.common.shapes import Ints
 from framestore.common.text import Problem
-from framestore.format.checksum import checksum
 from framestore.format.shard import DamageError
 from framestore.format.snapshot import Snapshot
 from framestore.store.selection import AllVideos
@@ -95,7 +94,7 @@ def _check_checksums(
             shard, start = snapshot.locate(video)
             table = shard.check_metadata() if table is None else table
             frames = range(start, start + index.frames.item(video))
-            found = checksum(shard, table, frames, index.samples(video), advance)
+            found = shard.checksum(table, frames, index.samples(video), advance)
             if found != index.table["checksum"][video].as_py():
                 yield video, "what is stored of it does not match its checksum"
         except DamageError as error:

@@ -1,234 +1,190 @@
-"""The one way from frame numbers to pixels, for `video[...]` and for the Datasets.
+"""The one reader, for the Datasets and for `Video`: locate, fetch, decode.
 
-`fetch` gets all the bytes of a batch, and may wait for a disk or a network. `decode` then needs
-only the processor.
+It is asked for outputs by name, each of them some rows of one stream. Only `fetch` waits for a disk
+or a network, though `locate` also fetches a table of offsets where frames are compressed.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from framestore.common.shapes import Box, Ints, Pixels
-from framestore.errors import StoreError
-from framestore.format.shard import READ_ERRORS, Shard, damage
-from framestore.sampling.crops import Crop, Window
-from framestore.sampling.draws import Hashes
-from framestore.sampling.plan import Plan, Walk
-from framestore.storage.storage import FetchError, Pieces, Ranges
-from framestore.store.fields.field import Field
-from framestore.store.groups import Group, RecentGroups, worth_keeping
-from framestore.store.located import Located, Run
-from framestore.store.selection import Selection
+from framestore.common.shapes import Ints, Pixels
+from framestore.format.shard import offsets_of
+from framestore.format.snapshot import Snapshot
+from framestore.sampling.crops import Window
+from framestore.sampling.plan import SequentialHint
+from framestore.storage.storage import Fetched, FetchError
+from framestore.store import decode as decoding
+from framestore.store import locate as locating
+from framestore.store.decode import Destination
+from framestore.store.groups import GroupCache
+from framestore.store.locate import Location
 
-_SCRATCH = 1 << 20  # Frames that are flipped or resized pass through a core's own cache.
-_NO_TABLE = np.zeros(0, np.int64)
-
-
-class _Part(NamedTuple):
-    """Frames of a run that are decoded at once."""
-
-    count: int  # type: ignore[assignment]
-    decode: Callable[[Box, Pixels | None], Pixels]
-    ready: Pixels | None = None  # They, a row each, if they are stored just as they are wanted.
+Allocate = Callable[[tuple[int, ...]], Pixels]  # Memory for pixels of this shape.
 
 
-@dataclass(frozen=True)
-class Fetched:
-    batch: Located
-    parts: list[list[_Part]]  # For each run.
-    groups: list[tuple[Run, Group]]
-    for_fields: dict[str, list[tuple[Run, Pieces]]]
+class Rows(NamedTuple):
+    """One output: the row of a stream that goes into each of its slots.
+
+    The arrays have one shape, whose first axis is the sample. The output has that shape too,
+    followed by a row's.
+    """
+
+    stream: str
+    video: Ints  # Ids.
+    row: Ints  # Counted in the whole video; -1 is padding.
+    count: Ints | None = None  # For sound: a slot takes so many rows, and the output is a list.
+    windows: list[Window] | None = None  # For pixels: the crops,
+    window: Ints | None = None  # and which of them each slot has.
 
 
-class Reader:
-    def __init__(
-        self,
-        selection: Selection,
-        crop: Crop | None = None,
-        fields: Mapping[str, Field] | None = None,
-    ) -> None:
-        self.selection, self.crop, self.fields = selection, crop, fields or {}
-        self._stored_fields = {name: f for name, f in self.fields.items() if f.is_stored}
-        self._recent = RecentGroups()
+class ReadPlan(NamedTuple):
+    snapshot: Snapshot
+    outputs: dict[str, dict[str, Rows]]  # By stream, and then by name.
+    locations: dict[str, Location]  # By stream. Its slots are those of its outputs, end to end.
+    sequential: SequentialHint | None
 
-    def sizes(self, videos: Ints) -> Ints:
-        """(B, 2): the height and width that the frames of these videos are read at."""
-        index, ids = self.selection.snapshot.index, self.selection.ids[videos]
-        sizes = np.stack([index.height[ids], index.width[ids]], axis=1)
-        return self.crop.sizes(sizes) if self.crop else sizes
 
-    def frames(self, video: int, frames: Sequence[int], walk: Walk | None = None) -> Pixels:
-        """Whole frames of one video. Where the codec allows, they are a read-only view."""
-        [run], tables = self._runs([(0, slice(len(frames)), video, frames)], lambda *_: None)
-        [(parts, _)], _ = self._fetch_runs([run], tables, walk, [])
-        try:
-            decoded = [part.decode(run.window.source, None) for part in parts]
-        except READ_ERRORS as error:
-            raise self._harm(video, run.shard.name, error) from error
-        return decoded[0] if len(decoded) == 1 else np.concatenate(decoded)
-
-    def fetch(self, plan: Plan, indices: Ints, draws: Hashes, sizes: Ints) -> list[Fetched]:
-        """One block or, where sizes differ, one for each sample. `draws` decides random crops."""
-        crop = self.crop
-
-        def window(shard: Shard, row: int, slot: int) -> Window | None:
-            if crop is None:
-                return None
-            view = indices.item(row) % crop.views
-            return crop.window(*shard.contents.size, draws.item(row, slot), view)
-
-        runs, tables = self._runs(list(plan.runs()), window)
-        whole = Located(self.selection, plan, indices, sizes, runs)
-        blocks = [whole] if (sizes == sizes[0]).all() else whole.samples()
-        fetched = [Fetched(block, [], [], {name: [] for name in self.fields}) for block in blocks]
-        asked = [
-            (each.for_fields[name], run, ranges)
-            for each in fetched
-            for name, field in self._stored_fields.items()
-            for run in each.batch.runs
-            if (ranges := self._blaming(run, field.ranges, each.batch, run))
-        ]
-        runs = [run for block in blocks for run in block.runs]
-        read, pieces = self._fetch_runs(runs, tables, plan.walk, [ask[1:] for ask in asked])
-        for (for_field, run, _), arrived in zip(asked, pieces):
-            for_field.append((run, arrived))
-        owners = (each for each in fetched for _ in each.batch.runs)
-        for each, run, (parts, groups) in zip(owners, runs, read):
-            each.parts.append(parts)
-            each.groups.extend((run, group) for group in groups)
-        return fetched
-
-    def decode(self, fetched: Fetched, out: Pixels) -> dict[str, NDArray[Any]]:
-        """Fill `out`, which is (B, T, H, W, 3) and contiguous, and return the fields."""
-        batch = fetched.batch
-        ready = [part.ready for parts in fetched.parts for part in parts if part.ready is not None]
-        if sum(map(len, ready)) == batch.plan.frame.size:
-            from framestore.store.window import stack
-
-            stack(ready, out)
+def locate(
+    snapshot: Snapshot, outputs: Mapping[str, Rows], sequential: SequentialHint | None = None
+) -> ReadPlan:
+    by_stream: dict[str, dict[str, Rows]] = {}
+    for name, rows in outputs.items():
+        by_stream.setdefault(rows.stream, {})[name] = rows
+    locations = {}
+    for stream, named in by_stream.items():
+        parts = list(named.values())
+        video = _flat([rows.video for rows in parts])
+        row = locating.in_shard(snapshot, stream, video, _flat([rows.row for rows in parts]))
+        if parts[0].windows is not None:
+            locations[stream] = _locate_frames(snapshot, stream, video, row, sequential)
+        elif parts[0].count is not None:
+            count = _flat([np.asarray(rows.count) for rows in parts])
+            locations[stream] = locating.locate_spans(snapshot, stream, video, row, count)
         else:
-            self._decode_runs(fetched, out)
-        return {
-            name: field.values(batch, fetched.for_fields[name])
-            for name, field in self.fields.items()
-        }
+            locations[stream] = locating.locate_rows(snapshot, stream, video, row)
+    return ReadPlan(snapshot, by_stream, locations, sequential)
 
-    def _decode_runs(self, fetched: Fetched, out: Pixels) -> None:
-        # First those that no other thread is at, so that this one does not wait while it has work.
-        for run, group in fetched.groups:
-            self._blaming(run, group.decode, False)
-        for run, parts in zip(fetched.batch.runs, fetched.parts):
-            self._blaming(run, _paint, parts, run.window, out[run.row, run.slots])
-        out[fetched.batch.plan.frame < 0] = 0
 
-    def _runs(
-        self,
-        planned: Sequence[tuple[int, slice, int, Sequence[int]]],
-        window: Callable[[Shard, int, int], Window | None],
-    ) -> tuple[list[Run], dict[Shard, Ints]]:
-        """Find each run in its shard, and fetch those shards' times and tables."""
-        snapshot, ids, first = self.selection.snapshot, self.selection.ids, self.selection.first
-        places = []
-        for _, _, video, _ in planned:
-            try:
-                places.append(snapshot.locate(ids.item(video)))
-            except StoreError as error:
-                raise self._harm(video, "", error) from error
-        videos = {shard: run[2] for run, (shard, _) in zip(planned, places)}
-        guides = iter(
-            self._fetch([(v, shard, r) for shard, v in videos.items() for r in shard.guides])
+def fetch(plan: ReadPlan) -> dict[str, Fetched]:
+    """The bytes of all streams, in one call to the storage."""
+    return dict(zip(plan.locations, _fetch(plan.snapshot, list(plan.locations.values()))))
+
+
+def decode(
+    plan: ReadPlan,
+    fetched: Mapping[str, Fetched],
+    allocate: Allocate = lambda shape: np.empty(shape, np.uint8),
+    cache: GroupCache | None = None,
+) -> dict[str, Any]:
+    """Each output as a new array. Where its frames differ in size, as a list of the samples'."""
+    decoded: dict[str, Any] = {}
+    for stream, outputs in plan.outputs.items():
+        if next(iter(outputs.values())).windows is None:
+            decoded |= _decode_arrays(plan, stream, fetched[stream])
+        else:
+            decoded |= _decode_pixels(plan, stream, fetched[stream], allocate, cache)
+    return decoded
+
+
+def read(snapshot: Snapshot, rows: Rows) -> Any:
+    """All three steps, for one output."""
+    plan = locate(snapshot, {"": rows})
+    return decode(plan, fetch(plan))[""]
+
+
+def _flat(arrays: list[Ints]) -> Ints:
+    return arrays[0].ravel() if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+
+
+def _locate_frames(
+    snapshot: Snapshot, stream: str, video: Ints, row: Ints, sequential: SequentialHint | None
+) -> Location:
+    location, chunks = locating.find_chunks(snapshot, stream, video, row)
+    if location.streams and not location.streams[0].row_bytes:
+        rows = locating.table_rows(location, chunks)
+        videos = location.video.repeat(2)
+        table = locating.locate_rows(snapshot, offsets_of(stream), videos, rows.ravel())
+        entries = decoding.decode_rows(
+            table, *_fetch(snapshot, [table]), np.zeros((1, 2), np.int64)
         )
-        times, tables = {}, {}
-        for shard in videos:
-            [time], *table = (next(guides) for _ in shard.guides)
-            times[shard] = time.view("<f8")
-            tables[shard] = table[0][0].view("<i8") if table else _NO_TABLE
-        runs = []
-        for (row, slots, video, frames), (shard, start) in zip(planned, places):
-            frames = _shifted(frames, start + first.item(video))
-            chosen = window(shard, row, slots.start) or Window.whole(shard.contents.size)
-            runs.append(Run(row, slots, video, shard, frames, chosen, times[shard]))
-        return runs, tables
+        location = locating.with_table_entries(snapshot, location, rows, entries.reshape(-1, 2, 2))
+    if sequential:
+        location = location._replace(ranges=location.ranges._replace(cache="recent"))
+    return location
 
-    def _fetch_runs(
-        self,
-        runs: list[Run],
-        tables: dict[Shard, Ints],
-        walk: Walk | None,
-        more: list[tuple[Run, Ranges]],
-    ) -> tuple[list[tuple[list[_Part], list[Group]]], list[Pieces]]:
-        """For each run its parts and the kept groups among them; and the pieces of `more`."""
-        again = walk is not None
-        located = [self._blaming(r, r.shard.locate, r.frames, tables[r.shard], again) for r in runs]
-        wanted = [(run.video, run.shard, ranges) for run, (ranges, _) in zip(runs, located)]
-        pieces = self._fetch(wanted + [(run.video, run.shard, ranges) for run, ranges in more])
-        read: list[tuple[list[_Part], list[Group]]] = []
-        for run, (ranges, picks), chunks in zip(runs, located, pieces):
-            if walk and (most := worth_keeping(run.shard.contents, walk)):
-                parts, groups = [], []
-                for offset, chunk, picked in zip(ranges.offsets, chunks, picks):
-                    first = picked[0] % walk.step
-                    new = Group(run.shard, chunk, first, walk.step)
-                    groups.append(self._recent.share((run.shard, offset, first), new, most))
-                    parts.append(_Part(len(picked), partial(groups[-1].take, picked)))
-                read.append((parts, groups))
+
+def _fetch(snapshot: Snapshot, locations: list[Location]) -> list[Fetched]:
+    try:
+        return snapshot.storage.fetch([location.ranges for location in locations])
+    except FetchError as failure:
+        location = locations[failure.position]
+        video = location.video[location.ranges.file == failure.file].item(0)
+        raise locating.read_error(snapshot, video, failure.error) from failure.error
+
+
+def _slots(outputs: Mapping[str, Rows]) -> dict[str, slice]:
+    """Each output's part of its stream's slots."""
+    slots, stop = {}, 0
+    for name, rows in outputs.items():
+        slots[name] = slice(stop, stop + rows.row.size)
+        stop += rows.row.size
+    return slots
+
+
+def _decode_arrays(plan: ReadPlan, stream: str, fetched: Fetched) -> dict[str, Any]:
+    outputs, location = plan.outputs[stream], plan.locations[stream]
+    first = next(iter(outputs.values()))
+    example = locating.stream_of(plan.snapshot, stream, first.video.item(0))
+    zeros: NDArray[Any] = np.zeros((1, *example.shape), example.dtype)
+    if first.count is not None:
+        spans = [*decoding.decode_spans(location, fetched), zeros[:0]]
+        found = [spans[source] for source in location.source.tolist()]
+        return {name: found[slots] for name, slots in _slots(outputs).items()}
+    rows = decoding.decode_rows(location, fetched, zeros)
+    return {
+        name: rows[slots].reshape(*outputs[name].row.shape, *example.shape)
+        for name, slots in _slots(outputs).items()
+    }
+
+
+def _decode_pixels(
+    plan: ReadPlan, stream: str, fetched: Fetched, allocate: Allocate, cache: GroupCache | None
+) -> dict[str, Any]:
+    outputs, location = plan.outputs[stream], plan.locations[stream]
+    decoded, to_decode = {}, []
+    for name, slots in _slots(outputs).items():
+        decoded[name], destinations = _allocate(outputs[name], slots, allocate)
+        for destination in destinations:
+            if decoding.is_plain_copy(location, destination):
+                decoding.copy_frames(location, fetched, destination)
             else:
-                read.append((list(_parts(run, chunks, picks)), []))
-        return read, pieces[len(runs) :]
-
-    def _fetch(self, wanted: list[tuple[int, Shard, Ranges]]) -> list[Pieces]:
-        """Each of the ranges comes with the video and the shard that an error should name."""
-        try:
-            return self.selection.snapshot.storage.fetch([ranges for _, _, ranges in wanted])
-        except FetchError as failure:
-            video, shard, _ = wanted[failure.position]
-            raise self._harm(video, shard.name, failure.error) from failure.error
-
-    def _blaming(self, run: Run, function: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return function(*arguments)
-        except READ_ERRORS as error:
-            raise self._harm(run.video, run.shard.name, error) from error
-
-    def _harm(self, video: int, shard: str, error: Exception) -> StoreError:
-        cause = damage(self.selection.snapshot.storage, shard, error)
-        return StoreError(f"{self.selection.key(video)!r}: {cause}")
+                to_decode.append(destination)
+    if to_decode:
+        groups = cache.groups(stream, location, plan.sequential) if cache else {}
+        decoding.decode_frames(plan.snapshot, location, fetched, to_decode, groups)
+    return decoded
 
 
-def _shifted(frames: Sequence[int], by: int) -> Sequence[int]:
-    if isinstance(frames, range):
-        return range(frames.start + by, frames.stop + by, frames.step)
-    return [frame + by for frame in frames]
-
-
-def _parts(run: Run, chunks: Pieces, picks: Sequence[Sequence[int]]) -> Iterator[_Part]:
-    held, at_once = run.shard.contents, len(picks)
-    if not run.window.is_plain and not isinstance(chunks, np.ndarray):
-        at_once = max(_SCRATCH // (held.group * held.size.height * held.size.width * 3), 1)
-
-    def decode(part: slice, box: Box, out: Pixels | None) -> Pixels:
-        return held.codec.decode(run.shard.coded(chunks[part], picks[part]), box, out)
-
-    ready = held.codec.as_pixels(chunks) if run.window == Window.whole(held.size) else None
-    for first in range(0, len(picks), at_once):
-        part = slice(first, first + at_once)
-        yield _Part(sum(map(len, picks[part])), partial(decode, part), ready)
-
-
-def _paint(parts: list[_Part], window: Window, out: Pixels) -> None:
-    paint = None
-    if not window.is_plain:
-        from framestore.store.window import painter  # OpenCV is slow to import.
-
-        paint = painter(window)
-    for count, decode, _ in parts:
-        if paint is None:
-            decode(window.source, out[:count])
-        else:
-            for frame, target in zip(decode(window.source, None), out):
-                paint(frame, target)
-        out = out[count:]
+def _allocate(rows: Rows, slots: slice, allocate: Allocate) -> tuple[Any, list[Destination]]:
+    """One array for an output or, where its frames differ in size, one for each sample."""
+    windows, window = rows.windows, rows.window
+    assert windows and window is not None
+    sizes = {each.box[2:] for each in windows}
+    if len(sizes) == 1:
+        out = allocate((*window.shape, *sizes.pop(), 3))
+        return out, [Destination(slots, out.reshape(-1, *out.shape[-3:]), windows, window.ravel())]
+    samples, destinations = [], []
+    bounds = range(slots.start, slots.stop + 1, window[0].size)
+    for own, (start, stop) in zip(window, pairwise(bounds)):
+        used, own_window = np.unique(own, return_inverse=True)
+        own_windows = [windows[number] for number in used.tolist()]
+        samples.append(allocate((*own.shape, *own_windows[0].size, 3)))
+        frames = samples[-1].reshape(-1, *samples[-1].shape[-3:])
+        destinations.append(
+            Destination(slice(start, stop), frames, own_windows, own_window.ravel())
+        )
+    return samples, destinations

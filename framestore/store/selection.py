@@ -1,14 +1,17 @@
 """Which frames of which stored videos a FrameStore holds, as columns."""
 
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from framestore.common.names import digest
 from framestore.common.shapes import Floats, Ints, Size
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
-from framestore.store.annotations import Annotations
+from framestore.labels import cells
 
 
 def by_shard(snapshot: Snapshot, ids: Ints) -> list[Ints]:
@@ -16,6 +19,32 @@ def by_shard(snapshot: Snapshot, ids: Ints) -> list[Ints]:
     shards = snapshot.index.shard[ids]
     order = np.argsort(shards, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(order) else []
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """What a table adds to the videos of a selection. Each column has a row for each."""
+
+    meta: dict[str, pa.Array]
+    classes: list[str]
+    lists: pa.Array | None = None  # The classes' numbers, where labels are lists.
+
+    def take(self, rows: Ints) -> "Annotations":
+        at = pa.array(rows)
+        meta = {name: column.take(at) for name, column in self.meta.items()}
+        return Annotations(meta, self.classes, None if self.lists is None else self.lists.take(at))
+
+    def row(self, position: int) -> dict[str, Any]:
+        return {name: cells.value(column, position) for name, column in self.meta.items()}
+
+    def digest(self) -> str:
+        """Of the values alone, so the same whichever way the table was saved."""
+
+        def of(column: pa.Array) -> list[str]:
+            return [digest(ascii(batch).encode()) for batch in cells.batches(column)]
+
+        meta = {name: of(column) for name, column in self.meta.items()}
+        return digest([meta, self.classes, self.lists and of(self.lists)])
 
 
 class Selection:

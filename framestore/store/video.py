@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from framestore.common import checks, text
-from framestore.common.shapes import Floats, Ints, Pixels
+from framestore.common.shapes import Floats, Ints, Pixels, Size
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format import layout
 from framestore.format.index import NO_LABEL
 from framestore.sampling import ticks
-from framestore.sampling.plan import Walk
-from framestore.store import notebook, sound
-from framestore.store.reader import Reader
+from framestore.sampling.crops import Window
+from framestore.sampling.plan import SequentialHint
+from framestore.store import notebook, reader, timing
+from framestore.store.groups import GroupCache
+from framestore.store.reader import Rows
 from framestore.store.selection import Selection
 
 
@@ -28,6 +30,9 @@ class _Arrays(Mapping[str, NDArray[Any]]):
             has = text.some(map(repr, self._names)) or "none: build with --sidecars NAME.npy"
             raise UnknownNameError(f"This video has no array {name!r}. It has {has}.")
         return self._read(f"{layout.ARRAYS}/{name}")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -72,10 +77,10 @@ class Video:
     def _cell(self, column: str) -> Any:
         return self._index.table[column][self.id].as_py()
 
-    def _rows(self, array: str) -> NDArray[Any]:
-        shard, start = self._selection.snapshot.locate(self.id)
-        start += self._first
-        return shard.read_rows(array, range(start, start + self._frames)).copy()
+    def _rows(self, stream: str) -> NDArray[Any]:
+        span = np.array([[self.id], [self._first], [self._frames]])
+        [rows] = reader.read(self._selection.snapshot, Rows(stream, span[0], span[1], span[2]))
+        return np.array(rows)
 
     @property
     def key(self) -> str:
@@ -136,7 +141,7 @@ class Video:
     def audio(self) -> NDArray[np.float32]:
         """float32 (channels, samples) from -1 to 1, from the first frame's time. A video with no
         sound has no samples."""
-        return sound.of_video(self._selection, self._position)
+        return timing.sound_of(self._selection, self._position)
 
     def frame_at(self, seconds: ArrayLike) -> Any:
         """Where in `video[...]` the frame is that is on screen at a time.
@@ -172,9 +177,9 @@ class Video:
         return self._frames
 
     def __iter__(self) -> Iterator[Pixels]:
-        reader, walk = Reader(self._selection), Walk(rows=1, span=1, step=1)
+        hint, cache = SequentialHint(cursors=1, span=1, step=1), GroupCache()
         for frame in range(self._frames):
-            yield reader.frames(self._position, range(frame, frame + 1), walk)[0]
+            yield self._read(range(frame, frame + 1), hint, cache)[0]
 
     def __getitem__(self, which: SupportsIndex | slice | Sequence[int] | Ints) -> Pixels:
         if isinstance(which, slice):
@@ -192,22 +197,43 @@ class Video:
         frame: Pixels = self._read(range(frames, frames + 1))[0]
         return frame
 
-    def _read(self, frames: Sequence[int]) -> Pixels:
+    def _read(
+        self,
+        frames: Sequence[int],
+        hint: SequentialHint | None = None,
+        cache: GroupCache | None = None,
+    ) -> Pixels:
         if not frames:
             return np.empty((0, *self.shape[1:]), np.uint8)
-        return Reader(self._selection).frames(self._position, frames)
+        row, whole = np.array(frames) + self._first, Window.whole(Size(*self.shape[1:3]))
+        video, window = np.full_like(row, self.id), np.zeros_like(row)
+        rows = Rows(layout.FRAMES, video, row, windows=[whole], window=window)
+        plan = reader.locate(self._selection.snapshot, {"frames": rows}, hint)
+        fetched = reader.fetch(plan)
+        [stream] = plan.locations[rows.stream].streams
+        is_mapped = stream.row_bytes and not self._selection.snapshot.storage.batches_ahead
+        if is_mapped and isinstance(frames, range):
+            [buffer], _, offsets = fetched[rows.stream]
+            shape = abs(frames[-1] - frames[0]) + 1, *stream.shape
+            return np.ndarray(shape, np.uint8, buffer, offsets.item(0))[:: frames.step]
+        pixels: Pixels = reader.decode(plan, fetched, cache=cache)["frames"]
+        return pixels
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
         return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
 
     def __eq__(self, other: object) -> bool:
+        """Rows of an annotation table differ by their labels and columns too."""
         return isinstance(other, Video) and self._identity() == Video._identity(other)
 
     def __hash__(self) -> int:
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        return self._selection.snapshot.manifest.index_checksum, self.id, self._first, self._frames
+        snapshot, annotations = self._selection.snapshot, self._selection.annotations
+        row = repr(annotations.row(self._position)) if annotations else "{}"
+        place = snapshot.manifest.index_checksum, self.id, self._first, self._frames
+        return *place, repr(self.label), row
 
     def __repr__(self) -> str:
         return f"Video(id={self.id}, key={self.key!r}, shape={self.shape}, label={self.label})"

@@ -15,34 +15,22 @@ from framestore.common import checks
 from framestore.common.text import some
 from framestore.errors import InputError, OptionError
 from framestore.format.index import NO_LABEL
-from framestore.store.fields.field import Extent
-from framestore.training import marks, memory
-from framestore.training.block import LAYOUTS, Sample
+from framestore.store.fields import FieldSpec, SoundExtent
+from framestore.training import memory
 from framestore.training.memory import Pool
+from framestore.training.samples import (
+    LAYOUTS,
+    DecodedBatch,
+    Sample,
+    Samples,
+    SampleSpec,
+    sendable,
+)
 
-PADDING = {"frame": -1, "video_id": -1, "label": NO_LABEL}
+KINDS = ("stack", "list", "time")
+# For samples whose specs were lost on the way.
+_PADDING = {"frame": -1, "video_id": -1, "label": NO_LABEL}
 _NEVER_TIMED = ("size", "index")
-
-
-class Samples(list[Any]):
-    """Samples as we read them, and the pool that their batch should come from.
-
-    If their frames are the rows of `whole`, `collate` need not copy them.
-    """
-
-    def __init__(self, samples: Iterable[Any], pool: Pool, whole: Tensor | None = None) -> None:
-        super().__init__(map(memory.sendable, samples))
-        self.pool, self._whole = pool, whole
-        self._rows = [] if whole is None else [sample and sample["frames"] for sample in self]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
-
-    def stacked(self, frames: list[Tensor], shape: list[int]) -> Tensor | None:
-        """The batch, if it has this shape and `frames` are still its rows."""
-        same = list(map(id, frames)) == list(map(id, self._rows))
-        whole = self._whole
-        return whole if same and whole is not None and list(whole.shape[1:]) == shape else None
 
 
 def collate(
@@ -86,26 +74,61 @@ def collate(
     if not isinstance(kinds := {} if kinds is None else kinds, Mapping):
         raise OptionError(f'kinds must be a dict, such as {{"boxes": "list"}}; got {kinds!r}.')
     for name, kind in kinds.items():
-        checks.one_of(f"The kind of {name!r}", kind, marks.KINDS)
+        checks.one_of(f"The kind of {name!r}", kind, KINDS)
     if isinstance(samples, Mapping):
         raise InputError("collate takes a list of samples; got one sample. Pass [sample].")
+    if isinstance(samples, DecodedBatch) and (length or kinds or not _is_complete(samples)):
+        samples = Samples(samples.samples(), samples.sample_specs(), samples.pool, samples)
+    if isinstance(samples, DecodedBatch):
+        batch = _as_decoded(samples)
+    else:
+        batch = _of_samples(samples, length, pad_space, layout, kinds)
+    return sendable(batch if transform is None else transform(batch))
+
+
+def _is_complete(decoded: DecodedBatch) -> bool:
+    """Whether every row is a sample, and all have one size."""
+    pixels = (
+        decoded.columns[name] for name, spec in decoded.specs.items() if spec.kind == "pixels"
+    )
+    return bool(decoded.slots.all()) and all(isinstance(column, Tensor) for column in pixels)
+
+
+def _as_decoded(decoded: DecodedBatch) -> Sample:
+    """The reader has stacked and padded it all, so only the lengths are lacking."""
+    batch = dict(decoded.columns)
+    if "mask" in batch:
+        mask = batch["mask"].numpy()
+        batch["length"] = torch.from_numpy(mask.reshape(len(mask), -1).sum(1))
+    for name, extents in decoded.sounds.items():
+        batch[f"{name}_length"] = torch.tensor([extent.real for extent in extents], device="cpu")
+    return batch
+
+
+def _of_samples(
+    samples: Iterable[Any],
+    length: int | None,
+    pad_space: bool,
+    layout: str,
+    kinds: Mapping[str, str],
+) -> Any:
     present = [sample for sample in samples if sample is not None]
     if not present:
         raise InputError("There is no sample to collate. Pass at least one that is not None.")
     if isinstance(present[0], Mapping):
-        read = samples if isinstance(samples, Samples) else Samples([], memory.COMMON)
-        batch = _Batch(present, length, pad_space, layout, kinds, read).make()
-    elif length is not None or pad_space or kinds:
+        read = samples if isinstance(samples, Samples) else Samples([], [], memory.COMMON)
+        return _Collator(present, length, pad_space, layout, kinds, read).batch()
+    if length is not None or pad_space or kinds:
         raise OptionError("kinds, length and pad_space need samples that are dicts. Keep them so.")
-    else:
-        try:
-            batch = default_collate(present)
-        except RuntimeError as error:
-            raise InputError(f"Only samples that are dicts can be padded: {error}") from error
-    return memory.sendable(batch if transform is None else transform(batch))
+    try:
+        return default_collate(present)
+    except RuntimeError as error:
+        raise InputError(f"Only samples that are dicts can be padded: {error}") from error
 
 
-class _Batch:
+class _Collator:
+    """Batches dicts: a field by its spec where that still holds, and otherwise by a guess."""
+
     def __init__(
         self,
         samples: list[Sample],
@@ -117,8 +140,11 @@ class _Batch:
     ) -> None:
         self._samples, self._length, self._pad_space = samples, length, pad_space
         self._layout, self._kinds, self._read = layout, kinds, read
+        self._specs = [read.spec_of(sample) for sample in samples]
         self._names: dict[str, None] = {}  # Of the fields so far, nested ones too.
-        self._times = self._lengths()
+        self._has_length = not all(spec and spec.length is None for spec in self._specs)
+        self._has_mask = self._has_length and all(map(_has_time_mask, samples))
+        self._times = self._lengths() if self._has_length else None
         if length is not None and self._times is None:
             raise OptionError(
                 f"length={length} needs samples with a time axis. Give the dataset a clip_len."
@@ -133,27 +159,37 @@ class _Batch:
 
     def _lengths(self) -> list[int] | None:
         """The slots of each sample in time, or None where samples are single frames."""
-        for name, ndim, axis in (("mask", 1, 0), ("frames", 4, self._layout.index("T"))):
+        candidates = [("frames", 4, self._layout.index("T"))]
+        if self._has_mask:
+            candidates.insert(0, ("mask", 1, 0))
+        elif "mask" in self._samples[0]:
+            candidates.insert(0, ("frame", 1, 0))
+        for name, ndim, axis in candidates:
             shapes = [np.shape(sample[name]) for sample in self._samples if name in sample]
             if shapes:
                 return [s[axis] for s in shapes] if all(len(s) == ndim for s in shapes) else None
         return None
 
-    def make(self) -> Sample:
-        batch = self._fields(self._samples, None)
+    def batch(self) -> Sample:
+        batch = self._fields(self._samples, self._specs, None)
         if unknown := self._kinds.keys() - self._names.keys():
             raise OptionError(
                 f"kinds names {some(map(repr, unknown))}, but the samples have "
                 f"{some(map(repr, self._names), 40)}."
             )
-        count = len(self._samples)
-        if isinstance(batch.get("mask"), Tensor) and batch["mask"].ndim <= 2:
-            batch["length"] = batch["mask"].reshape(count, -1).count_nonzero(1)
+        if self._has_mask and isinstance(batch["mask"], Tensor):
+            batch["length"] = batch["mask"].reshape(len(self._samples), -1).count_nonzero(1)
         elif self._times:
-            batch["length"] = torch.tensor(self._times).clamp(0, self._length)
+            lengths = self._times
+            if "mask" in batch and not self._has_mask:  # A mask of the user's has replaced ours.
+                each = zip(self._specs, self._times)
+                lengths = [min(spec.length or time, time) if spec else time for spec, time in each]
+            batch["length"] = torch.tensor(lengths).clamp(0, self._length)
         return batch
 
-    def _fields(self, samples: list[Sample], outer: str | None) -> Sample:
+    def _fields(
+        self, samples: list[Sample], specs: list[SampleSpec | None], outer: str | None
+    ) -> Sample:
         """`outer` is the kind of the field that these dicts are the values of."""
         for sample in samples:
             if odd := sample.keys() ^ samples[0].keys():
@@ -161,26 +197,46 @@ class _Batch:
                     f"Only some samples have {some(map(repr, odd))}. Give all the same fields."
                 )
         self._names |= dict.fromkeys(samples[0])
-        batch, marked = {}, [marks.of(sample) for sample in samples]
+        batch = {}
         for name in samples[0]:
             values = [sample[name] for sample in samples]
-            known = {each[name][0] if name in each else None for each in marked}
-            ours = known.pop() if len(known) == 1 else None
-            kind = self._kinds.get(name, ours or outer)
-            if name == "frames" and kind == "time":
-                kind = None  # The layout says which axis that is, where two are as long.
-            if ours == marks.PACED and kind in (ours, "time"):
-                extents = [Extent(*each[name][2] or ()) for each in marked]
-                batch[name], batch[f"{name}_length"] = self._paced(name, values, extents)
-            else:
-                batch[name] = self._field(name, values, kind, 0 if ours else PADDING.get(name, 0))
+            spec = self._declared(name, values, specs)
+            kind = self._kinds.get(name, spec.kind if spec else outer)
+            if spec and spec.kind == "audio" and kind in ("audio", "time"):
+                extents = [each.sounds[name] for each in specs if each]
+                batch[name], batch[f"{name}_length"] = self._sound(name, values, extents)
+                continue
+            if name == "frames" and spec is None:
+                spec = FieldSpec("pixels")
+            if spec and spec.kind == "pixels" and kind in ("pixels", "time"):
+                kind = None  # The layout says which axis is time, where two are as long.
+            batch[name] = self._field(name, values, kind, spec)
         return batch
 
-    def _field(self, name: str, values: list[Any], kind: str | None, fill: int) -> Any:
+    def _declared(
+        self, name: str, values: list[Any], specs: list[SampleSpec | None]
+    ) -> FieldSpec | None:
+        """The field's spec, unless users' code has given it another shape or type."""
+        found = []
+        for row, (value, spec) in enumerate(zip(values, specs)):
+            if not spec or name not in spec.fields:
+                return None
+            if not _fits(value, name, spec, self._times[row] if self._times else None):
+                return None
+            found.append(spec.fields[name])
+        if name == "label" and len({spec.shape for spec in found}) > 1:
+            raise InputError(
+                "The labels of this batch differ in kind: one class or lists of them, or lists from "
+                "different classes. Annotate all the datasets with lists and the same classes=, or "
+                "none of them."
+            )
+        return found[0] if len({spec.kind for spec in found}) == 1 else None
+
+    def _field(self, name: str, values: list[Any], kind: str | None, spec: FieldSpec | None) -> Any:
         if kind == "list":
             return values
         if all(isinstance(value, Mapping) for value in values):
-            return self._fields(values, kind)
+            return self._fields(values, list(map(self._read.spec_of, values)), kind)
         if all(isinstance(value, Number | np.bool_) for value in values):
             return torch.from_numpy(np.array(values))
         if kind:  # Lists of numbers too, as a tokenizer gives.
@@ -189,12 +245,12 @@ class _Batch:
         if all(isinstance(v, np.ndarray) and v.dtype.kind in "biufc" for v in values):
             values = [torch.from_numpy(np.array(value)) for value in values]
         if all(isinstance(value, Tensor) and value.ndim == values[0].ndim for value in values):
-            return self._tensors(name, values, kind, fill)
+            return self._tensors(name, values, kind, spec)
         if kind:
             raise _misfit(name, kind, "does not hold numbers of one shape")
         return values
 
-    def _paced(self, name: str, tensors: list[Tensor], extents: list[Extent]) -> list[Tensor]:
+    def _sound(self, name: str, tensors: list[Tensor], extents: list[SoundExtent]) -> list[Tensor]:
         """The batch, and how much of each row goes with real frames."""
         if len({tensor.shape[:-1] for tensor in tensors}) > 1:
             raise InputError(f"{name!r} differs in its channels. Build the stores alike.")
@@ -217,7 +273,7 @@ class _Batch:
                 return ("H" * axis + "T").ljust(ndim, "H")
         raise _misfit(name, kind, f"has the shapes {_shapes(tensors)} for {self._times} frames")
 
-    def _axes(self, name: str, tensors: list[Tensor]) -> str:
+    def _axes(self, name: str, tensors: list[Tensor], is_pixels: bool) -> str:
         """A letter for each axis: T for time, H and W for space, and any other for the rest."""
         ndim, times = tensors[0].ndim, self._times
         layouts = [self._layout, *LAYOUTS]
@@ -236,7 +292,7 @@ class _Batch:
                 f"{name!r} of shape {tuple(tensors[0].shape)} could be {' or '.join(coloured)}. "
                 "Pass collate the layout."
             )
-        if pictures or (name == "frames" and ndim == len(layouts[0])):
+        if pictures or (is_pixels and ndim == len(layouts[0])):
             return (coloured or pictures or layouts)[0]
         if name not in _NEVER_TIMED:
             ragged = times is not None and len(set(times)) > 1
@@ -246,12 +302,17 @@ class _Batch:
                     return "THW" if is_mask else ("." * axis + "T").ljust(ndim, ".")
         return "." * ndim
 
-    def _tensors(self, name: str, tensors: list[Tensor], kind: str | None, fill: int) -> Any:
-        first = tensors[0]
+    def _tensors(
+        self, name: str, tensors: list[Tensor], kind: str | None, spec: FieldSpec | None
+    ) -> Any:
+        first, is_pixels = tensors[0], bool(spec and spec.kind == "pixels")
         equal = all(tensor.shape == first.shape for tensor in tensors)
         shape = [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors))]
         if not equal or self._length is not None:
-            axes = self._declared_axes(name, tensors, kind) if kind else self._axes(name, tensors)
+            if kind:
+                axes = self._declared_axes(name, tensors, kind)
+            else:
+                axes = self._axes(name, tensors, is_pixels)
             for axis, letter in enumerate(axes):
                 if letter == "T":
                     shape[axis] = self._length or shape[axis]
@@ -260,17 +321,42 @@ class _Batch:
                         continue
                     if kind:
                         raise _misfit(name, kind, f"has the shapes {_shapes(tensors)}")
-                    if name != "frames":
+                    if not is_pixels:
                         return tensors  # Boxes or tokens, say: ragged, but not in time.
                     raise InputError(
                         f"The frames of this batch differ in size: {_shapes(tensors)}.\n"
                         "Give the dataset a crop, batch with BucketSampler, or pass pad_space=True."
                     )
-        if name == "frames" and (whole := self._read.stacked(tensors, shape)) is not None:
+        if (whole := self._read.stacked(name, tensors, shape)) is not None:
             return whole
         if equal and shape == list(first.shape) and (first.ndim < 3 or not first.is_cpu):
             return torch.stack(tensors)
+        fill = spec.padding if spec else _PADDING.get(name, 0)
         return _padded(tensors, shape, fill, self._read.pool)
+
+
+def _fits(value: Any, name: str, sample: SampleSpec, slots: int | None) -> bool:
+    """Whether a value is still what the sample's spec declares."""
+    spec = sample.fields[name]
+    if spec.kind == "list":
+        return type(value).__name__ in spec.types
+    if not isinstance(value, Tensor):
+        return False
+    if spec.kind == "audio":
+        return value.shape[-1:] == (sample.sounds[name].length,)
+    if spec.kind == "time":
+        return value.shape == (slots, *spec.shape)
+    return spec.kind == "pixels" or value.shape == spec.shape
+
+
+def _has_time_mask(sample: Sample) -> bool:
+    """Whether its `mask` runs along time. VideoMAE's code, for one, calls its tube mask that."""
+    if "mask" not in sample or len(mask := np.shape(sample["mask"])) > 1:
+        return False
+    if not mask or "frame" not in sample or np.shape(sample["frame"]) == mask:
+        return True
+    frames = np.shape(sample.get("frames", ()))
+    return len(frames) == 4 and mask[0] in frames[:2]
 
 
 def _shapes(tensors: list[Tensor]) -> str:

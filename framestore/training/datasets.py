@@ -9,15 +9,16 @@ from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.sampling.clips import Clips, WholeVideos
 from framestore.sampling.draws import Hashes
+from framestore.sampling.plan import Plan
 from framestore.sampling.stripes import Stripes
-from framestore.store.fields.audio import Spacing
-from framestore.store.fields.naming import FieldsOption
+from framestore.store import timing
+from framestore.store.field_names import FieldsOption, SampleShape
+from framestore.store.fields import Audio
 from framestore.store.framestore import FrameStore
-from framestore.store.timing import Timing
 from framestore.training import ranks
 from framestore.training.continuity import Continuity
-from framestore.training.epoch import Turn
-from framestore.training.frame_dataset import CropOption, FrameDataset, Request, Transform
+from framestore.training.epoch import BatchContext
+from framestore.training.frame_dataset import CropOption, FrameDataset, Transform
 
 
 class StripeDataset(FrameDataset):
@@ -71,13 +72,15 @@ class StripeDataset(FrameDataset):
         fields: FieldsOption = (),
         transform: Transform | None = None,
     ) -> None:
-        super().__init__(store, crop, layout, transform, fields, None, clip_len is not None)
+        super().__init__(store, crop, layout, transform)
+        self._time_axis = clip_len is not None
+        self._use_frames(fields, SampleShape(self._crop, time_axis=self._time_axis))
         self.batch_size, self._seed = checks.integer("batch_size", batch_size), checks.seed(seed)
         given = world_size is not None
         self.world_size = checks.integer("world_size", world_size) if given else ranks.current()[1]
-        self._timing = Timing(store.selection, stride, fps)
+        self._fps = _checked_fps(fps, stride)
         self._stripes = Stripes(
-            self._timing.lengths(),
+            timing.lengths(store.selection, self._fps),
             self.batch_size * self.world_size,
             1 if clip_len is None else checks.integer("clip_len", clip_len),
             overlap,
@@ -100,15 +103,23 @@ class StripeDataset(FrameDataset):
         return len(self._stripes)
 
     def _options(self) -> object:
-        s, fps = self._stripes, self._timing.fps
+        s, fps = self._stripes, self._fps
         options = s.rows, s.clip_len, s.hop, s.stride, s.tail, s.seed, self._seed
         return options if fps is None else (*options, fps)
 
-    def plan_batch(self, indices: Ints, turn: Turn) -> Request:
-        plan = self._timing.to_frames(self._stripes.plan(indices, turn.epoch))
+    def plan_batch(self, indices: Ints, context: BatchContext) -> Plan:
+        plan = self._stripes.plan(indices, context.epoch)._replace(fps=self._fps)
+        if not self._time_axis:
+            assert plan.reset is not None
+            plan = plan._replace(
+                video=plan.video[:, 0],
+                frame=plan.frame[:, 0],
+                mask=plan.mask[:, 0],
+                reset=plan.reset[:, 0],
+            )
         if self._random_crop:  # Once a video an epoch, so that motion stays continuous.
-            return Request(indices, plan, draws.mix(self._seed, turn.epoch, draws.CROP, plan.video))
-        return Request(indices, plan, np.zeros(plan.video.shape, np.uint64))
+            return plan._replace(draws=draws.mix(self._seed, context.epoch, draws.CROP, plan.video))
+        return plan
 
     def length_range(self) -> tuple[int, int]:
         longest = self._stripes.clip_len
@@ -120,34 +131,37 @@ class PerVideoDataset(FrameDataset):
 
     _picker: Clips | WholeVideos
 
-    def _positions(self, stride: int, fps: float | None, seed: int | None) -> Ints:
+    def _count_positions(
+        self, fields: FieldsOption, stride: int, fps: float | None, seed: int | None, whole: bool
+    ) -> Ints:
         """Take the options that clips and videos share, and count each video's frames or ticks."""
-        self._timing = Timing(self.store.selection, stride, fps)
+        self._fps = _checked_fps(fps, stride)
+        audio = Audio(stride, self._fps, whole)
+        self._frames = self._use_frames(fields, SampleShape(self._crop, audio))
         self._seed = None if seed is None else checks.seed(seed)
         self._views = self._crop.views if self._crop else 1
-        return self._timing.lengths()
+        return timing.lengths(self.store.selection, self._fps)
 
     def _use(self, picker: Clips | WholeVideos) -> None:
         self._picker = picker
+        self.repeats_draws = self._seed is not None and (picker.random or self._random_crop)
         if self._seed is None and self._views > 1 and picker.random:
             self._views_seed = int(_entropy(1)[0])
 
-    def _seeds(self, count: int, turn: Turn) -> int | Ints:
+    def _seeds(self, count: int, context: BatchContext) -> int | Ints:
         if self._seed is not None:
             return self._seed
         if self._views > 1:  # A clip's views may be read by three workers, which must agree on it.
-            return self._views_seed if turn.pass_seed is None else turn.pass_seed
-        if turn.sample_seeds is None:
+            return self._views_seed if context.pass_seed is None else context.pass_seed
+        if context.sample_seeds is None:
             return _entropy(count)
-        return np.fromiter(turn.sample_seeds, np.int64, count)
+        return np.fromiter(context.sample_seeds, np.int64, count)
 
     def __len__(self) -> int:
         return len(self._picker) * self._views
 
     def _options(self) -> object:
-        names = "clip_len stride sampling per_video hop tail max_len random span"
-        picking = {n: getattr(self._picker, n) for n in names.split() if hasattr(self._picker, n)}
-        return picking, self._timing.fps, self._seed
+        return self._picker.options(), self._fps, self._seed
 
     def length_range(self) -> tuple[int, int]:
         return self._picker.length_range()
@@ -155,15 +169,25 @@ class PerVideoDataset(FrameDataset):
     def sample_shapes(self, indices: Ints) -> tuple[Ints, Ints]:
         """The length (B,) and the frame size (B, 2) of these samples, in any epoch."""
         clips = indices // self._views
-        return self._picker.lengths(clips), self._sizes(self._picker.videos(clips))
+        sizes = self._frames.sizes(self.store.selection, self._picker.videos(clips))
+        return self._picker.lengths(clips), sizes
 
-    def plan_batch(self, indices: Ints, turn: Turn) -> Request:
+    def plan_batch(self, indices: Ints, context: BatchContext) -> Plan:
         clips = indices // self._views
         hashes: Hashes = np.zeros(len(clips), np.uint64)
         if self._picker.random or self._random_crop:
-            hashes = draws.mix(self._seeds(len(clips), turn), turn.epoch, clips)
-        plan = self._timing.to_frames(self._picker.plan(clips, hashes))
-        return Request(indices, plan, hashes[:, None].repeat(plan.frame.shape[1], 1))
+            hashes = draws.mix(self._seeds(len(clips), context), context.epoch, clips)
+        plan = self._picker.plan(clips, hashes)
+        return plan._replace(index=indices, draws=hashes[:, None], fps=self._fps)
+
+
+def _checked_fps(fps: float | None, stride: int) -> float | None:
+    if fps is None:
+        return None
+    fps = checks.rate("fps", fps)
+    if stride != 1:
+        raise OptionError(f"stride={stride} and fps={fps:g} both set the spacing. Leave one out.")
+    return fps
 
 
 def _entropy(count: int) -> Ints:
@@ -229,13 +253,13 @@ class ClipDataset(PerVideoDataset):
         transform: Transform | None = None,
     ) -> None:
         whole = sampling in ("segments", "spread")
-        super().__init__(store, crop, layout, transform, fields, Spacing(stride, fps, whole))
+        super().__init__(store, crop, layout, transform)
         if fps is not None and whole:
             raise OptionError(
                 f'fps={fps} has no meaning with sampling="{sampling}", which spans the whole '
                 "video. Leave it out, or choose another sampling."
             )
-        lengths = self._positions(stride, fps, seed)
+        lengths = self._count_positions(fields, stride, fps, seed, whole)
         self._use(Clips(lengths, clip_len, stride, sampling, clips_per_video, hop, tail))
 
 
@@ -278,5 +302,6 @@ class VideoDataset(PerVideoDataset):
         fields: FieldsOption = (),
         transform: Transform | None = None,
     ) -> None:
-        super().__init__(store, crop, layout, transform, fields, Spacing(stride, fps))
-        self._use(WholeVideos(self._positions(stride, fps, seed), stride, max_len))
+        super().__init__(store, crop, layout, transform)
+        lengths = self._count_positions(fields, stride, fps, seed, whole=False)
+        self._use(WholeVideos(lengths, stride, max_len))

@@ -1,10 +1,10 @@
 """The epoch: who owns it, and how it reaches the code that plans a batch.
 
 Each Dataset has an `Epoch`, and samplers and Loaders only set it. Whoever starts a batch puts the
-number in a `Turn`, which is an argument from there on. No argument can be passed in two places:
+number in a `BatchContext`, which is an argument from there on. In two places it cannot be:
 
-- to a DataLoader's workers. They read the `Epoch` in shared memory, or get it on a `Stamped` index.
-- through users' code, such as a wrapper or a transform. A Turn is `carried` round that.
+- A DataLoader's workers read the `Epoch` in shared memory, or get it on an `EpochIndex`.
+- Around users' code, such as a wrapper or a transform, it is `carried` in a context variable.
 """
 
 import os
@@ -21,7 +21,7 @@ from torch.utils.data import get_worker_info
 from framestore.common import checks
 
 
-class Turn(NamedTuple):
+class BatchContext(NamedTuple):
     """All that decides a batch, besides its indices."""
 
     epoch: int
@@ -30,7 +30,7 @@ class Turn(NamedTuple):
     sample_seeds: Iterator[int] | None = None
 
 
-class Stamped(int):
+class EpochIndex(int):
     """An index that takes its pass's epoch along to the workers.
 
     A resumed Lightning run calls set_epoch when workers have already read the first steps.
@@ -45,13 +45,13 @@ class Stamped(int):
         return stamped
 
 
-_carried: ContextVar[Turn | None] = ContextVar("framestore.turn", default=None)
+_carried: ContextVar[BatchContext | None] = ContextVar("framestore.context", default=None)
 
 
 @contextmanager
-def carried(turn: Turn) -> Iterator[None]:
-    """Give `turn` to any Dataset that is indexed in this block, by whatever code."""
-    token = _carried.set(turn)
+def carried(context: BatchContext) -> Iterator[None]:
+    """Give `context` to any Dataset that is indexed in this block, by whatever code."""
+    token = _carried.set(context)
     try:
         yield
     finally:
@@ -65,7 +65,7 @@ class Epoch:
         self._number, self._owner = number, os.getpid() if shared is None else None
         self._shared = RawValue("q", number) if shared is None else shared
         # How often the user has set it, and to what. A Loader then takes that epoch next.
-        self.asked = 0, 0
+        self.set_by_user = 0, 0
         _every_epoch.add(self)
 
     def __int__(self) -> int:
@@ -74,12 +74,14 @@ class Epoch:
     def set(self, number: int) -> None:
         self.claim()
         self._number = self._shared.value = checks.integer("epoch", number, 0)
-        self.asked = self.asked[0] + 1, self._number
+        self.set_by_user = self.set_by_user[0] + 1, self._number
 
-    def turn(self, first_index: object = None) -> Turn:
-        """The Turn of a batch that is asked for by indexing."""
-        turn = _carried.get() or Turn(int(self))
-        return turn._replace(epoch=first_index.epoch) if type(first_index) is Stamped else turn
+    def context(self, first_index: object = None) -> BatchContext:
+        """The BatchContext of a batch that is asked for by indexing."""
+        context = _carried.get() or BatchContext(int(self))
+        return (
+            context._replace(epoch=first_index.epoch) if type(first_index) is EpochIndex else turn
+        )
 
     def claim(self) -> None:
         """A rank that was handed the Dataset takes memory of its own, before it starts workers."""
@@ -90,7 +92,7 @@ class Epoch:
         """A process that is being spawned shares the memory, and any other copy does not."""
         self.claim()
         shared = self._shared if get_spawning_popen() else None
-        return type(self), (int(self), shared), {"asked": self.asked}
+        return type(self), (int(self), shared), {"set_by_user": self.set_by_user}
 
 
 def _claim_all() -> None:
@@ -102,11 +104,11 @@ _every_epoch: weakref.WeakSet[Epoch] = weakref.WeakSet()
 os.register_at_fork(before=_claim_all)
 
 
-class _Told(int):
+class _LoaderEpoch(int):
     """An epoch that a Loader gave to a sampler, and not its user."""
 
 
-class Announcer:
+class EpochSetter:
     """Tells the parts of a Loader their epoch, and notices when the user tells one of them.
 
     Even the number that it already has counts: `sampler.set_epoch(0)` after a peek starts again.
@@ -115,18 +117,22 @@ class Announcer:
     def __init__(self, epochs: list[Epoch], samplers: list[Any], datasets: list[Any]) -> None:
         self._epochs, self._samplers, self._datasets = epochs, samplers, datasets
 
-    def announce(self, number: int) -> None:
-        self._seen = [epoch.asked for epoch in self._epochs]
+    def set(self, number: int) -> None:
+        self._seen = [epoch.set_by_user for epoch in self._epochs]
         for part in self._samplers + self._datasets:
             part.set_epoch(number)
         for sampler in self._samplers:
             if "epoch" in getattr(sampler, "__dict__", ()):
-                sampler.epoch = _Told(number)
+                sampler.epoch = _LoaderEpoch(number)
         for epoch, asked in zip(self._epochs, self._seen):
-            epoch.asked = asked  # Another Loader of this Dataset must not take it for the user's.
+            epoch.set_by_user = (
+                asked  # Another Loader of this Dataset must not take it for the user's.
+            )
 
-    def asked(self) -> int | None:
-        """The epoch that the user has set since the last announcement, if any."""
-        numbers = [e.asked[1] for e, seen in zip(self._epochs, self._seen) if e.asked != seen]
+    def set_by_user(self) -> int | None:
+        """The epoch that the user has set since the last `set`, if any."""
+        numbers = [
+            e.set_by_user[1] for e, seen in zip(self._epochs, self._seen) if e.set_by_user != seen
+        ]
         numbers += (s.epoch for s in self._samplers if "epoch" in getattr(s, "__dict__", ()))
-        return next((n for n in numbers if not isinstance(n, _Told | None)), None)
+        return next((n for n in numbers if not isinstance(n, _LoaderEpoch | None)), None)

@@ -1,49 +1,55 @@
-"""What the three Datasets share. Indices become a Request, and that becomes samples or a batch."""
+"""What the Datasets share, and the path of a batch: plan, locate, fetch, decode, collate."""
 
-import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from framestore.common import checks, text
 from framestore.common.names import digest
-from framestore.common.shapes import Ints
+from framestore.common.shapes import Ints, Pixels
 from framestore.errors import OptionError
 from framestore.sampling import crops
 from framestore.sampling.crops import Crop
-from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
-from framestore.store.fields.audio import Spacing
-from framestore.store.fields.built_in import built_in
-from framestore.store.fields.naming import FieldsOption, resolve
+from framestore.storage.storage import Fetched
+from framestore.store import (
+    reader,
+    resample,  # noqa: F401  OpenCV is imported now, and not again in each forked worker.
+    timing,
+)
+from framestore.store.field_names import FieldsOption, SampleShape, resolve
+from framestore.store.fields import Field, Frames, Sound, built_in
 from framestore.store.framestore import FrameStore
-from framestore.store.reader import Fetched, Reader
-from framestore.training import marks, memory
-from framestore.training.block import LAYOUTS, Sample, decode
-from framestore.training.collate import Samples, collate
+from framestore.store.groups import GroupCache
+from framestore.store.reader import ReadPlan, Rows
+from framestore.training import memory, samples
+from framestore.training.collate import collate
 from framestore.training.continuity import Continuity
-from framestore.training.epoch import Epoch, Turn, carried
+from framestore.training.epoch import BatchContext, Epoch, carried
 from framestore.training.memory import Pool
+from framestore.training.samples import LAYOUTS, DecodedBatch, Sample, Samples, SampleSpec
 
 CropOption = Crop | int | tuple[int, int] | None
 Transform = Callable[[Sample], Any]
 
 
-class Request(NamedTuple):
-    """A batch that is planned and not yet read. Nothing in it is left to chance."""
+class FetchedBatch(NamedTuple):
+    """A batch whose stored bytes are in memory."""
 
-    indices: Ints  # (B,)
     plan: Plan
-    draws: Hashes  # (B, T): what decides each slot's random crop.
+    read_plan: ReadPlan
+    fetched: dict[str, Fetched]
 
 
 @contextmanager
-def blaming(keys: Callable[[], Iterable[str]]) -> Iterator[None]:
+def with_video_key(keys: Callable[[], Iterable[str]]) -> Iterator[None]:
     """Let an error from users' code through with its own type, and with the videos' keys."""
     try:
         yield
@@ -57,21 +63,14 @@ def blaming(keys: Callable[[], Iterable[str]]) -> Iterator[None]:
 
 
 class FrameDataset(Dataset[Any]):
-    """A subclass says which frames each index stands for. This class reads them."""
+    """A subclass chooses the fields, and plans the frames of each index. This class reads them."""
 
     continuity: Continuity | None = None  # Checks the order of reading, where that matters.
+    repeats_draws = False  # Whether an index gives the same random sample all through an epoch.
 
     def __init__(
-        self,
-        store: FrameStore,
-        crop: CropOption,
-        layout: str,
-        transform: Transform | None,
-        fields: FieldsOption,
-        spacing: Spacing | None,
-        time_axis: bool = True,
+        self, store: FrameStore, crop: CropOption, layout: str, transform: Transform | None
     ) -> None:
-        """Samples that cross videos have no `spacing`."""
         if not isinstance(store, FrameStore):
             raise OptionError(
                 f"store must be a FrameStore; got {store!r}. Use fs.FrameStore(path)."
@@ -84,13 +83,25 @@ class FrameDataset(Dataset[Any]):
         self.layout = checks.one_of("layout", layout, LAYOUTS)
         self._crop, self.shared_epoch = crops.parse(crop), Epoch()
         self._random_crop = bool(self._crop and self._crop.random)
-        self._time_axis = time_axis
-        added = resolve(store.selection, fields, spacing)
-        self._marked = [*added, *["label"] * (store.selection.label_lists is not None)]
-        self._reader = Reader(store.selection, self._crop, built_in(spacing is None) | added)
+        self._groups = GroupCache()
+
+    def _use_fields(self, fields: Mapping[str, Field]) -> None:
+        """In a sample, pixels come first, and then what runs along time."""
+        order = {"pixels": 0, "time": 1}
+        self._fields = dict(
+            sorted(fields.items(), key=lambda item: order.get(item[1].spec.kind, 2))
+        )
+        self.specs = {name: field.spec for name, field in self._fields.items()}
+
+    def _use_frames(self, fields: FieldsOption, sample: SampleShape) -> Frames:
+        """Give samples `frames`, the built-in fields, and those that `fields` names."""
+        selection, frames = self.store.selection, Frames(self._crop)
         if self._crop:
-            for size in store.selection.sizes():
+            for size in selection.sizes():
                 self._crop.check(*size)
+        own = built_in(selection, frames, sample.crosses_videos, sample.time_axis)
+        self._use_fields(own | resolve(selection, fields, sample, {*own, "length"}))
+        return frames
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
@@ -153,29 +164,39 @@ class FrameDataset(Dataset[Any]):
             raise OptionError("A batch needs at least one index; got none.")
         if self.continuity:
             self.continuity.watch(indices.ravel().tolist())
-        request = self.plan_batch(indices.ravel(), self.shared_epoch.turn())
-        read = self.read_batch(request, memory.COMMON, collated=indices.ndim > 0)
-        return read if indices.ndim else read[0]
+        plan = self.plan_batch(indices.ravel(), self.shared_epoch.context())
+        decoded = self.decode_batch(self.fetch_batch(plan), memory.COMMON)
+        if not indices.ndim:
+            return self._handed_out(decoded, plan)[0]
+        given = decoded if self.transform is None else self.samples(decoded, plan)
+        return collate(given, layout=self.layout)
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """DataLoader's batched read: the samples are views of one batch, filled in place."""
         checked = checks.indices("Sample", indices, len(self), "this dataset")
         if not checked.size:
             return []
-        turn = self.shared_epoch.turn(indices[0])
+        context = self.shared_epoch.context(indices[0])
         if self.continuity:
             self.continuity.check_rows(checked.tolist())
-            if turn.pass_seed is None:  # A Loader checks the order itself, outside its threads.
-                self.continuity.check_order(checked.tolist(), turn.epoch)
-        with carried(turn):
+            if context.pass_seed is None:  # A Loader checks the order itself, outside its threads.
+                self.continuity.check_order(checked.tolist(), context.epoch)
+        with carried(context):
             if type(self).__getitem__ is not FrameDataset.__getitem__:
                 return [self[index] for index in indices]
-            return self.read_batch(self.plan_batch(checked, turn), memory.COMMON, collated=False)
+            plan = self.plan_batch(checked, context)
+            return self._handed_out(self.decode_batch(self.fetch_batch(plan), memory.COMMON), plan)
+
+    def _handed_out(self, decoded: DecodedBatch, plan: Plan) -> Samples:
+        """Samples for code that may be a user's wrapper."""
+        read = self.samples(decoded, plan).marked()
+        samples.record(read)
+        return read
 
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def plan_batch(self, indices: Ints, turn: Turn) -> Request:
+    def plan_batch(self, indices: Ints, context: BatchContext) -> Plan:
         """Choose these samples' frames and crops, with no pixel read."""
         raise NotImplementedError
 
@@ -187,39 +208,77 @@ class FrameDataset(Dataset[Any]):
         """All that decides the samples, besides the store and the crop. Saved states hold it."""
         raise NotImplementedError
 
-    def read_batch(self, request: Request, pool: Pool, *, collated: bool) -> Any:
-        """The transformed samples, in memory from `pool`: a list, or what `collate` makes of it."""
-        return self.decode_batch(self.fetch_batch(request), pool, collated=collated)
+    def fetch_batch(self, plan: Plan) -> FetchedBatch:
+        """Locate and fetch: the part that may wait for a disk or a network."""
+        selection = self.store.selection
+        plan = timing.resolve_ticks(selection, plan)
+        outputs: dict[str, Rows] = {}
+        for name, field in self._fields.items():
+            if rows := field.rows(selection, plan):
+                outputs[name] = rows
+        read_plan = reader.locate(selection.snapshot, outputs, plan.sequential)
+        return FetchedBatch(plan, read_plan, reader.fetch(read_plan))
 
-    def decode_batch(self, fetched: list[Fetched], pool: Pool, *, collated: bool) -> Any:
-        """The half of `read_batch` that needs only the processor."""
-        how = pool, self.layout, self._time_axis, self._marked
-        blocks = [decode(self._reader, each, *how) for each in fetched]
-        whole = blocks[0] if self.transform is None and len(blocks) == 1 else None
-        if collated and whole and whole.is_tight:
-            return memory.sendable(whole.batch())  # Small tensors for each sample would be slower.
-        frames = whole.frames if whole else None
-        read = (sample for block in blocks for sample in block.samples())
-        videos = (row for each in fetched for row in each.batch.plan.video)
-        samples = Samples(map(self._transformed, read, videos), pool, frames)
-        return collate(samples, layout=self.layout) if collated else samples
+    def decode_batch(self, batch: FetchedBatch, pool: Pool) -> DecodedBatch:
+        """Decode the pixels straight into memory from `pool`, and make each field a column."""
+        tensors: dict[int, Tensor] = {}
 
-    def fetch_batch(self, request: Request) -> list[Fetched]:
-        """The half that may wait: the bytes of one block or, where sizes differ, one a sample."""
-        indices, plan, draws = request
-        return self._reader.fetch(plan, indices, draws, self._sizes(plan.video[:, 0]))
+        def allocate(shape: tuple[int, ...]) -> Pixels:
+            tensor, array = pool.bytes(shape)
+            tensors[id(array)] = tensor
+            return array
 
-    def _sizes(self, videos: Ints) -> Ints:
-        return self._reader.sizes(videos)
+        data = reader.decode(batch.read_plan, batch.fetched, allocate, self._groups)
+        columns, sounds = {}, {}
+        for name, field in self._fields.items():
+            values = field.values(self.store.selection, batch.plan, data.get(name))
+            if isinstance(values, Sound):
+                values, sounds[name] = values
+            if field.spec.kind != "pixels":
+                columns[name] = values if isinstance(values, list) else torch.from_numpy(values)
+            elif isinstance(values, list):  # Samples of several sizes.
+                axes = len(field.spec.shape)
+                columns[name] = [_laid_out(tensors[id(v)], axes, self.layout) for v in values]
+            else:
+                axes = 1 + len(field.spec.shape)
+                columns[name] = _laid_out(tensors[id(values)], axes, self.layout)
+        return DecodedBatch(columns, self.specs, batch.plan.length, sounds, self.layout, pool)
 
-    def _transformed(self, sample: Sample | None, videos: Ints) -> Any:
+    def samples(self, decoded: DecodedBatch, plan: Plan) -> Samples:
+        """A decoded batch's samples, after the transform."""
+        read, specs = decoded.samples(), decoded.sample_specs()
+        if self.transform is None:
+            return Samples(read, specs, decoded.pool, decoded)
+        results = list(map(self._transformed, read, specs, plan.video))
+        return Samples((s for s, _ in results), (spec for _, spec in results), decoded.pool)
+
+    def _transformed(
+        self, sample: Sample | None, spec: SampleSpec, videos: Ints
+    ) -> tuple[Any, SampleSpec | None]:
         if sample is None or self.transform is None:
-            return sample
-        marked = marks.of(sample)
-        with blaming(partial(self.video_keys, videos)):
-            if (result := self.transform(sample)) is None:
+            return sample, spec
+        with with_video_key(partial(self.video_keys, videos)), samples.recording() as others:
+            result = self.transform(sample)
+            if result is None:
                 raise OptionError("The transform returned None. It must return the sample.")
-        return marks.attach(result, marked)
+        return result, samples.merged([spec, *others])
+
+    def stored_bytes(self, indices: Ints, context: BatchContext) -> int:
+        """About how many bytes these samples take to fetch. It uses none of the context's seeds."""
+        selection, plan = (
+            self.store.selection,
+            self.plan_batch(indices, BatchContext(context.epoch, 0, count())),
+        )
+        index, group = selection.snapshot.index, selection.snapshot.manifest.settings.coder.group
+        if plan.fps:
+            frames_per_tick = index.numbers("fps")[selection.ids[plan.video]] / plan.fps
+            plan = plan._replace(frame=np.floor(plan.frame * frames_per_tick).astype(np.int64))
+        pixels = (field for field in self._fields.values() if field.spec.kind == "pixels")
+        outputs = filter(None, (field.rows(selection, plan) for field in pixels))
+        chunks = [(rows.video << 32 | rows.row // group)[rows.row >= 0] for rows in outputs]
+        ids = np.unique(np.concatenate([np.zeros(0, np.int64), *chunks])) >> 32
+        share = np.minimum(group / index.frames[ids], 1)
+        return int((index.numbers("bytes")[ids] * share).sum())
 
     def video_keys(self, videos: Ints) -> list[str]:
         """The keys of a plan's videos, for an error."""
@@ -247,15 +306,32 @@ class FrameDataset(Dataset[Any]):
         chosen, crop = self.store.selection, self._crop
         keys = chosen.snapshot.index.keys.take(chosen.ids).to_pylist()
         frames = digest(chosen.first.tobytes() + chosen.frames.tobytes())
-        names = [field.name for field in dataclasses.fields(crop)] if crop else []
-        window = crop and _spelled(type(crop).__qualname__, crop, names)
-        settings = chosen.snapshot.manifest.settings
-        stored = _spelled("Settings", settings, ["size", "fit", "fps", "codec", "quality"])
-        options = f"({type(self).__name__!r}, {self._options()!r}, {window}, {stored})"
+        window = crop and _spelled(type(crop).__qualname__, crop.options())
+        stored = chosen.snapshot.manifest.settings
+        settings = _spelled(
+            "Settings",
+            {
+                "size": stored.size,
+                "fit": stored.fit,
+                "fps": stored.fps,
+                "codec": stored.codec,
+                "quality": stored.quality,
+            },
+        )
+        options = f"({type(self).__name__!r}, {self._options()!r}, {window}, {settings})"
         rows = [chosen.annotations.digest()] if chosen.annotations else []
         return digest([keys, frames, options, *rows])
 
 
-def _spelled(kind: str, value: object, names: list[str]) -> str:
+def _spelled(kind: str, options: Mapping[str, object]) -> str:
     """As in "CenterCrop(size=(9, 9), resize=None)"."""
-    return f"{kind}({', '.join(f'{name}={getattr(value, name)!r}' for name in names)})"
+    return f"{kind}({', '.join(f'{name}={value!r}' for name, value in options.items())})"
+
+
+def _laid_out(pixels: Tensor, leading: int, layout: str) -> Tensor:
+    """A view of (..., T, H, W, C) or (..., H, W, C) in a layout, after so many leading axes."""
+    if layout == "THWC":
+        return pixels
+    stored = "THWC"[leading - pixels.ndim :]
+    order = [leading + stored.index(axis) for axis in layout if axis in stored]
+    return pixels.permute(*range(leading), *order)

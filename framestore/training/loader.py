@@ -1,30 +1,29 @@
 """The fast path: threads that write straight into the batch."""
 
 import copy
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import closing
 from functools import partial
-from itertools import islice
-from typing import Any, TypeGuard, cast
+from typing import Any, cast
 
-import numpy as np
 import torch
 from torch.utils.data import BatchSampler
 
 from framestore.common import checks, cores
-from framestore.common.shapes import Ints
-from framestore.errors import OptionError
+from framestore.errors import FrameStoreWarning, OptionError
 from framestore.store.framestore import FrameStore
-from framestore.training import memory, nesting, progress, ranks
-from framestore.training.collate import Samples, collate
-from framestore.training.epoch import Turn, carried
-from framestore.training.frame_dataset import FrameDataset, blaming
-from framestore.training.samplers import DefaultSampler, EpochSampler
-from framestore.training.threads import Decode, Pace, ReadAhead, Threads
+from framestore.training import memory, nesting, ranks, state
+from framestore.training.batches import BatchReader, BatchTask
+from framestore.training.collate import collate
+from framestore.training.prefetch import PrefetchConfig
+from framestore.training.prefetch import prefetch as prefetched
+from framestore.training.samplers import BucketSampler, DefaultSampler, EpochSampler
 
 _MOST_DEFAULT_THREADS = 8
-_Part = tuple[Any, Ints, Ints]  # Of a batch, as `nesting.resolve` gives it.
+_MOST_WRAPPED = 16  # Threads in users' wrappers of a remote store, which decode as well as wait.
+_MOST_WATCHED = 1 << 16  # Indices of a pass that are checked for repeats.
 
 
 class Loader:
@@ -85,19 +84,21 @@ class Loader:
             )
         self.batch_sampler = batch_sampler
         self.sampler = getattr(batch_sampler, "sampler", None)
-        self.batch_size = progress.batch_size(batch_sampler)
+        self.batch_size = state.batch_size(batch_sampler)
         default = min(cores.available(), _MOST_DEFAULT_THREADS)
         threads = default if threads is None else checks.integer("threads", threads)
-        due = threads + checks.integer("prefetch", prefetch, 0)
-        storages = (leaf.store.selection.snapshot.storage for leaf in nesting.leaves(dataset))
-        ahead = max((storage.batches_ahead for storage in storages), default=0)
-        self._pace = Pace(threads, due, ahead, not all(map(_is_ours, nesting.reached(dataset))))
-        self._pinned = pin_memory and torch.cuda.is_available()
-        self._pool = memory.Pool(due + 2, self._pinned)
+        depth = threads + checks.integer("prefetch", prefetch, 0)
+        pool = memory.Pool(depth + 2, pin_memory and torch.cuda.is_available())
         collate_fn = collate if collate_fn is None else collate_fn  # As DataLoader allows.
-        self._plain = collate_fn is collate
-        self._collate = _with_layout(collate_fn, dataset)
-        self._progress = progress.Progress(dataset, batch_sampler)
+        self._reader = BatchReader(dataset, collate_fn, pool)
+        leaves = list(nesting.leaves(dataset))
+        storages = (leaf.store.selection.snapshot.storage for leaf in leaves)
+        ahead = max((storage.batches_ahead for storage in storages), default=0)
+        fetchers = max(threads, _MOST_WRAPPED) if self._reader.is_wrapped else depth + ahead
+        self._config = PrefetchConfig(threads, depth, ahead, fetchers)
+        self._state = state.LoaderState(dataset, batch_sampler)
+        never_repeats = isinstance(self.sampler, DefaultSampler | EpochSampler | BucketSampler)
+        self._watches_repeats = not never_repeats and any(leaf.repeats_draws for leaf in leaves)
 
     def _batches(
         self, batch_size: int | None, shuffle: bool, sampler: Iterable[int] | None, drop_last: bool
@@ -141,7 +142,7 @@ class Loader:
             >>> loader.dataset.epoch
             3
         """
-        self._progress.set_epoch(n)
+        self._state.set_epoch(n)
 
     def state_dict(self) -> dict[str, Any]:
         """Say how far you have come, for a checkpoint.
@@ -155,7 +156,7 @@ class Loader:
             >>> loader.state_dict()["batches"]
             1
         """
-        return self._progress.state_dict()
+        return self._state.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass yield just the batches that remained.
@@ -172,99 +173,46 @@ class Loader:
             >>> len(list(resumed))
             4
         """
-        self._progress.load_state_dict(state)
+        self._state.load_state_dict(state)
 
     def __iter__(self) -> Iterator[Any]:
-        batches = self._progress.begin()
-        position = self._progress.position
-        numbered = enumerate(batches, position.batches)
+        batches = self._state.begin()
+        start = position = self._state.position
         continuity = copy.copy(self._stripes.continuity) if self._stripes else None
         pending: deque[list[int]] = deque()
-        failure: Exception | None = None
+        seen: set[int] = set()
+
+        def tasks() -> Iterator[BatchTask]:
+            for number, indices in enumerate(batches, start.batches):
+                pending.append(indices)
+                yield BatchTask(self._reader, indices, start.context(number))
+
         # A new thread would otherwise pin through GPU 0, and leave a context there.
-        start = (
-            partial(torch.cuda.set_device, torch.cuda.current_device()) if self._pinned else None
-        )
-        with closing((ReadAhead if self._pace.ahead else Threads)(self._pace, start)) as threads:
-            while True:
-                try:
-                    for number, indices in islice(numbered, 0 if failure else threads.room()):
-                        which = np.array(indices, np.int64), position.turn(number)
-                        threads.add(partial(self._read, *which), partial(self._fetch, *which))
-                        pending.append(indices)
-                except Exception as error:  # It waits its turn, however far ahead it was met.
-                    failure = error
-                if not pending:
-                    break
-                indices, batch = pending.popleft(), threads.take()
+        set_device = None
+        if self._reader.pool.is_pinned:
+            set_device = partial(torch.cuda.set_device, torch.cuda.current_device())
+        with closing(prefetched(tasks(), self._config, set_device)) as read:
+            for batch in read:
+                indices = pending.popleft()
                 if continuity:
                     continuity.check_order(indices)
-                if self._progress.position is position:  # Unless another pass has begun since.
-                    position = self._progress.position = position.after(indices)
+                if self._watches_repeats and len(seen) < _MOST_WATCHED:
+                    self._warn_of_repeats(indices, seen)
+                if self._state.position is position:  # Unless another pass has begun since.
+                    position = self._state.position = position.after(indices)
                 yield batch
-            if failure:
-                raise failure
-            if self._progress.position is position:
-                self._progress.finish()
+        if self._state.position is position:
+            self._state.finish()
 
-    def _read(self, indices: Ints, turn: Turn) -> Any:
-        parts = list(nesting.resolve(self.dataset, indices))
-        return self._decode(parts, self._fetch_parts(parts, turn), turn)
-
-    def _fetch(self, indices: Ints, turn: Turn) -> Decode:
-        parts = list(nesting.resolve(self.dataset, indices))
-        return partial(self._decode, parts, list(self._fetch_parts(parts, turn)), turn)
-
-    def _fetch_parts(self, parts: list[_Part], turn: Turn) -> Iterator[Decode]:
-        """In order, since they draw from one series of seeds."""
-        for dataset, indices, _ in parts:
-            if _is_ours(dataset):
-                if dataset.continuity:
-                    dataset.continuity.check_rows(indices.tolist())
-                fetched = dataset.fetch_batch(dataset.plan_batch(indices, turn))
-                collated = self._comes_collated(parts)
-                yield partial(dataset.decode_batch, fetched, self._pool, collated=collated)
-            else:
-                yield partial(_index, dataset, indices.tolist())
-
-    def _comes_collated(self, parts: list[_Part]) -> bool:
-        return self._plain and len(parts) == 1 and _is_ours(parts[0][0])
-
-    def _decode(self, parts: list[_Part], fetched: Iterable[Decode], turn: Turn) -> Any:
-        with carried(turn):  # For wrappers, transforms and collate_fn.
-            read = [decode() for decode in fetched]
-            batch = read[0] if self._comes_collated(parts) else self._collated(parts, read, turn)
-        # Frames are pinned from the start. This pins the small fields, and what a transform made.
-        return memory.map_tensors(torch.Tensor.pin_memory, batch) if self._pinned else batch
-
-    def _collated(self, parts: list[_Part], read: list[Any], turn: Turn) -> Any:
-        samples = read[0]
-        if len(parts) > 1:
-            flat = [sample for part in read for sample in part]
-            samples = [flat[i] for i in np.argsort(np.concatenate([part[2] for part in parts]))]
-
-        def keys() -> Iterator[str]:
-            for leaf, inner, _ in parts:
-                if isinstance(leaf, FrameDataset):
-                    yield from leaf.video_keys(leaf.plan_batch(inner, turn).plan.video)
-
-        with blaming(keys):
-            return self._collate(Samples(samples, self._pool) if type(samples) is list else samples)
-
-
-def _index(dataset: Any, indices: list[int]) -> Any:
-    batched = getattr(dataset, "__getitems__", None)
-    return batched(indices) if batched else [dataset[i] for i in indices]
-
-
-def _is_ours(dataset: object) -> TypeGuard[FrameDataset]:
-    """False for a subclass with indexing of its own, which must not be bypassed."""
-    names = "__getitem__", "__getitems__"
-    return all(getattr(type(dataset), n, None) is getattr(FrameDataset, n) for n in names)
-
-
-def _with_layout(function: Callable[[list[Any]], Any], dataset: Any) -> Callable[[list[Any]], Any]:
-    ours = function is collate or (isinstance(function, partial) and function.func is collate)
-    if ours and "layout" not in getattr(function, "keywords", ()):
-        return partial(function, layout=nesting.layout(dataset))  # type: ignore[call-arg]
-    return function
+    def _warn_of_repeats(self, indices: list[int], seen: set[int]) -> None:
+        expected = len(seen) + len(indices)
+        seen.update(indices)
+        if len(seen) < expected:
+            self._watches_repeats = False
+            warnings.warn(
+                "The sampler gives an index more than once in a pass. The Dataset has a seed, so "
+                "those samples have the very same frames and crop. Leave its seed out, to have "
+                "each drawn anew.",
+                FrameStoreWarning,
+                stacklevel=3,
+            )

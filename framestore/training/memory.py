@@ -11,7 +11,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,10 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from framestore.common.shapes import Pixels
-from framestore.training import marks
 
 _LARGE = 1 << 18
 _CACHE_LINE = 64
 _MOST_SHARED = 8
-_MOST_DESCRIPTORS = 4096
 _MAP_DESCRIPTOR = "_new_shared_fd_cpu"  # Private to torch, so it may go.
 
 
@@ -36,7 +33,7 @@ class Pool:
         # A finalizer can run in any thread at any moment, so there is no lock: deque is atomic.
         self._free: deque[Pixels] = deque(maxlen=spare)
         self._shared: deque[_Shared] = deque(maxlen=_MOST_SHARED)
-        self._pinned = pinned
+        self.is_pinned = pinned
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         tensor = self.bytes([math.prod(shape) * dtype.itemsize or dtype.itemsize])[0]
@@ -45,9 +42,9 @@ class Pool:
     def bytes(self, shape: Sequence[int]) -> tuple[Tensor, Pixels]:
         """A uint8 tensor, and an array to fill it through while the tensor is held."""
         size = math.prod(shape)
-        if self._pinned or size < _LARGE:
+        if self.is_pinned or size < _LARGE:
             # torch recycles pinned memory itself, and waits for copies to the GPU before it does.
-            tensor = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=self._pinned)
+            tensor = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=self.is_pinned)
             return tensor, tensor.numpy()
         if get_worker_info() is not None:
             # Needs Linux and _MAP_DESCRIPTOR. Without them, torch copies the batch.
@@ -105,25 +102,6 @@ class _Shared:
         return tensor, self.pixels[:size].reshape(shape)
 
 
-class _Sent(dict[str, Any]):
-    """A worker's sample or batch, which arrives in the main process as a plain dict."""
-
-
-def sendable(value: Any) -> Any:
-    """Each tensor from a worker holds a file descriptor, so copy these when few are left."""
-    return _Sent(value) if type(value) is dict and get_worker_info() else value
-
-
-def _receive(fields: dict[str, Any], marked: dict[str, marks.Mark]) -> Any:
-    os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
-    if lowest_free >= min(os.sysconf("SC_OPEN_MAX") // 2, _MOST_DESCRIPTORS):
-        fields = map_tensors(Tensor.clone, fields)
-    return marks.attach(fields, marked)  # torch sends a tensor without its attributes.
-
-
-ForkingPickler.register(_Sent, lambda sent: (_receive, (dict(sent), marks.of(sent))))
-
-
 def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
     """`value` with `function` applied to the CPU tensors in its dicts, lists and tuples."""
     if isinstance(value, Tensor):
@@ -133,6 +111,18 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
     if isinstance(value, list):
         return [map_tensors(function, item) for item in value]
     return tuple(map_tensors(function, list(value))) if type(value) is tuple else value
+
+
+def total_bytes(value: Any) -> int:
+    """Of the tensors that `map_tensors` finds."""
+    sizes = []
+
+    def count(tensor: Tensor) -> Tensor:
+        sizes.append(tensor.nbytes)
+        return tensor
+
+    map_tensors(count, value)
+    return sum(sizes)
 
 
 def aligned(size: int) -> Pixels:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, StackDataset, Subset
 
 from framestore.common import checks
 from framestore.common.shapes import Ints
@@ -13,15 +13,19 @@ from framestore.training.datasets import StripeDataset
 from framestore.training.frame_dataset import FrameDataset
 
 
-def leaves(dataset: Any) -> Iterator[FrameDataset]:
-    """Our Datasets inside `dataset`. Users' wrappers count if they call theirs `dataset`."""
+def leaves(dataset: Any, stacks: bool = False) -> Iterator[FrameDataset]:
+    """Our Datasets inside `dataset`. Users' wrappers count if they call theirs `dataset`.
+
+    Only the epoch passes into a StackDataset, so those in one are left out, unless with `stacks`.
+    """
     if isinstance(dataset, FrameDataset):
         yield dataset
-    elif isinstance(dataset, ConcatDataset):
-        for inner in dataset.datasets:
-            yield from leaves(inner)
+    elif isinstance(dataset, ConcatDataset) or (stacks and isinstance(dataset, StackDataset)):
+        parts: Any = dataset.datasets
+        for inner in parts.values() if isinstance(parts, dict) else parts:
+            yield from leaves(inner, stacks)
     elif hasattr(dataset, "dataset"):
-        yield from leaves(dataset.dataset)
+        yield from leaves(dataset.dataset, stacks)
 
 
 def subsets(dataset: Any) -> Iterator[list[int]]:
@@ -40,7 +44,8 @@ def stripes(dataset: Any) -> StripeDataset | None:
 
 def with_epochs(dataset: Any) -> list[Any]:
     """`dataset` and ours inside it, once each, if they have a `set_epoch`."""
-    return list({id(d): d for d in (dataset, *leaves(dataset)) if hasattr(d, "set_epoch")}.values())
+    found = {id(each): each for each in (dataset, *leaves(dataset, stacks=True))}
+    return [each for each in found.values() if hasattr(each, "set_epoch")]
 
 
 def layout(dataset: Any) -> str:

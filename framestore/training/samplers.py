@@ -13,7 +13,7 @@ from framestore.errors import OptionError
 from framestore.sampling import buckets, draws
 from framestore.training import nesting, ranks
 from framestore.training.datasets import PerVideoDataset
-from framestore.training.epoch import Stamped
+from framestore.training.epoch import EpochIndex
 
 
 class _PassesEpochOn:
@@ -23,7 +23,8 @@ class _PassesEpochOn:
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass, and set the dataset's epoch too.
 
-        It reaches through `Subset`, `ConcatDataset`, and wrappers that call theirs `dataset`.
+        It reaches through `Subset`, `ConcatDataset`, `StackDataset`, and wrappers that call theirs
+        `dataset`.
 
         Args:
             epoch: From 0.
@@ -104,7 +105,7 @@ class EpochSampler(_PassesEpochOn, DistributedSampler[int]):
             ranks.check_dealing(self.num_replicas)
         share = (i % self._count for i in range(self.rank, self.total_size, self.num_replicas))
         if self._stripes:
-            return map(Stamped.of, share, repeat(self._stripes.epoch))
+            return map(EpochIndex.of, share, repeat(self._stripes.epoch))
         if not self.shuffle:
             return share
         return map(draws.permutation(self._count, self.seed, self.epoch, draws.ORDER).item, share)

@@ -1,16 +1,11 @@
 """The codec seam: frames to chunks and back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from framestore.common.shapes import Box, Pixels, Size
-from framestore.storage.storage import Bytes, Pieces
-
-Picture = Callable[[Box, Pixels], None]  # It writes a box of one decoded frame to an array.
+from framestore.storage.storage import Bytes
 
 
 class Option(NamedTuple):
@@ -19,18 +14,12 @@ class Option(NamedTuple):
     most: int
 
 
-class Coded(NamedTuple):
-    """Some frames of one size, as they are stored."""
-
-    size: Size
-    chunks: Pieces
-    picks: Sequence[Sequence[int]]  # For each chunk: the frames that are wanted of it, in order.
-
-    def room(self, box: Box) -> Pixels:
-        return np.empty((sum(map(len, self.picks)), box.height, box.width, 3), np.uint8)
-
-
 class Codec(ABC):
+    """Reading takes two steps, `decode` and `to_rgb`, so that only a crop is ever converted.
+
+    What passes between them is the codec's own affair. In both, damage is a ValueError.
+    """
+
     name: ClassVar[str]
     options: ClassVar[Mapping[str, Option]] = {}  # Each is a flag of `build`, and a setting.
     group: ClassVar[int] = 1  # Frames in a new chunk. A reader takes it from the shard.
@@ -45,32 +34,24 @@ class Codec(ABC):
         return {"name": f"framestore.{self.name}", "configuration": self.settings}
 
     def chunk_bytes(self, size: Size) -> int | None:
-        """The length of every chunk, if it is always the same."""
+        """The length of every chunk, if a chunk is just a frame's RGB pixels."""
         return None
 
     def count(self, chunk: Bytes) -> int:
         """The frames in a chunk. A video's last may have fewer than the others."""
         return 1
 
-    def as_pixels(self, chunks: Pieces) -> Pixels | None:
-        """The chunks as an array with a frame in each row, if that takes no work."""
-        return None
-
-    def pictures(self, coded: Coded) -> list[Picture]:
-        """The picked frames, decoded as far as is worth keeping for later."""
-
-        def copy(frame: Pixels, box: Box, out: Pixels) -> None:
-            np.copyto(out, frame[box.slices])
-
-        return [partial(copy, frame) for frame in self.decode(coded, Box(0, 0, *coded.size))]
-
     @abstractmethod
     def encode(self, frames: Sequence[Pixels]) -> bytes | memoryview:
         """One chunk, from at most `group` contiguous frames of (H, W, 3)."""
 
-    @abstractmethod
-    def decode(self, coded: Coded, box: Box, out: Pixels | None = None) -> Pixels:
-        """`box` of the picked frames, as (T, height, width, 3). Damage is a ValueError.
+    def decode(self, chunk: Bytes, picks: Sequence[int]) -> Iterable[tuple[int, Any]]:
+        """(number, frame) for each of `picks`, which are distinct frames of the chunk.
 
-        They are written to the contiguous `out`. With none, the result may be a read-only view.
+        By default a chunk is one frame, and all the work is left to `to_rgb`.
         """
+        return [(0, chunk)]
+
+    @abstractmethod
+    def to_rgb(self, frame: Any, size: Size, box: Box, out: Pixels | None = None) -> Pixels:
+        """`box` of a frame of `size`, written to `out`. With none, it may be a read-only view."""

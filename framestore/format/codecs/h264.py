@@ -10,11 +10,12 @@ costs itself and the reference frames before it, and the other B-frames are neve
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
+import numpy as np
+
 from framestore.common.shapes import Box, Pixels, Size
-from framestore.format.codecs.codec import Codec, Coded, Option, Picture
+from framestore.format.codecs.codec import Codec, Option
 from framestore.storage.storage import Bytes
 
 if TYPE_CHECKING:  # PyAV and OpenCV are slow to import, and stores of other codecs need neither.
@@ -88,36 +89,25 @@ class H264(Codec):
         units = b"".join(map(bytes, packets + encoder.encode(None))).split(_START)
         return _START.join(unit for unit in units if not unit or unit[0] & 31 != _SEI)
 
-    def decode(self, coded: Coded, box: Box, out: Pixels | None = None) -> Pixels:
-        out = coded.room(box) if out is None else out
-        for row, picture in _pictures(coded):
-            picture(box, out[row])
+    def decode(self, chunk: Bytes, picks: Sequence[int]) -> Iterator[tuple[int, "av.VideoFrame"]]:
+        """The frames stay YUV, which is half the size."""
+        wanted = set(picks)
+        for number, frame in _decoded(_needed(_packets(chunk), wanted)):
+            if number in wanted:
+                wanted.remove(number)
+                yield number, frame
+        if wanted:
+            raise ValueError("a frame cannot be decoded")
+
+    def to_rgb(
+        self, frame: "av.VideoFrame", size: Size, box: Box, out: Pixels | None = None
+    ) -> Pixels:
+        from framestore.format.codecs import yuv
+
+        if out is None:
+            out = np.empty((box.height, box.width, 3), np.uint8)
+        yuv.to_rgb(frame, size, box, out)
         return out
-
-    def pictures(self, coded: Coded) -> list[Picture]:
-        """They stay YUV, which is half the size, so that only a crop is ever converted."""
-        found = dict(_pictures(coded))
-        return [found[row] for row in range(len(found))]
-
-
-def _pictures(coded: Coded) -> Iterator[tuple[int, Picture]]:
-    """Each picked frame as it comes out of the decoder, with its place among the picks."""
-    from framestore.format.codecs import yuv
-
-    rows: dict[int, list[int]] = {}  # By timestamp.
-    packets, before, row = [], 0, 0
-    for chunk, picks in zip(coded.chunks, coded.picks):
-        needed = _needed(_packets(chunk), set(picks))
-        packets += [(before + packet.number, packet.data) for packet in needed]
-        for pick in picks:
-            rows.setdefault(before + pick, []).append(row)
-            row += 1
-        before += 1 + max(packet.number for packet in needed)
-    for stamp, frame in _decoded(packets):
-        for row in rows.pop(stamp, ()):
-            yield row, partial(yuv.to_rgb, frame, coded.size)
-    if rows:
-        raise ValueError("a frame cannot be decoded")
 
 
 def _packets(chunk: Bytes) -> list[_Packet]:
@@ -148,7 +138,7 @@ def _needed(packets: list[_Packet], wanted: set[int]) -> list[_Packet]:
     return [packet for packet in packets if packet.is_reference or packet.number in wanted]
 
 
-def _decoded(packets: list[tuple[int, bytes]]) -> Iterator[tuple[int, "av.VideoFrame"]]:
+def _decoded(packets: list[_Packet]) -> Iterator[tuple[int, "av.VideoFrame"]]:
     """Each thread keeps a decoder. It is put back only when drained, so no error can spoil it."""
     import av
 
@@ -157,10 +147,10 @@ def _decoded(packets: list[tuple[int, bytes]]) -> Iterator[tuple[int, "av.VideoF
         decoder = av.CodecContext.create("h264", "r")
         decoder.thread_count = 1
     try:
-        for stamp, data in packets:
+        for number, _, data in packets:
             packet = av.Packet(len(data))  # Unlike our bytes, it has the padding that FFmpeg needs.
             packet.update(data)
-            packet.pts = stamp
+            packet.pts = number
             yield from ((frame.pts, frame) for frame in decoder.decode(packet))
         yield from ((frame.pts, frame) for frame in decoder.decode(None))
     except av.FFmpegError as error:

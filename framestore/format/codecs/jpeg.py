@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 import simplejpeg
 
-from framestore.common.shapes import Box, Pixels
-from framestore.format.codecs.codec import Codec, Coded, Option
+from framestore.common.shapes import Box, Pixels, Size
+from framestore.format.codecs.codec import Codec, Option
+from framestore.storage.storage import Bytes
 
 
 class Jpeg(Codec):
@@ -19,15 +20,13 @@ class Jpeg(Codec):
         quality = self.settings["quality"]
         return bytes(simplejpeg.encode_jpeg(frames[0], quality, colorsubsampling="420"))
 
-    def decode(self, coded: Coded, box: Box, out: Pixels | None = None) -> Pixels:
-        out, shape = coded.room(box) if out is None else out, (*coded.size, 3)
-        whole = None if out.shape[1:] == shape else np.empty(shape, np.uint8)
-        for chunk, target in zip(coded.chunks, out):
-            if (
-                simplejpeg.decode_jpeg(chunk, buffer=target if whole is None else whole).shape
-                != shape
-            ):
-                raise ValueError("a frame has the wrong size")
-            if whole is not None:
-                np.copyto(target, whole[box.slices])
+    def to_rgb(self, frame: Bytes, size: Size, box: Box, out: Pixels | None = None) -> Pixels:
+        shape = (*size, 3)
+        whole = out if out is not None and out.shape == shape else np.empty(shape, np.uint8)
+        if simplejpeg.decode_jpeg(frame, buffer=whole).shape != shape:
+            raise ValueError("a frame has the wrong size")
+        if out is None:
+            return whole[box.slices]
+        if out is not whole:
+            np.copyto(out, whole[box.slices])
         return out

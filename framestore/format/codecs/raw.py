@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from framestore.common.shapes import Box, Pixels, Size
-from framestore.format.codecs.codec import Codec, Coded
-from framestore.storage.storage import Pieces
+from framestore.format.codecs.codec import Codec
+from framestore.storage.storage import Bytes
 
 
 class Raw(Codec):
@@ -20,20 +20,11 @@ class Raw(Codec):
     def chunk_bytes(self, size: Size) -> int:
         return size.height * size.width * 3
 
-    def as_pixels(self, chunks: Pieces) -> Pixels | None:
-        return chunks if isinstance(chunks, np.ndarray) else None
-
     def encode(self, frames: Sequence[Pixels]) -> memoryview:
         return frames[0].data
 
-    def decode(self, coded: Coded, box: Box, out: Pixels | None = None) -> Pixels:
-        size, chunks, _ = coded
-        if not isinstance(chunks, np.ndarray):
-            out = coded.room(box) if out is None else out
-            for chunk, target in zip(chunks, out):
-                np.copyto(target, chunk.reshape(*size, 3)[box.slices])
-            return out
-        view: Pixels = chunks.reshape(-1, *size, 3)[:, *box.slices]
+    def to_rgb(self, frame: Bytes, size: Size, box: Box, out: Pixels | None = None) -> Pixels:
+        view = frame.reshape(*size, 3)[box.slices]
         if out is None:
             return view
         np.copyto(out, view)

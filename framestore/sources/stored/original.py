@@ -9,10 +9,16 @@ import numpy as np
 
 from framestore.common.shapes import Ints
 from framestore.format import layout
-from framestore.format.checksum import checksum
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.format.shard import DamageError, Shard, reading
+from framestore.format.shard import (
+    BAD_TABLE,
+    TOO_FEW_ROWS,
+    DamageError,
+    Shard,
+    is_bad_entry,
+    reading,
+)
 from framestore.sources.arrays import Array
 from framestore.sources.source import BadVideoError, Heartbeat
 from framestore.storage.storage import Bytes, Storage
@@ -57,20 +63,30 @@ class Original:
             start, first = self.row["start"], self.row["audio_start"] or 0
             frames = range(start, start + self.row["frames"])
             samples = range(first, first + (self.row["audio_samples"] or 0))
-            self.approve(checksum(shard, shard.table(), frames, samples, lambda _: heartbeat()))
+            self.approve(shard.checksum(shard.table(), frames, samples, lambda _: heartbeat()))
             self.verified = True
 
     def pieces(self, shard: Shard, frames: Ints) -> Iterator[Piece]:
         """The chunks that hold `frames`, which rise."""
+        stream, table = shard.streams[layout.FRAMES], shard.table()
+        numbers, picks = np.divmod(frames + self.row["start"], stream.group)
+        numbers, firsts = np.unique(numbers, return_index=True)
         with reading(self.storage, shard.name):
-            ranges, picks = shard.locate((frames + self.row["start"]).tolist(), shard.table())
-            places, origin = zip(ranges.offsets, ranges.lengths, picks), ranges.offsets[0]
-            for _, near in groupby(places, lambda place: (place[0] - origin) // _PIECE):
+            end = stream.file.table_start
+            if numbers[-1] >= len(table):
+                raise ValueError(TOO_FEW_ROWS)
+            starts, sizes = table[numbers].T
+            following = table[:, 0].take(numbers + 1, mode="clip")
+            following[numbers + 1 == len(table)] = end
+            if is_bad_entry(starts, sizes, following, end).any():
+                raise ValueError(BAD_TABLE)
+            places = zip(starts.tolist(), sizes.tolist(), np.split(picks, firsts[1:]))
+            for _, near in groupby(places, lambda place: (place[0] - starts.item(0)) // _PIECE):
                 offsets, lengths, wanted = zip(*near)
                 first, length = offsets[0], offsets[-1] + lengths[-1] - offsets[0]
-                data = np.frombuffer(self.storage.read(ranges.name, first, length), np.uint8)
+                data = np.frombuffer(self.storage.read(stream.file.name, first, length), np.uint8)
                 chunks = [data[at - first : at - first + n] for at, n in zip(offsets, lengths)]
-                yield Piece(data, chunks, list(wanted))
+                yield Piece(data, chunks, [each.tolist() for each in wanted])
 
     def rows(self, shard: Shard, array: str, frames: Ints) -> Iterator[Array]:
         """For `frames`, which never go back."""
@@ -88,8 +104,11 @@ class Original:
             yield _rows(shard, layout.AUDIO, samples[first : first + step])
 
 
-def _rows(shard: Shard, array: str, rows: range) -> Array:
+def _rows(shard: Shard, name: str, rows: range) -> Array:
+    stream = shard.streams[name]
     with reading(shard.storage, shard.name):
-        name, _, [offset], [length], *_ = shard.locate_rows(array, rows)
-        data = shard.storage.read(name, offset, length)
-        return shard.rows(array, [np.frombuffer(data, np.uint8)])
+        if not 0 <= rows.start <= rows.stop <= stream.rows:
+            raise ValueError(TOO_FEW_ROWS)
+        offset, length = rows.start * stream.row_bytes, len(rows) * stream.row_bytes
+        data = shard.storage.read(stream.file.name, offset, length)
+    return np.frombuffer(data, stream.dtype).reshape(-1, *stream.shape)

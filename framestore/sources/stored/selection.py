@@ -18,7 +18,7 @@ from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
 from framestore.sources.stored.original import Original, reason
 from framestore.sources.stored.video import StoredVideo
-from framestore.store import sound
+from framestore.store import timing
 from framestore.store.framestore import FrameStore
 from framestore.store.video import Video
 
@@ -62,7 +62,9 @@ class Stored:
                 )
             said[key] = _labels_of(video, classes)
             try:
-                samples = sound.samples(selection, position) if self.settings.audio else range(0)
+                samples = (
+                    timing.sound_range(selection, position) if self.settings.audio else range(0)
+                )
                 found.sources[key] = StoredVideo(originals[video.id], frames, samples)
             except DamageError as error:
                 found.failed[key] = reason(error)

@@ -12,7 +12,7 @@ from framestore.common.shapes import Box, Floats, Ints, Pixels, Size
 from framestore.format import contents, layout
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.format.shard import DamageError, Shard, reading
+from framestore.format.shard import DamageError, Shard, reading, without_crc
 from framestore.format.writer import Blocks, Chunk, Frame
 from framestore.sampling import ticks
 from framestore.sources.geometry import Geometry, fit, fitted
@@ -151,12 +151,13 @@ class ProbedStoredVideo:
         return resampled(blocks, old.audio, new.audio, new.audio_channels), False
 
     def _pixels(self, shard: Shard, frames: Ints, threads: int) -> Iterator[Pixels]:
-        held = shard.contents
+        held, codec = shard.contents, shard.contents.codec
 
         def decode(part: tuple[Bytes, Sequence[int]]) -> list[Pixels]:
+            chunk, picks = part
             with reading(shard.storage, shard.name):
-                coded = shard.coded([part[0]], [part[1]])
-                decoded = held.codec.decode(coded, Box(0, 0, *held.size))
+                found = dict(codec.decode(without_crc(chunk) if codec.checked else chunk, picks))
+                decoded = [codec.to_rgb(found[n], held.size, Box(0, 0, *held.size)) for n in picks]
             return [fitted(frame, self.outline.geometry) for frame in decoded]
 
         pieces = self.video.original.pieces(shard, frames)

@@ -1,4 +1,4 @@
-"""The last step of frames into a batch: through a crop's window, or as they are."""
+"""OpenCV's part in reading: copying, flipping and resizing frames into a batch."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,13 +14,12 @@ _SHARP = 1.1  # Shrinking by less than this needs no antialiasing to stay within
 _BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
-def stack(parts: list[Pixels], out: Pixels) -> None:
-    """Copy rows of whole frames in one call. With a call for each clip, threads would wait a tenth
-    of their time for the GIL."""
-    cv2.vconcat(parts, out.reshape(-1, parts[0].shape[1]))
+def concatenate(parts: list[Pixels], out: Pixels) -> None:
+    """As NumPy's for two axes, but it lets go of the GIL only once."""
+    cv2.vconcat(parts, out)
 
 
-def painter(window: Window) -> Callable[[Pixels, Pixels], object]:
+def resampler(window: Window) -> Callable[[Pixels, Pixels], object]:
     """A function that makes the pixels of `window.source` into a frame of the sample."""
     if window.is_resized:
         return _resizer(window)

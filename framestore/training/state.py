@@ -1,4 +1,4 @@
-"""Which indices a Loader reads next, epoch after epoch, and how to pick that up again."""
+"""A Loader's state: which indices it reads next, epoch after epoch, and how to resume."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -14,7 +14,7 @@ from framestore.common.names import digest
 from framestore.errors import OptionError
 from framestore.sampling import draws
 from framestore.training import nesting, ranks
-from framestore.training.epoch import Announcer, Turn
+from framestore.training.epoch import BatchContext, EpochSetter
 from framestore.training.samplers import BucketSampler, DefaultSampler, EpochSampler
 
 
@@ -31,25 +31,27 @@ class Position:
     def after(self, indices: list[int]) -> "Position":
         return replace(self, batches=self.batches + 1, trail=digest([self.trail, indices]))
 
-    def turn(self, batch: int) -> Turn:
+    def context(self, batch: int) -> BatchContext:
         # Each batch counts from a seed of its own, so that no draw depends on the threads' timing.
-        return Turn(self.epoch, self.entropy, count(draws.mix(self.entropy, batch).item() >> 2))
+        return BatchContext(
+            self.epoch, self.entropy, count(draws.mix(self.entropy, batch).item() >> 2)
+        )
 
 
-class Progress:
+class LoaderState:
     def __init__(self, dataset: Any, batch_sampler: Iterable[Iterable[int]]) -> None:
         self._dataset, self._batch_sampler = dataset, batch_sampler
         self._sampler: Any = getattr(batch_sampler, "sampler", batch_sampler)
-        leaves = list(nesting.leaves(dataset))
+        leaves = list(nesting.leaves(dataset, stacks=True))
         samplers = [s for s in (batch_sampler, self._sampler) if hasattr(s, "set_epoch")]
         epochs = [leaf.shared_epoch for leaf in leaves]
-        self._announcer = Announcer(epochs, samplers, nesting.with_epochs(dataset))
+        self._setter = EpochSetter(epochs, samplers, nesting.with_epochs(dataset))
         self._move(Position(max((getattr(p, "epoch", 0) for p in leaves + samplers), default=0)))
 
     def _move(self, position: Position) -> None:
         """Make the next pass start from here."""
         self.position, self._begun = position, False
-        self._announcer.announce(position.epoch)
+        self._setter.set(position.epoch)
 
     @property
     def _own_generator(self) -> torch.Generator | None:
@@ -64,7 +66,11 @@ class Progress:
 
     def begin(self) -> Iterator[list[int]]:
         """Start the next pass, or the rest of a loaded one, and return its batches of indices."""
-        epoch, done, batches = self._announcer.asked(), self.position.batches, self._batch_sampler
+        epoch, done, batches = (
+            self._setter.set_by_user(),
+            self.position.batches,
+            self._batch_sampler,
+        )
         if epoch is None:
             epoch = self.position.epoch + self._begun
             if self._begun and not (isinstance(batches, Sized) and done == len(batches)):
@@ -135,6 +141,9 @@ class Progress:
         return digest([leaves, len(dataset), list(nesting.subsets(dataset)), repr(batching), order])
 
     def state_dict(self) -> dict[str, Any]:
+        epoch = self._setter.set_by_user()
+        if epoch is not None and epoch != self.position.epoch:
+            self.set_epoch(epoch)
         state = {"loader": self._identity(), **asdict(self.position)}
         if self._own_generator and not self.position.generator:  # Between two passes.
             state["generator"] = _state(self._own_generator)

@@ -1,1 +1,0 @@
-"""What a sample carries beside its frames, one file for each kind."""
