@@ -11,7 +11,7 @@ from benchmarks import peers, readers
 from benchmarks.readers import CORES, Epoch, Pattern
 from framestore.common.text import count
 from framestore.sampling.crops import Crop
-from framestore.store.window import painter
+from framestore.store.resample import resampler
 
 COPY, COPIES = "bare copy (the ceiling)", "bare copy, into four batches in turn"
 RAW, JPEG, H264 = "framestore raw", "framestore JPEG", "framestore H.264"
@@ -115,6 +115,6 @@ def all_competitors(work: Path) -> dict[str, Competitor]:
         CROPPED: cropped(raw, fs.RandomCrop(side, flip=True)),
         RESIZED: cropped(raw, resized),
         OPENCV: opencv({"resize": peers.resize_and_flip, "warpAffine": peers.warp}),
-        OPENCV_ANTIALIASED: opencv({"": painter}),
+        OPENCV_ANTIALIASED: opencv({"": resampler}),
         H264_RESIZED: cropped(work / "h264", resized),
     }

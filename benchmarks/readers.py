@@ -3,10 +3,11 @@
 import math
 import mmap
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from threading import get_ident
 from typing import Any
@@ -19,7 +20,8 @@ from benchmarks.peers import FrameRequest, Opener
 from framestore.common import cores
 from framestore.common.shapes import Size
 from framestore.sampling.crops import Crop, Window
-from framestore.training.epoch import Turn
+from framestore.sampling.plan import Plan
+from framestore.training.epoch import BatchContext
 from framestore.training.memory import aligned
 
 ROWS, CLIP, STRIDE = 8, 16, 4
@@ -54,6 +56,21 @@ class Pattern:
     def batches(self, dataset: Any) -> list[list[int]]:
         order = list(fs.EpochSampler(dataset, shuffle=self.sampling != "stripes"))
         return [order[at : at + ROWS] for at in range(0, len(order), ROWS)][: self.max_batches]
+
+
+def stretches(plan: Plan) -> Iterator[tuple[int, slice, int, range]]:
+    """(sample, slots, video, frames) for each part of a sample that shows one video.
+
+    In the patterns here, those frames are evenly spaced.
+    """
+    for sample, (videos, frames) in enumerate(zip(plan.video.tolist(), plan.frame.tolist())):
+        first = 0
+        for video, same in groupby(videos):
+            count = len(list(same))
+            step = frames[first + 1] - frames[first] if count > 1 else 1
+            wanted = range(frames[first], frames[first + count - 1] + 1, step)
+            yield sample, slice(first, first + count), video, wanted
+            first += count
 
 
 def loader(store: Path, pattern: Pattern, crop: Crop | None = None, threads: int = CORES) -> Epoch:
@@ -98,10 +115,10 @@ def peer(
     size = Size(*dataset.store[0].shape[1:3])
 
     def shares_of(batch: list[int]) -> list[list[Any]]:
-        _, plan, draws = dataset.plan_batch(np.array(batch), Turn(0))
+        plan = dataset.plan_batch(np.array(batch), BatchContext(0))
         shares: list[list[Any]] = [[] for _ in range(threads)]
-        for row, slots, video, frames in plan.runs():
-            window = crop.window(*size, draws.item(row, 0), 0) if crop else Window.whole(size)
+        for row, slots, video, frames in stretches(plan):
+            window = crop.window(*size, plan.draws.item(row, 0), 0) if crop else Window.whole(size)
             shares[row % threads].append((row, slots, video, FrameRequest(frames, window)))
         return shares
 

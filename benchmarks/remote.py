@@ -15,11 +15,11 @@ import numpy as np
 
 import framestore as fs
 from benchmarks import measure, report, server, synthetic, workload
-from benchmarks.readers import CLIP, ROWS, STRIDE
+from benchmarks.readers import CLIP, ROWS, STRIDE, stretches
 from benchmarks.targets import Target, ratios
 from framestore.common.names import digest
 from framestore.format import index, layout
-from framestore.training.epoch import Turn
+from framestore.training.epoch import BatchContext
 
 DELAY = 0.03
 VIDEOS, CLIPS_PER_VIDEO, SHARDS = 48, 16, 5000
@@ -55,7 +55,7 @@ def _epoch(url: str, store: fs.FrameStore) -> TimedRead:
 
 def _runs(store: fs.FrameStore) -> list[Any]:
     clips = _clips(store)
-    return list(clips.plan_batch(np.arange(len(clips)), Turn(0)).plan.runs())
+    return list(stretches(clips.plan_batch(np.arange(len(clips)), BatchContext(0))))
 
 
 def _torchcodec(url: str, store: fs.FrameStore) -> TimedRead:

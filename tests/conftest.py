@@ -70,3 +70,16 @@ def either_ffmpeg(request, monkeypatch):
     if program is None:
         pytest.skip("there is no ffmpeg on PATH")
     monkeypatch.setenv("FRAMESTORE_FFMPEG", program)
+
+
+def pytest_collection_modifyitems(items):
+    """Where the codec does not matter, raw stands for all three."""
+
+    def is_needless(item):
+        codec = getattr(item, "callspec", None) and item.callspec.params.get("codec")
+        only_raw = item.get_closest_marker("one_codec") and not item.get_closest_marker(
+            "all_codecs"
+        )
+        return only_raw and codec not in (None, "raw")
+
+    items[:] = [item for item in items if not is_needless(item)]

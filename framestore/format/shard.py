@@ -133,13 +133,13 @@ def _contents_of_version_1(storage: Storage, name: str, codec: Codec, size: Size
 
 def _streams(folder: str, held: Contents) -> dict[str, Stream]:
     """By their folders in the shard."""
+    if held.group < 1 or held.chunks_bytes < 1:
+        raise ValueError(BAD_TABLE)
     files = {
         name: StoredFile(f"{folder}/{file.name}", file.size) for name, file in held.files.items()
     }
     frames = files[layout.FRAMES]._replace(table_start=held.chunks_bytes)
     frame_bytes = held.codec.chunk_bytes(held.size) or 0
-    if held.group < 1 or held.chunks_bytes < 1:
-        raise ValueError(BAD_TABLE)
     if frame_bytes and held.chunks_bytes != frame_bytes * held.frames:
         raise ValueError(BAD_TABLE)
     pixels, entry = np.dtype(np.uint8), np.dtype("<i8")

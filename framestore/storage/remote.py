@@ -3,7 +3,6 @@
 import math
 import os
 import threading
-import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -34,16 +33,6 @@ class _Session:
         self.tables, self.recent = Recent(MOST_TABLES), Recent(MOST_RECENT)
 
 
-# A forked child must never let go of its parent's sessions. To close them would wait for a thread
-# that it does not have, and take their sockets out of the poll that it shares with the parent.
-_sessions: dict[int, set[_Session]] = {}
-
-
-def _close(sessions: dict[int, _Session]) -> None:
-    if own := sessions.get(os.getpid()):
-        _sessions[os.getpid()].discard(own)
-
-
 class RemoteStorage:
     batches_ahead = 32
 
@@ -51,7 +40,6 @@ class RemoteStorage:
         self._url, self._options, self._cache = url, options, cache
         self._public = urls.public(url)
         self._sessions: dict[int, _Session] = {}
-        weakref.finalize(self, _close, self._sessions).atexit = False
         self.remedy = "Upload the store again from an intact copy, and open it again."
         if cache:
             self.remedy += f" Empty the cache {quoted(cache.folder)} if the error stays."
@@ -63,8 +51,7 @@ class RemoteStorage:
         """This process's session. To make it checks the URL and the options, with no request."""
         process = os.getpid()
         if process not in self._sessions:
-            session = self._sessions.setdefault(process, _Session(self._url, self._options))
-            _sessions.setdefault(process, set()).add(session)
+            self._sessions.setdefault(process, _Session(self._url, self._options))
         return self._sessions[process]
 
     def describe(self, name: str = "") -> str:

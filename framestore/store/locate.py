@@ -122,7 +122,8 @@ def in_shard(snapshot: Snapshot, name: str, video: Ints, row: Ints) -> Ints:
         start = np.nan_to_num(snapshot.index.numbers("audio_start")[video]).astype(np.int64)
     else:
         start = snapshot.index.start[video]
-    return np.where(row < 0, -1, row + start)
+    # An index that is wrong must not overflow into what looks like padding.
+    return np.where(row < 0, -1, row + np.minimum(start, 1 << 62))
 
 
 def stream_of(snapshot: Snapshot, name: str, video: int) -> Stream:

@@ -226,9 +226,8 @@ class _Collator:
             found.append(spec.fields[name])
         if name == "label" and len({spec.shape for spec in found}) > 1:
             raise InputError(
-                "The labels of this batch differ in kind: one class or lists of them, or lists from "
-                "different classes. Annotate all the datasets with lists and the same classes=, or "
-                "none of them."
+                "This batch mixes single labels with lists of labels, or lists from different "
+                "classes. Annotate all the datasets with lists and the same classes=, or none."
             )
         return found[0] if len({spec.kind for spec in found}) == 1 else None
 

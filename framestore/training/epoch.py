@@ -79,9 +79,9 @@ class Epoch:
     def context(self, first_index: object = None) -> BatchContext:
         """The BatchContext of a batch that is asked for by indexing."""
         context = _carried.get() or BatchContext(int(self))
-        return (
-            context._replace(epoch=first_index.epoch) if type(first_index) is EpochIndex else turn
-        )
+        if type(first_index) is EpochIndex:
+            return context._replace(epoch=first_index.epoch)
+        return context
 
     def claim(self) -> None:
         """A rank that was handed the Dataset takes memory of its own, before it starts workers."""

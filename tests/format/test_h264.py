@@ -19,11 +19,15 @@ import framestore as fs
 from framestore.common.shapes import Box, Size
 from framestore.format import codecs
 from framestore.format.codecs import h264, yuv
-from framestore.format.codecs.codec import Coded
 
 G = h264.H264.group
 LENGTHS = [2 * G + 11, 1, G, 2, G + 1]
 CODEC = codecs.named("h264", {})
+
+
+def pixels(codec, chunk, size, picks):
+    frames = dict(codec.decode(chunk, picks))
+    return np.array([codec.to_rgb(frames[pick], size, Box(0, 0, *size)) for pick in picks])
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +133,7 @@ def test_any_size_and_crf_comes_back(size, crf):
     codec = codecs.named("h264", {"crf": crf})
     frames = [np.full((*size, 3), 20 * n, np.uint8) for n in range(10)]
     chunk = np.frombuffer(codec.encode(frames), np.uint8)
-    found = codec.decode(Coded(size, [chunk], [range(10)]), Box(0, 0, *size))
+    found = pixels(codec, chunk, size, range(10))
     assert codec.count(chunk) == 10
     assert np.abs(found.astype(int) - frames).max() <= (1 if crf == 0 else 100)
 
@@ -207,8 +211,7 @@ def test_a_stream_that_is_garbage_is_an_error_at_worst(data):
         harmed[at] = data.draw(st.integers(0, 255))
 
     def decode(stream):
-        coded = Coded(Size(32, 32), [np.frombuffer(stream, np.uint8)], [[3, 9]])
-        return CODEC.decode(coded, Box(0, 0, 32, 32))
+        return pixels(CODEC, np.frombuffer(stream, np.uint8), Size(32, 32), [3, 9])
 
     with suppress(ValueError):
         decode(harmed[: data.draw(st.integers(1, len(harmed)))])

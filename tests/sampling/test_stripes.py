@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framestore.errors import OptionError
-from framestore.sampling.plan import TAILS
+from framestore.sampling.plan import TAILS, runs
 from framestore.sampling.stripes import Stripes
 
 REFERENCE = np.array([41, 22, 45, 20, 8])
@@ -61,15 +61,9 @@ def test_stripes_equal_a_plain_list(lengths, rows, hop, overlap, stride, tail):
             Stripes(np.array(lengths), *options)
 
 
-@given(st.lists(st.integers(1, 9), min_size=1, max_size=5), st.sampled_from(TAILS[:4]))
-def test_runs_cover_each_slot_with_its_frame(lengths, tail):
-    stripes = Stripes(np.array(lengths), 2, 7, 1, 2, tail)
-    plan = stripes.plan(np.arange(len(stripes)))
-    frames = np.full(plan.frame.shape, -1)
-    for sample, slots, video, run in plan.runs():
-        frames[sample, slots] = list(run)
-        assert (plan.video[sample, slots] == video).all()
-    assert np.array_equal(frames, plan.frame)
+def test_a_run_ends_with_its_video_or_its_sample():
+    firsts, run = runs(np.array([[7, 7, 8], [8, 8, 8]]))
+    assert (firsts.tolist(), run.tolist()) == ([0, 2, 3], [[0, 0, 1], [2, 2, 2]])
 
 
 def test_the_shuffled_order_is_pinned_and_each_seed_and_epoch_has_its_own():

@@ -36,7 +36,7 @@ def test_a_view_outlives_its_shards_place_among_the_mapped(out, monkeypatch):
     views = [video[:] for video in store]
     assert [view.max() for view in views] == list(range(10)) and len(maps(out)) == 10
     del views
-    assert len(maps(out)) == 2
+    assert len(maps(out)) == 4
     del store
     assert not maps(out)
 

@@ -9,7 +9,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import cards
 import framestore as fs
-from framestore.training import threads
+from framestore.training import prefetch
 
 raw = pytest.mark.parametrize("codec", ["raw"], indirect=True)
 
@@ -52,7 +52,7 @@ NESTINGS = {
 @raw
 @pytest.mark.parametrize("make", NESTINGS.values(), ids=NESTINGS)
 def test_unseeded_batches_and_states_are_those_of_the_folder(make, web, built, store, monkeypatch):
-    monkeypatch.setattr(threads, "MOST_AHEAD", 1 << 20)
+    monkeypatch.setattr(prefetch, "MOST_AHEAD", 1 << 20)
 
     def two_passes(store):
         torch.manual_seed(0)
@@ -98,7 +98,7 @@ def test_decoding_keeps_to_its_threads_and_its_order(web, built):
 @raw
 def test_the_bytes_ahead_are_bounded_though_batches_grow(web, built, store, monkeypatch):
     large = store[0][:].nbytes
-    monkeypatch.setattr(threads, "MOST_AHEAD", 3 * large)
+    monkeypatch.setattr(prefetch, "MOST_AHEAD", 3 * large)
     order = [[4]] + [[0]] * 30
     batches = iter(
         fs.Loader(fs.VideoDataset(web.open(built)), batch_sampler=order, threads=1, prefetch=0)
@@ -128,8 +128,8 @@ def test_leaving_early_does_not_wait_for_a_silent_server(wrap, web, built, store
 def test_a_program_ends_while_it_holds_a_pass_that_waits(web, built):
     program = """if True:
         import sys, framestore as fs
-        from framestore.training import threads
-        threads.MOST_AHEAD = 600_000
+        from framestore.training import prefetch
+        prefetch.MOST_AHEAD = 600_000
         videos = fs.VideoDataset(fs.FrameStore(sys.argv[1]))
         batches = iter(fs.Loader(videos, batch_sampler=[[4]] * 2 + [[0]] * 20, threads=1))
         print(len([next(batches), next(batches)]))"""

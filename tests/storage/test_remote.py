@@ -271,7 +271,7 @@ def test_tables_are_kept_within_a_bound(web, out, monkeypatch):
         monkeypatch.setattr(remote, "MOST_TABLES", most)
         far = web.open(out)
         web.log.clear()
-        assert [video[0].max() for _ in range(2) for video in far] == [*range(10)] * 2
+        assert [video.times[0] for _ in range(2) for video in far] == [0] * 20
         assert len(web.served("/time/")) == requests
 
 
