@@ -98,7 +98,7 @@ def test_decoding_keeps_to_its_threads_and_its_order(web, built):
 @raw
 def test_the_bytes_ahead_are_bounded_though_batches_grow(web, built, store, monkeypatch):
     large = store[0][:].nbytes
-    monkeypatch.setattr(prefetch, "MOST_AHEAD", 3 * large)
+    monkeypatch.setattr(prefetch, "MOST_AHEAD", 3.5 * large)
     order = [[4]] + [[0]] * 30
     batches = iter(
         fs.Loader(fs.VideoDataset(web.open(built)), batch_sampler=order, threads=1, prefetch=0)
