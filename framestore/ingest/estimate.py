@@ -21,7 +21,7 @@ _SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
 def fit(jobs: Sequence[Job], settings: Settings, workers: Workers) -> tuple[int, int]:
     """The bytes that the jobs need, and those that are free. Refuses what cannot fit."""
     coder, root = settings.coder, workers.paths.root
-    unknown = [job for job in jobs if job.outline.bytes is None]
+    unknown = [job for job in jobs if job.info.bytes is None]
     need = _known(jobs) + (_bytes(unknown, coder, workers) if unknown else 0)
     free = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
     if need > free:
@@ -38,7 +38,7 @@ def fit(jobs: Sequence[Job], settings: Settings, workers: Workers) -> tuple[int,
 
 
 def line(jobs: Sequence[Job], need: int, free: int) -> str:
-    frames = text.count(sum(job.outline.frames for job in jobs), "frame")
+    frames = text.count(sum(job.info.frames for job in jobs), "frame")
     return (
         f"Decoding {text.count(len(jobs), 'video')}: an estimated {frames} and "
         f"{text.size(need)}, with {text.size(free)} free."
@@ -47,25 +47,25 @@ def line(jobs: Sequence[Job], need: int, free: int) -> str:
 
 def rows(jobs: Sequence[Job], need: int) -> list[Row]:
     """What a dry run expects the index to say of them."""
-    raw = sum(job.bytes() for job in jobs if job.outline.bytes is None)
+    raw = sum(job.bytes() for job in jobs if job.info.bytes is None)
     scale = (need - _known(jobs)) / max(raw, 1)
     return [
         {
             "key": job.key,
-            "frames": job.outline.frames,
+            "frames": job.info.frames,
             **job.size._asdict(),
-            "fps": job.outline.fps,
-            "bytes": job.outline.bytes or int(job.bytes() * scale),
+            "fps": job.info.fps,
+            "bytes": job.info.bytes or int(job.bytes() * scale),
             "warning": None,
-            "arrays": contents.encode_arrays(job.outline.arrays or {}),
-            "audio_samples": job.outline.sound_bytes // 2,
+            "arrays": contents.encode_arrays(job.info.arrays or {}),
+            "audio_samples": job.info.sound_bytes // 2,
         }
         for job in jobs
     ]
 
 
 def _known(jobs: Sequence[Job]) -> int:
-    return sum(job.outline.bytes or 0 for job in jobs)
+    return sum(job.info.bytes or 0 for job in jobs)
 
 
 def _bytes(jobs: Sequence[Job], codec: Codec, workers: Workers) -> int:
@@ -83,7 +83,7 @@ def _places(jobs: Sequence[Job], frames: int) -> Iterator[tuple[Job, float]]:
     ends = np.cumsum(sizes)
     largest = frames * max(job.size.height * job.size.width for job in jobs)
     # Long chunks must not make the estimate much of a small build.
-    affordable = max(sum(job.outline.frames for job in jobs) // 20, 100) // frames
+    affordable = max(sum(job.info.frames for job in jobs) // 20, 100) // frames
     count = int(np.clip(min(_MOST_PIXELS // largest, affordable), 1, _SAMPLES))
     # Steps of the golden ratio, so that videos of equal length are not all met at one place.
     offsets = (0.5 + 0.618034 * np.arange(count)) % 1

@@ -32,8 +32,8 @@ def label_stored(
 
     It comes before probing, so that a bad label file is refused at once.
     """
-    if found.carried and not (options.labels and transaction.before):
-        transaction.classes, transaction.labelling = found.carried.joined(
+    if found.inherited and not (options.labels and transaction.before):
+        transaction.classes, transaction.labelling = found.inherited.joined(
             transaction.classes, transaction.labelling, options.prefix or ""
         )
         if not transaction.labelling.files:  # With label files of its own, it stops following.
@@ -78,7 +78,7 @@ def _table(rows: Mapping[str, Row]) -> pa.Table:
 
 def _copied(found: Found, keys: Collection[str], numbers: Mapping[str, int]) -> dict[str, Row]:
     """What these videos have in the store that they come from, if they do."""
-    theirs = found.carried.videos if found.carried else {}
+    theirs = found.inherited.videos if found.inherited else {}
     return {
         key: {
             "label": numbers.get(str(own.label)) if own.label else None,
@@ -126,7 +126,7 @@ def _assign(
         best_copy=lambda keys: chosen.setdefault(tuple(sorted(keys)), min(keys)),
         empty_folders=found.empty_folders,
         found=found.sources,
-        carried=found.carried,
+        carried=found.inherited,
     )
     # The first pass learns which clips have copies, so that the workers can try all at once.
     labels = assigned()

@@ -12,9 +12,9 @@ from framestore.sources.source import ProbedVideo, Source, VideoInfo
 _TASKS = 32  # A small job is cut into about this many, to spread it and to lose little in a crash.
 
 
-def kind(outline: VideoInfo) -> Hashable:
+def kind(info: VideoInfo) -> Hashable:
     """What the videos of one shard have in common."""
-    return outline.geometry.stored, contents.encode_arrays(outline.arrays or {})
+    return info.geometry.stored, contents.encode_arrays(info.arrays or {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,18 +28,18 @@ class Job:
     required_checksum: str | None = None  # Of the damaged video that a copy is to repair.
 
     @property
-    def outline(self) -> VideoInfo:
-        return self.probed.outline
+    def info(self) -> VideoInfo:
+        return self.probed.info
 
     @property
     def size(self) -> Size:
-        return self.outline.geometry.stored
+        return self.info.geometry.stored
 
     def bytes(self, ratio: float = 1) -> int:
-        frames, arrays = self.outline.frames, self.outline.arrays or {}
+        frames, arrays = self.info.frames, self.info.arrays or {}
         beside = contents.BYTES_BESIDE_A_FRAME + sum(column.bytes for column in arrays.values())
         frame = self.size.height * self.size.width * 3 / ratio
-        return int(frames * (frame + beside)) + self.outline.sound_bytes
+        return int(frames * (frame + beside)) + self.info.sound_bytes
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,12 @@ class Task:
 
     @property
     def frames(self) -> int:
-        return sum(job.outline.frames for job in self.jobs)
+        return sum(job.info.frames for job in self.jobs)
 
     @property
     def work(self) -> int:
         """In pixels to decode and to write."""
-        return sum(job.outline.work + job.bytes(3) for job in self.jobs)
+        return sum(job.info.work + job.bytes(3) for job in self.jobs)
 
 
 def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str) -> list[Task]:
@@ -67,7 +67,7 @@ def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str
     shards: list[list[Job]] = []
     filling: dict[Hashable, tuple[list[Job], int]] = {}
     for job in sorted(jobs, key=lambda job: job.key):
-        shard, used = filling.get(alike := kind(job.outline), ([], 0))
+        shard, used = filling.get(alike := kind(job.info), ([], 0))
         if not shard or used + job.bytes(ratio) > target:
             shard, used = [], 0
             shards.append(shard)

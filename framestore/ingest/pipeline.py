@@ -54,7 +54,7 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             plan.examine(plan.videos)
             jobs = plan.jobs()
             _check_problems(plan, transaction, found, options)
-            if jobs and found.carried and settings.audio and not origin.settings.audio:
+            if jobs and found.inherited and settings.audio and not origin.settings.audio:
                 warnings.warn(_NO_SOUND, FrameStoreWarning, stacklevel=_AT_CALLER)
             if jobs:
                 report.estimated_bytes, report.free_bytes = estimate.fit(jobs, settings, workers)

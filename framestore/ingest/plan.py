@@ -170,7 +170,7 @@ class BuildPlan:
         if not (kept := changes.unasked_arrays(video.stored, job.fingerprint, wanted)):
             return
         stored_names = contents.decode_arrays(video.stored["arrays"]).keys()
-        same_names = stored_names - kept == set(job.outline.arrays or ())
+        same_names = stored_names - kept == set(job.info.arrays or ())
         same_values = set(job.fingerprint.split("+")) <= set(video.stored["fingerprint"].split("+"))
         if same_names and same_values and not video.damaged:
             video.state, video.job = State.STORED, None

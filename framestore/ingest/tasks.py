@@ -163,7 +163,7 @@ def write_shard(
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with decode_slots:
             paths.check()
-            out = stack.enter_context(new_shard(folder, first.outline, task.settings, threads))
+            out = stack.enter_context(new_shard(folder, first.info, task.settings, threads))
             for job in task.jobs:
                 try:
                     rows.append(_write_job(job, paths.heartbeat(), threads, out, advance))
@@ -204,7 +204,7 @@ def write_video(
     with probed.read(threads, beat) as streams:
         chunks = watched(streams.chunks or out.encoded(streams.frames))
         place = out.add_chunks(chunks, streams.arrays, streams.audio, approve)
-    return place | probed.outline.geometry.columns() | streams.columns()
+    return place | probed.info.geometry.columns() | streams.columns()
 
 
 def _write_job(

@@ -163,7 +163,7 @@ class Writer:
                 self._state = WriterState.ADDING
                 pending = self._open()
                 row = pending.checked(row)
-                probed = given.footage(
+                probed = given.probe(
                     frames, rate, times, {} if arrays is None else arrays, pending.settings
                 )
                 shard, written = self._write(pending, probed)
@@ -261,7 +261,7 @@ class Writer:
                 raise
 
         try:
-            shard = pending.shard_for(probed.outline)
+            shard = pending.shard_for(probed.info)
             return shard, tasks.write_video(
                 shard.out, probed, cores.available(), lambda: None, watched
             )

@@ -56,8 +56,8 @@ class Folders:
         others = some(map(repr, sorted(self._tops - SPLITS)))
         return [
             f"Only some top folders are split names; {others} are not. The first build decides "
-            "whether they are splits or classes: check the classes, and --overwrite to decide "
-            "again."
+            "whether they are splits or classes: check the classes, and build a new store to "
+            "decide again."
         ]
 
     def empty_folder_warning(

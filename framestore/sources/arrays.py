@@ -32,18 +32,18 @@ def column(what: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
 
 @dataclass(frozen=True, slots=True)
 class WithArrays:
-    """Any footage, and arrays beside it."""
+    """Any video, and arrays beside it."""
 
-    footage: ProbedVideo
+    probed: ProbedVideo
     columns: Mapping[str, Column]
     load: Callable[[str], Array]
 
     @property
-    def outline(self) -> VideoInfo:
-        return self.footage.outline._replace(arrays=self.columns)
+    def info(self) -> VideoInfo:
+        return self.probed.info._replace(arrays=self.columns)
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
-        return self.footage.sample(fraction, count)
+        return self.probed.sample(fraction, count)
 
     @contextmanager
     def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
@@ -55,7 +55,7 @@ class WithArrays:
                 yield frame
 
         def rows(name: str) -> Iterator[Array]:
-            values, length = self.load(name), reading.length()
+            values, length = self.load(name), streams.length()
             if len(values) != length:
                 raise BadVideoError(
                     f"its array {name!r} has {text.count(len(values), 'row')}, and it has "
@@ -66,6 +66,6 @@ class WithArrays:
                 heartbeat()
                 yield values[np.asarray(shown[first : first + step])]
 
-        with self.footage.read(threads, heartbeat) as reading:
+        with self.probed.read(threads, heartbeat) as streams:
             arrays = {name: rows(name) for name in self.columns}
-            yield reading._replace(frames=noted(reading.frames), arrays=arrays)
+            yield streams._replace(frames=noted(streams.frames), arrays=arrays)

@@ -28,7 +28,7 @@ class Found:
     passed_over: dict[str, int] = field(default_factory=dict)  # Files that show, by `extension`.
     missing_sidecars: dict[str, int] = field(default_factory=dict)  # Videos, by suffix.
     empty_folders: list[str] = field(default_factory=list)  # That could have named a class.
-    carried: InheritedLabels | None = None  # The videos' own labels, if they have any.
+    inherited: InheritedLabels | None = None  # The videos' own labels, if they have any.
 
     def under(self, prefix: str) -> "Found":
         def moved(by_key: Mapping[str, T]) -> dict[str, T]:
@@ -39,7 +39,8 @@ class Found:
             sources=moved(self.sources),
             failed=moved(self.failed),
             warnings=moved(self.warnings),
-            carried=self.carried and replace(self.carried, videos=moved(self.carried.videos)),
+            inherited=self.inherited
+            and replace(self.inherited, videos=moved(self.inherited.videos)),
         )
 
 

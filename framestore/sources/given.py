@@ -23,7 +23,7 @@ FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _NO_CLOCK = 25.0  # The rate of frames that are all at one time.
 
 
-def footage(
+def probe(
     frames: Any, fps: float | None, times: Any, beside: Any, settings: Settings
 ) -> ProbedVideo:
     """One of `fps` and `times` is None. It can be read once."""
@@ -93,7 +93,7 @@ class _Given:
         mean = float((len(times) - 1) / times[-1]) if times is not None and times[-1] else None
         self._rate = fps or mean or _NO_CLOCK
         self._timeline = Timeline(self._rate, settings.fps)
-        self.outline = VideoInfo(fit(*size, settings), 1, settings.fps or self._rate, 1)
+        self.info = VideoInfo(fit(*size, settings), 1, settings.fps or self._rate, 1)
 
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         return []
@@ -105,7 +105,7 @@ class _Given:
         yield VideoStreams(frames, lambda: {**timeline.timing(), "warning": None}, timeline.length)
 
     def _timed(self) -> Iterator[Frame]:
-        geometry, times, count = self.outline.geometry, self._times, 0
+        geometry, times, count = self.info.geometry, self._times, 0
         for number, given in enumerate(self._frames):
             count += 1
             if times is not None and number == len(times):

@@ -57,8 +57,7 @@ def sound_format(settings: Settings) -> tuple[int, int]:
     """Samples a second, and channels."""
     if settings.audio is None or settings.audio_channels is None:
         raise OptionError(
-            "This store has no sound. Build it with --audio 16000, say; into a new folder, or "
-            "with --overwrite."
+            "This store has no sound. Build a new one from the videos, with --audio 16000, say."
         )
     return settings.audio, settings.audio_channels
 

@@ -190,6 +190,7 @@ def test_an_ffmpeg_that_stalls_or_fails_costs_one_video(
     assert not cards.is_running(int((tmp_path / "PID").read_text()))
 
 
+@pytest.mark.one_codec
 def test_a_video_that_fails_midway_leaves_its_shard_whole(tmp_path, out, monkeypatch, codec):
     source = tmp_path / "source"
     cards.video(source / "long.mp4", 400)  # So that the short ones share a shard.

@@ -264,7 +264,8 @@ def test_a_failure_at_any_write_sync_or_rename_loses_nothing(kind, tmp_path, out
     )
     if kind == "append":
         options["size"] = None
-    originals.images(source / "y/1", range(2), first=9)
+    if kind != "overwrite":
+        originals.images(source / "y/1", range(2), first=9)
 
     def reset():
         shutil.rmtree(out, ignore_errors=True)

@@ -11,12 +11,15 @@ import originals
 from framestore.sources.stored import original
 from originals import named
 
+pytestmark = pytest.mark.one_codec
+
 
 def copy(source, out, **options):
     fs.build(source, out, quiet=True, **options)
     return fs.FrameStore(out)
 
 
+@pytest.mark.all_codecs
 def test_a_copy_has_the_sources_settings_bytes_and_index(built, store, out, videos):
     before, planned = cards.files(built), fs.build(built, out, dry_run=True, quiet=True)
     copied = copy(built, out)
@@ -27,6 +30,7 @@ def test_a_copy_has_the_sources_settings_bytes_and_index(built, store, out, vide
 
 
 @pytest.mark.parametrize("other", ["raw", "jpeg", "h264"])
+@pytest.mark.all_codecs
 def test_any_codec_becomes_any_other(built, store, other, out):
     for new, old in zip(copy(built, out, codec=other, size=32), store, strict=True):
         assert new.shape == (len(old), 32, 48, 3) and cards.numbers(new[:]) == cards.numbers(old[:])
@@ -55,6 +59,7 @@ def test_scaling_is_from_the_first_source(videos, tmp_path, out):
 
 
 @pytest.mark.parametrize("fps", [4, 25])
+@pytest.mark.all_codecs
 def test_resampling_gives_what_a_build_from_the_videos_does(built, store, fps, videos, out, codec):
     new, direct = copy(built, out, fps=fps), cards.build(videos, out.with_name("x"), fps=fps)
     for ours, theirs, old in zip(new, direct, store):
@@ -66,6 +71,7 @@ def test_resampling_gives_what_a_build_from_the_videos_does(built, store, fps, v
 
 
 @pytest.mark.parametrize("fps", [None, 3, 25])
+@pytest.mark.all_codecs
 def test_a_video_of_many_pieces_is_as_one_of_one(fps, codec, tmp_path, out, monkeypatch):
     with fs.Writer(tmp_path / "first", codec=codec) as writer:
         writer.add("v", originals.frames(60), fps=10, arrays={"n": np.arange(60)})
@@ -82,6 +88,7 @@ def test_a_selection_keeps_its_order_splits_and_the_numbers_of_all_classes(mixed
     assert cards.contents(new) == cards.contents(mixed[[2, 1]])
 
 
+@pytest.mark.all_codecs
 def test_a_segment_becomes_a_video_with_times_from_zero(store, out, codec):
     parts = store.segments(["a/0.mp4"] * 2, [5, 30], [38, 41], ["c", "b"])
     new = copy(parts, out)

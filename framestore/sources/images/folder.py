@@ -50,21 +50,21 @@ class ImageFolder(Source):
         seconds = (numbers[-1] + 1) / self.rate
         frames = max(int(ticks.count(seconds, settings.fps)), 1) if settings.fps else len(names)
         work = len(names) * height * width
-        outline = VideoInfo(fit(height, width, settings), frames, settings.fps or self.rate, work)
-        return ProbedImages(self, settings.fps, outline)
+        info = VideoInfo(fit(height, width, settings), frames, settings.fps or self.rate, work)
+        return ProbedImages(self, settings.fps, info)
 
 
 @dataclass(frozen=True, slots=True)
 class ProbedImages:
     folder: ImageFolder
     fps: float | None
-    outline: VideoInfo
+    info: VideoInfo
 
     def _stored_frame(self, name: str) -> Pixels | None:
         import cv2
 
         try:
-            frame = fitted(decode(f"{self.folder.path}/{name}"), self.outline.geometry)
+            frame = fitted(decode(f"{self.folder.path}/{name}"), self.info.geometry)
         except BadVideoError:
             return None
         return np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), np.uint8)

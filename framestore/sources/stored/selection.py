@@ -47,7 +47,7 @@ class Stored:
             )
         }
         found, globs = Found(), Globs(wanted.include, wanted.exclude)
-        said: dict[str, VideoLabels] = {}
+        labels: dict[str, VideoLabels] = {}
         for position, video in enumerate(self._store):
             first, key = selection.first.item(position), video.key
             if not globs.takes(key, {extension(key)}):
@@ -55,12 +55,12 @@ class Stored:
             frames = range(first, first + len(video))
             if len(frames) != index.frames[video.id]:
                 key += f"#{frames.start}-{frames.stop}"
-            if key in said:
+            if key in labels:
                 raise InputError(
                     f"This selection has {key!r} more than once, and a store has each key once. "
                     "Select each video or segment once; annotate can repeat them in the new store."
                 )
-            said[key] = _labels_of(video, classes)
+            labels[key] = _labels_of(video, classes)
             try:
                 samples = (
                     timing.sound_range(selection, position) if self.settings.audio else range(0)
@@ -68,12 +68,12 @@ class Stored:
                 found.sources[key] = StoredVideo(originals[video.id], frames, samples)
             except DamageError as error:
                 found.failed[key] = reason(error)
-        if not said:
+        if not labels:
             raise InputError(
                 f"There is no video to take from {quoted(self.name)}. Check the selection; "
                 "--include and --exclude must match the whole key, as 'train/*' does."
             )
-        found.carried = InheritedLabels(said, classes, labelling)
+        found.inherited = InheritedLabels(labels, classes, labelling)
         return found
 
     def _classes(self) -> tuple[list[str], Labelling]:

@@ -51,24 +51,24 @@ class StoredVideo(Source):
         heard = len(self.samples) / (old.audio or 1) * (settings.audio or 0)
         sound_bytes = int(2 * heard * (settings.audio_channels or 0))
         arrays = contents.decode_arrays(row["arrays"])
-        outline = VideoInfo(geometry, frames, fps, len(self.frames) * size[0] * size[1], arrays)
-        footage = ProbedStoredVideo(self, settings, outline._replace(sound_bytes=sound_bytes))
-        if not footage.keeps_chunks(self.is_whole and frames == row["frames"]):
-            return footage
+        info = VideoInfo(geometry, frames, fps, len(self.frames) * size[0] * size[1], arrays)
+        probed = ProbedStoredVideo(self, settings, info._replace(sound_bytes=sound_bytes))
+        if not probed.keeps_chunks(self.is_whole and frames == row["frames"]):
+            return probed
         silent = row["bytes"] - 2 * (row["audio_samples"] or 0) * (old.audio_channels or 0)
         copied = silent * frames // row["frames"] + sound_bytes
-        return replace(footage, outline=footage.outline._replace(bytes=copied))
+        return replace(probed, info=probed.info._replace(bytes=copied))
 
 
 @dataclass(frozen=True, slots=True)
 class ProbedStoredVideo:
     video: StoredVideo
     settings: Settings
-    outline: VideoInfo
+    info: VideoInfo
 
     def keeps_chunks(self, all_frames: bool) -> bool:
         """Whether the stored bytes will do, for all the original's frames or for some."""
-        original, geometry, coder = self.video.original, self.outline.geometry, self.settings.coder
+        original, geometry, coder = self.video.original, self.info.geometry, self.settings.coder
         return (
             geometry.displayed == geometry.scaled == geometry.stored
             and coder.zarr_entry() == original.settings.coder.zarr_entry()
@@ -87,11 +87,11 @@ class ProbedStoredVideo:
     @contextmanager
     def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
         try:
-            yield self._reading(threads, heartbeat)
+            yield self._streams(threads, heartbeat)
         except DamageError as error:
             raise BadVideoError(reason(error)) from error
 
-    def _reading(self, threads: int, heartbeat: Heartbeat) -> VideoStreams:
+    def _streams(self, threads: int, heartbeat: Heartbeat) -> VideoStreams:
         original, shard = self.video.original, self.video.original.shard()
         shown, times, timing = self._timeline(shard)
         numbers = np.concatenate(list(original.rows(shard, layout.SOURCE_FRAME, shown)))
@@ -108,7 +108,7 @@ class ProbedStoredVideo:
             pixels = chain.from_iterable(map(repeat, self._pixels(shard, unique, threads), repeats))
             yield from zip(pixels, times.tolist(), numbers.tolist())
 
-        scaling = _scaling(original.row, self.outline.geometry)
+        scaling = _scaling(original.row, self.info.geometry)
         inherited = {name: original.row[name] for name in ("warning", "sidecar_members")}
         return VideoStreams(
             frames(),
@@ -158,7 +158,7 @@ class ProbedStoredVideo:
             with reading(shard.storage, shard.name):
                 found = dict(codec.decode(without_crc(chunk) if codec.checked else chunk, picks))
                 decoded = [codec.to_rgb(found[n], held.size, Box(0, 0, *held.size)) for n in picks]
-            return [fitted(frame, self.outline.geometry) for frame in decoded]
+            return [fitted(frame, self.info.geometry) for frame in decoded]
 
         pieces = self.video.original.pieces(shard, frames)
         parts = chain.from_iterable(zip(piece.chunks, piece.picks) for piece in pieces)

@@ -39,14 +39,14 @@ class VideoFile(Source):
         from framestore.sources.video.probe import probe
 
         properties = probe(self.file)
-        outline = VideoInfo(
+        info = VideoInfo(
             properties.geometry(settings),
             properties.stored_frames(settings),
             settings.fps or properties.rate,
             properties.frames * properties.height * properties.width,
             sound_bytes=properties.sound_bytes(settings),
         )
-        return ProbedFile(self, properties, settings, outline)
+        return ProbedFile(self, properties, settings, info)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ class ProbedFile:
     video: VideoFile
     properties: Properties
     settings: Settings
-    outline: VideoInfo
+    info: VideoInfo
 
     @contextmanager
     def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
@@ -77,4 +77,4 @@ class ProbedFile:
     def sample(self, fraction: float, count: int) -> list[Pixels]:
         from framestore.sources.video.sample import sample
 
-        return sample(self.video.file, self.properties, self.outline.geometry, fraction, count)
+        return sample(self.video.file, self.properties, self.info.geometry, fraction, count)
