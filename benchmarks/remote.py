@@ -79,7 +79,8 @@ def _touched_bytes(store: fs.FrameStore) -> int:
     snapshot, total = store.selection.snapshot, 0
     for _, _, video, frames in _runs(store):
         shard, start = snapshot.locate(video)
-        total += sum(shard.locate([start + n for n in frames], shard.table())[0].lengths)
+        chunks = sorted({(start + frame) // shard.contents.group for frame in frames})
+        total += int(shard.table()[chunks, 1].sum())
     return total
 
 

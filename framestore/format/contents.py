@@ -24,6 +24,7 @@ _CRC = {"name": "crc32c"}
 BYTES_BESIDE_A_FRAME = 32  # At most: its offset, length, time and source frame.
 ARRAY_NAME = re.compile(r"(?!zarr\.json$|__)\w[\w.+-]{0,99}")
 ARRAY_TYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
+TEXT = "text"  # The type of an array of strings. It is stored as numbers into each video's list.
 
 
 class Column(NamedTuple):
@@ -34,7 +35,7 @@ class Column(NamedTuple):
 
     @property
     def stored(self) -> np.dtype[Any]:
-        return np.dtype(self.dtype).newbyteorder("<")
+        return np.dtype("int32" if self.dtype == TEXT else self.dtype).newbyteorder("<")
 
     @property
     def bytes(self) -> int:
@@ -49,10 +50,41 @@ def encode_arrays(arrays: Mapping[str, Column]) -> str | None:
 def decode_arrays(cell: str | None) -> dict[str, Column]:
     found = {n: Column(c["dtype"], tuple(c["shape"])) for n, c in json.loads(cell or "{}").items()}
     for name, (dtype, shape) in found.items():
-        named = ARRAY_NAME.fullmatch(name) and ARRAY_TYPES.fullmatch(dtype)
+        named = ARRAY_NAME.fullmatch(name) and (dtype == TEXT or ARRAY_TYPES.fullmatch(dtype))
         if not named or min(shape, default=1) < 1:
             raise ValueError(f"its array {name!r} cannot be")
     return found
+
+
+class Camera(NamedTuple):
+    size: Size
+    bytes: int = 0  # The length of its file in a shard.
+
+
+def encode_cameras(cameras: Mapping[str, Camera]) -> str | None:
+    """The index's column `cameras`."""
+    if list(cameras) == [layout.FRAMES]:
+        return None
+    listed = [
+        {"name": name, "height": size.height, "width": size.width, "shard_bytes": length}
+        for name, (size, length) in cameras.items()
+    ]
+    return json.dumps(listed)
+
+
+def decode_cameras(row: Mapping[str, Any]) -> dict[str, Camera]:
+    """The cameras of an index row, in their order. A plain video has one, called "frames"."""
+    first = Camera(Size(row["height"], row["width"]), row.get("shard_bytes") or 0)
+    if not row.get("cameras"):
+        return {layout.FRAMES: first}
+    cameras = {
+        each["name"]: Camera(Size(int(each["height"]), int(each["width"])), each["shard_bytes"])
+        for each in json.loads(row["cameras"])
+    }
+    for name, camera in cameras.items():
+        if not ARRAY_NAME.fullmatch(name) or min(camera.size) < 1:
+            raise ValueError(f"its camera {name!r} cannot be")
+    return cameras | {next(iter(cameras)): first}
 
 
 class DataFile(NamedTuple):
@@ -63,14 +95,24 @@ class DataFile(NamedTuple):
 @dataclass(frozen=True)
 class Contents:
     codec: Codec
-    size: Size
+    cameras: Mapping[str, Camera]  # By name, in order.
     frames: int  # With the filler that ends each video's last chunk.
-    frames_bytes: int  # The length of the frames file.
     group: int = 1
     arrays: Mapping[str, Column] = field(default_factory=dict)
     channels: int | None = None  # Of the sound, if the store has any.
     samples: int = 0
     version: int = layout.FORMAT_VERSION
+
+    @cached_property
+    def camera_folders(self) -> dict[str, Camera]:
+        """The same cameras, by their folders."""
+        folders = [layout.FRAMES, *(f"{layout.CAMERAS}/{name}" for name in list(self.cameras)[1:])]
+        return dict(zip(folders, self.cameras.values()))
+
+    @property
+    def size(self) -> Size:
+        """Of the first camera."""
+        return self.camera_folders[layout.FRAMES].size
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -87,7 +129,10 @@ class Contents:
     @cached_property
     def files(self) -> dict[str, DataFile]:
         """Each array's one file of data, by its folder."""
-        files = {layout.FRAMES: DataFile(layout.chunk_name(layout.FRAMES, 4), self.frames_bytes)}
+        files = {
+            folder: DataFile(layout.chunk_name(folder, 4), camera.bytes)
+            for folder, camera in self.camera_folders.items()
+        }
         for name, column in self.columns.items():
             path = layout.chunk_name(name, 1 + len(column.shape))
             files[name] = DataFile(path, self.rows(name) * column.bytes)
@@ -95,35 +140,41 @@ class Contents:
 
     @property
     def bytes(self) -> int:
-        """The sum of its videos' `bytes`: all but the table's CRC."""
-        return sum(file.size for file in self.files.values()) - 4
+        """The sum of its videos' `bytes`: all but the CRC of each camera's table."""
+        return sum(file.size for file in self.files.values()) - 4 * len(self.cameras)
 
-    @cached_property
-    def chunks_bytes(self) -> int:
-        """Where the chunks end in the frames file, and their table begins."""
-        return self.frames_bytes - 16 * (self.frames // self.group) - 4
+    @property
+    def table_bytes(self) -> int:
+        """Of the table of offsets that ends each camera's file, with its CRC."""
+        return 16 * (self.frames // self.group) + 4
 
     def documents(self) -> dict[str, dict[str, Any]]:
         """The zarr.json of each folder in the shard."""
+        documents = {name: self._camera(size) for name, (size, _) in self.camera_folders.items()}
+        for path, column in self.columns.items():
+            name = path.rpartition("/")[2]
+            names = ["frame", *(f"{name}_{axis + 1}" for axis in range(len(column.shape)))]
+            names = ["sample", "channel"] if path == layout.AUDIO else names
+            axes = dict(zip(names, (self.rows(path), *column.shape)))
+            documents[path] = self._array(axes, column.stored.name, _LITTLE)
+        if self.arrays:
+            documents[layout.ARRAYS] = group({})
+        if len(self.cameras) > 1:
+            documents[layout.CAMERAS] = group({})
+        return documents
+
+    def _camera(self, size: Size) -> dict[str, Any]:
         sharding = {
             "name": "sharding_indexed",
             "configuration": {
-                "chunk_shape": [self.group, *self.size, 3],
+                "chunk_shape": [self.group, *size, 3],
                 "codecs": [self.codec.zarr_entry(), *[_CRC] * self.codec.checked],
                 "index_codecs": [_LITTLE, _CRC],
                 "index_location": "end",
             },
         }
-        axes = {"frame": self.frames, "y": self.size.height, "x": self.size.width, "rgb": 3}
-        documents = {layout.FRAMES: self._array(axes, "uint8", sharding)}
-        for path, (dtype, shape) in self.columns.items():
-            name = path.rpartition("/")[2]
-            names = ["frame", *(f"{name}_{axis + 1}" for axis in range(len(shape)))]
-            names = ["sample", "channel"] if path == layout.AUDIO else names
-            documents[path] = self._array(
-                dict(zip(names, (self.rows(path), *shape))), dtype, _LITTLE
-            )
-        return documents | ({layout.ARRAYS: group({})} if self.arrays else {})
+        axes = {"frame": self.frames, "y": size.height, "x": size.width, "rgb": 3}
+        return self._array(axes, "uint8", sharding)
 
     def _array(self, axes: dict[str, int], data_type: str, codec: dict[str, Any]) -> dict[str, Any]:
         chunk = [max(length, 1) for length in axes.values()]

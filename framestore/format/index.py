@@ -41,6 +41,7 @@ _VERSION_1 = pa.schema(
 )
 
 
+GEOMETRY = "source_height", "source_width", "scale_x", "scale_y", "shift_x", "shift_y"
 _OF_THE_SHARD = "shard_frames", "shard_bytes", "shard_samples", "chunk_frames"
 _WHOLE = "source_height", "source_width", "audio_start", "audio_samples", *_OF_THE_SHARD
 # What version 2 adds is null for the videos that version 1 stored.
@@ -50,6 +51,10 @@ SCHEMA = pa.schema(
         *(pa.field(name, pa.float64()) for name in ("scale_x", "scale_y", "shift_x", "shift_y")),
         *(pa.field(name, pa.int64()) for name in _WHOLE),
         pa.field("arrays", pa.string()),
+        # Version 3's. Each is JSON, and null for a video with one plain camera and no text.
+        pa.field("cameras", pa.string()),  # Of the shard: their names, sizes and files' lengths.
+        pa.field("camera_geometry", pa.string()),  # By camera after the first: its GEOMETRY.
+        pa.field("texts", pa.string()),  # By array of text: its distinct values.
     ]
 )
 # Version 3 adds where values came from, which only a commit needs. Both are JSON objects.
@@ -120,6 +125,7 @@ class Index:
         self.data, classes = data, len(manifest.classes)
         self._schema = self._open().schema_arrow
         self._numbers: dict[str, Floats] = {}
+        self._json: dict[str, pa.ChunkedArray] = {}
         self._old_sidecar_members = _version_2_sidecar_members(manifest)
         _check_columns(self._schema)
         self.start: Ints = self._read("start").to_numpy()
@@ -177,6 +183,12 @@ class Index:
             self._numbers[name] = np.asarray(self._read(name).cast(pa.float64()))
         return self._numbers[name]
 
+    def json_cell(self, name: str, video: int) -> Any:
+        """A cell of a column of JSON objects."""
+        if name not in self._json:
+            self._json[name] = self._read(name, read_dictionary=[name])
+        return json.loads(self._json[name][video].as_py() or "{}")
+
     def samples(self, video: int) -> range:
         """Where a video's sound lies in its shard's."""
         start, count = (self.numbers(name).item(video) for name in ("audio_start", "audio_samples"))
@@ -184,7 +196,7 @@ class Index:
 
     @cached_property
     def _shard_rows(self) -> list[Row]:
-        names = "height", "width", "arrays", *_OF_THE_SHARD
+        names = "height", "width", "arrays", "cameras", *_OF_THE_SHARD
         rows = pa.table({name: self._read(name).take(self._examples) for name in names})
         return list(rows.to_pylist())
 

@@ -13,6 +13,7 @@ SHARD_NAME = re.compile(r"[0-9a-f]{24}")
 # Inside a shard.
 METADATA = "zarr.json"
 FRAMES, TIME, SOURCE_FRAME, ARRAYS, AUDIO = "frames", "time", "source_frame", "arrays", "audio"
+CAMERAS = "cameras"  # Those after the first, which is FRAMES whatever its name.
 FILE_NAME = re.compile(r"zarr\.json|c(\.0)+")
 
 # Only while a build runs, or is unfinished.

@@ -1,7 +1,7 @@
 """A shard as a reader sees it: a few named streams, and the errors for damage to them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from framestore.common.text import quoted
 from framestore.errors import StoreError
 from framestore.format import contents, layout
 from framestore.format.codecs.codec import Codec
-from framestore.format.contents import Contents
+from framestore.format.contents import Camera, Contents
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.storage.storage import (
@@ -49,6 +49,10 @@ class Stream(NamedTuple):
     codec: Codec | None = None
     group: int = 1
     is_table: bool = False  # Each batch looks up a little of it, so it is worth keeping in memory.
+
+
+def camera_stream(name: str) -> str:
+    return f"{layout.CAMERAS}/{name}"
 
 
 def offsets_of(name: str) -> str:
@@ -125,32 +129,33 @@ def _contents_of_version_1(storage: Storage, name: str, codec: Codec, size: Size
     """Version 1's index does not say what a shard holds, so its files must."""
     saved = document(storage, name, layout.FRAMES)
     length = storage.size(f"{layout.SHARDS}/{name}/{layout.chunk_name(layout.FRAMES, 4)}")
-    found = Contents(codec, size, int(saved["shape"][0]), length, version=1)
+    found = Contents(
+        codec, {layout.FRAMES: Camera(size, length)}, int(saved["shape"][0]), version=1
+    )
     if saved != found.documents()[layout.FRAMES]:
         raise ValueError(f"its {layout.METADATA} does not agree with the index")
     return found
 
 
 def _streams(folder: str, held: Contents) -> dict[str, Stream]:
-    """By their folders in the shard."""
-    if held.group < 1 or held.chunks_bytes < 1:
+    """By their folders in the shard. The first camera is also there under its own name."""
+    if held.group < 1:
         raise ValueError(BAD_TABLE)
     files = {
         name: StoredFile(f"{folder}/{file.name}", file.size) for name, file in held.files.items()
     }
-    frames = files[layout.FRAMES]._replace(table_start=held.chunks_bytes)
-    frame_bytes = held.codec.chunk_bytes(held.size) or 0
-    if frame_bytes and held.chunks_bytes != frame_bytes * held.frames:
-        raise ValueError(BAD_TABLE)
-    pixels, entry = np.dtype(np.uint8), np.dtype("<i8")
-    streams = {
-        layout.FRAMES: Stream(
-            frames, held.frames, pixels, (*held.size, 3), frame_bytes, held.codec, held.group
-        ),
-        offsets_of(layout.FRAMES): Stream(
-            frames, held.frames // held.group, entry, (2,), 16, is_table=True
-        ),
-    }
+    streams = {}
+    for name, (folder, (size, length)) in zip(held.cameras, held.camera_folders.items()):
+        file = files[folder]._replace(table_start=length - held.table_bytes)
+        frame_bytes = held.codec.chunk_bytes(size) or 0
+        if file.table_start < 1 or (frame_bytes and file.table_start != frame_bytes * held.frames):
+            raise ValueError(BAD_TABLE)
+        pixels = np.dtype(np.uint8), (*size, 3), frame_bytes
+        entries = np.dtype("<i8"), (2,), 16
+        for alias in (folder, camera_stream(name)):
+            streams[alias] = Stream(file, held.frames, *pixels, held.codec, held.group)
+            table = Stream(file, held.frames // held.group, *entries, is_table=True)
+            streams[offsets_of(alias)] = table
     for name, column in held.columns.items():
         row = column.stored, column.shape, column.bytes
         streams[name] = Stream(files[name], held.rows(name), *row, is_table=name == layout.TIME)
@@ -170,9 +175,8 @@ class Shard:
             else:
                 self.contents = Contents(
                     codec,
-                    size,
+                    contents.decode_cameras(row),
                     row["shard_frames"],
-                    row["shard_bytes"],
                     row["chunk_frames"],
                     contents.decode_arrays(row["arrays"]),
                     settings.audio_channels,
@@ -194,23 +198,31 @@ class Shard:
     def times(self) -> NDArray[np.float64]:
         return self.whole(layout.TIME)
 
-    def table(self) -> Ints:
-        """(chunks, 2): the offset and the length of each."""
-        return self.whole(offsets_of(layout.FRAMES))
+    def table(self, camera: str = layout.FRAMES) -> Ints:
+        """(chunks, 2): the offset and the length of each chunk in a camera's stream."""
+        return self.whole(offsets_of(camera))
+
+    def tables(self) -> dict[str, Ints]:
+        return {folder: self.table(folder) for folder in self.contents.camera_folders}
 
     def checksum(
-        self, table: Ints, frames: range, samples: range, advance: Callable[[int], None]
+        self,
+        tables: Mapping[str, Ints],
+        frames: range,
+        samples: range,
+        advance: Callable[[int], None],
     ) -> str:
-        """A video's: of its chunks, then of its rows, filler too, in each other array.
-
-        `table` is the table of offsets. `advance` is told of the frames done.
+        """A video's: of its first camera's chunks; its rows, filler too, in each other array; and
+        its other cameras' chunks. `advance` is told of the frames done.
         """
         held, hashed = self.contents, xxhash.xxh3_64()
         first, last = frames[0] // held.group, frames[-1] // held.group
-        spans = {layout.FRAMES: (table.item(first, 0), int(table[last].sum()))}
+        chunks = {name: (t.item(first, 0), int(t[last].sum())) for name, t in tables.items()}
+        spans = {layout.FRAMES: chunks.pop(layout.FRAMES)}
         for name, column in held.columns.items():
             rows = samples if name == layout.AUDIO else range(frames[0], (last + 1) * held.group)
             spans[name] = rows.start * column.bytes, rows.stop * column.bytes
+        spans |= chunks
         total, done = sum(stop - start for start, stop in spans.values()), 0
         with reading(self.storage, self.name):
             for name, (start, stop) in spans.items():
@@ -227,17 +239,20 @@ class Shard:
                 if size and (found := self.storage.size(name)) != size:
                     raise wrong_length(name, found, size)
 
-    def check_metadata(self) -> Ints:
-        """Check the parts that belong to no one video. Return the table of offsets, (chunks, 2)."""
+    def check_metadata(self) -> dict[str, Ints]:
+        """Check the parts that belong to no one video, and return the `tables` as they are now."""
+        tables = {}
         self.check_lengths()
         with reading(self.storage, self.name):
             attributes(self.storage, self.name)
             for folder, expected in self.contents.documents().items():
                 if document(self.storage, self.name, folder) != expected:
                     raise ValueError(f"its {layout.METADATA} was changed")
-            name, size, start = self.streams[layout.FRAMES].file
-            data = self.storage.read(name, start, size - start)
-            table = np.frombuffer(data[:-4], "<i8").reshape(-1, 2)
-            if data != contents.table(table[:, 1]) or table[:, 1].sum() != start:
-                raise ValueError(BAD_TABLE)
-        return table
+            for folder in self.contents.camera_folders:
+                name, size, start = self.streams[folder].file
+                data = self.storage.read(name, start, size - start)
+                tables[folder] = np.frombuffer(data[:-4], "<i8").reshape(-1, 2)
+                lengths = tables[folder][:, 1]
+                if data != contents.table(lengths) or lengths.sum() != start:
+                    raise ValueError(BAD_TABLE)
+        return tables

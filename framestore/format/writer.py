@@ -18,7 +18,7 @@ from framestore.common import cores
 from framestore.common.shapes import Pixels, Size
 from framestore.format import contents, disk, layout
 from framestore.format.codecs.codec import Codec
-from framestore.format.contents import Column, Contents
+from framestore.format.contents import TEXT, Camera, Column, Contents
 from framestore.format.index import Row
 
 Frame = tuple[Pixels, float, int]  # Pixels, time, and number in the source.
@@ -61,24 +61,34 @@ class _File:
         self.close()
 
 
+def _numbered(blocks: Blocks, numbers: dict[str, int]) -> Iterator[list[int]]:
+    """Blocks of text as numbers. `numbers` gains each new value."""
+    for block in blocks:
+        values = np.asarray(block, object).tolist()
+        yield [numbers.setdefault(str(value), len(numbers)) for value in values]
+
+
 class ShardWriter:
     """Whole videos, back to back, in the new folder `folder`.
 
-    All have one frame size, the same `arrays`, and sound of `channels` if that is given.
+    All have the same `cameras`, which gives each one's frame size, the same `arrays`, and sound of
+    `channels` if that is given. One size stands for one plain camera.
     """
 
     def __init__(
         self,
         folder: Path,
-        size: Size,
+        cameras: Size | Mapping[str, Size],
         codec: Codec,
         threads: int = 1,
         arrays: Mapping[str, Column] | None = None,
         channels: int | None = None,
     ) -> None:
         self._folder, self._codec, self._threads = folder, codec, threads
-        self._empty = Contents(codec, size, 0, 0, codec.group, arrays or {}, channels)
-        self._lengths = array("q")
+        sizes = {layout.FRAMES: cameras} if isinstance(cameras, Size) else cameras
+        empty = {name: Camera(size) for name, size in sizes.items()}
+        self._empty = Contents(codec, empty, 0, codec.group, arrays or {}, channels)
+        self._lengths = {folder: array("q") for folder in self._empty.camera_folders}  # Of chunks.
         # While a video is under way: the count of chunks, and the files' ends, before it.
         self._rollback: tuple[int, dict[str, int]] | None = None
         folder.mkdir()
@@ -103,13 +113,15 @@ class ShardWriter:
         frames: Iterable[Frame],
         arrays: Mapping[str, Blocks] | None = None,
         audio: Blocks = (),
+        cameras: Mapping[str, Iterable[Pixels]] | None = None,
     ) -> Row:
         """Append one video and return its place. If anything raises, nothing of it is kept.
 
-        `arrays` and then `audio` are read when the frames have ended, so they may be generators
-        that depend on which frames there were.
+        `frames` are the first camera's. `arrays`, `audio` and then the other `cameras` are read
+        when those have ended, so they may be generators that depend on which frames there were.
         """
-        return self.add_chunks(self.encoded(iter(frames)), arrays, audio)
+        others = {name: self.encoded_pixels(pixels) for name, pixels in (cameras or {}).items()}
+        return self.add_chunks(self.encoded(iter(frames)), arrays, audio, cameras=others)
 
     def add_chunks(
         self,
@@ -117,13 +129,15 @@ class ShardWriter:
         arrays: Mapping[str, Blocks] | None = None,
         audio: Blocks = (),
         approve: Callable[[str], None] | None = None,
+        cameras: Mapping[str, Iterable[Chunk]] | None = None,
     ) -> Row:
         """The same, for frames that are encoded already. `approve` may refuse the checksum."""
         self._drop_partial_video()
-        first, ends = len(self._lengths), {name: file.end for name, file in self._files.items()}
+        first = len(self._lengths[layout.FRAMES])
+        ends = {name: file.end for name, file in self._files.items()}
         self._rollback = first, ends
         try:
-            place = self._append(chunks, arrays or {}, audio)
+            place = self._append(chunks, arrays or {}, audio, cameras or {})
             if approve:
                 approve(place["checksum"])
         except BaseException:
@@ -135,30 +149,63 @@ class ShardWriter:
             "start": first * self._codec.group,
             "height": self._empty.size.height,
             "width": self._empty.size.width,
-            "bytes": written + 16 * (len(self._lengths) - first),
+            "bytes": written + 16 * sum(len(each) - first for each in self._lengths.values()),
             "arrays": contents.encode_arrays(self._empty.arrays),
+            "cameras": contents.encode_cameras(self._empty.cameras),
         }
 
     def _drop_partial_video(self) -> None:
         if self._rollback:
             chunks, ends = self._rollback
-            del self._lengths[chunks:]
+            for lengths in self._lengths.values():
+                del lengths[chunks:]
             for name, end in ends.items():
                 self._files[name].cut(end)
             self._rollback = None
 
-    def _append(self, chunks: Iterable[Chunk], arrays: Mapping[str, Blocks], audio: Blocks) -> Row:
-        hashed, times, sources = xxhash.xxh3_64(), array("d"), array("q")
+    def _append(
+        self,
+        chunks: Iterable[Chunk],
+        arrays: Mapping[str, Blocks],
+        audio: Blocks,
+        cameras: Mapping[str, Iterable[Chunk]],
+    ) -> Row:
+        hashed = xxhash.xxh3_64()
+        times, sources = self._append_camera(layout.FRAMES, chunks, hashed)
+        blocks: dict[str, Blocks] = {layout.TIME: [times], layout.SOURCE_FRAME: [sources]}
+        blocks[layout.AUDIO] = audio
+        texts: dict[str, dict[str, int]] = {}
+        for name, column in sorted(self._empty.arrays.items()):
+            rows = arrays[name]
+            if column.dtype == TEXT:
+                rows = _numbered(rows, texts.setdefault(name, {}))
+            blocks[f"{layout.ARRAYS}/{name}"] = rows
+        place = {"frames": len(times)} | self._append_arrays(blocks, len(times), hashed)
+        for name, folder in list(zip(self._empty.cameras, self._empty.camera_folders))[1:]:
+            count = len(self._append_camera(folder, cameras[name], hashed)[0])
+            if count != len(times):
+                raise ValueError(f"{folder} has {count:,} frames, and the first {len(times):,}")
+        values = json.dumps({name: list(each) for name, each in texts.items()}) if texts else None
+        return place | {"checksum": hashed.hexdigest(), "texts": values}
+
+    def _append_camera(
+        self, folder: str, chunks: Iterable[Chunk], hashed: xxhash.xxh3_64
+    ) -> tuple["array[float]", "array[int]"]:
+        """Return the frames' times and their numbers in the source."""
+        times, sources = array("d"), array("q")
         for chunk in chunks:
-            length = self._files[layout.FRAMES].append(chunk.data)
-            self._lengths.extend(chunk.lengths or [length])
+            length = self._files[folder].append(chunk.data)
+            self._lengths[folder].extend(chunk.lengths or [length])
             hashed.update(chunk.data)
             times.extend(chunk.times)
             sources.extend(chunk.source_frames)
-        place: Row = {"frames": len(times)}
-        blocks: dict[str, Blocks] = {layout.TIME: [times], layout.SOURCE_FRAME: [sources]}
-        blocks[layout.AUDIO] = audio
-        blocks |= {f"{layout.ARRAYS}/{name}": rows for name, rows in arrays.items()}
+        return times, sources
+
+    def _append_arrays(
+        self, blocks: Mapping[str, Blocks], frames: int, hashed: xxhash.xxh3_64
+    ) -> Row:
+        """Return the place of the sound."""
+        place: Row = {}
         for name, column in self._empty.columns.items():
             file = self._files[name]
             start = file.end // column.bytes
@@ -169,12 +216,16 @@ class ShardWriter:
             rows = file.end // column.bytes - start
             if name == layout.AUDIO:
                 place |= {"audio_start": start, "audio_samples": rows}
-            elif rows == len(times):
+            elif rows == frames:
                 hashed.update(filler := bytes(-rows % self._codec.group * column.bytes))
                 file.append(filler)
             else:
-                raise ValueError(f"{name} has {rows:,} rows for {len(times):,} frames")
-        return place | {"checksum": hashed.hexdigest()}
+                raise ValueError(f"{name} has {rows:,} rows for {frames:,} frames")
+        return place
+
+    def encoded_pixels(self, frames: Iterable[Pixels]) -> Iterator[Chunk]:
+        """Of a camera after the first, whose times are not stored."""
+        return self.encoded((pixels, 0.0, 0) for pixels in frames)
 
     def encoded(self, frames: Iterator[Frame]) -> Iterator[Chunk]:
         def encode(group: list[Frame]) -> Chunk:
@@ -196,22 +247,24 @@ class ShardWriter:
         A signal handler may call this in the middle of `add`, whose video is then left out.
         """
         self._drop_partial_video()
-        folder, frames, sound = (
-            self._folder,
-            self._files[layout.FRAMES],
-            self._files.get(layout.AUDIO),
-        )
-        frames.append(contents.table(np.asarray(self._lengths)))
+        folder, sound = self._folder, self._files.get(layout.AUDIO)
+        for name, lengths in self._lengths.items():
+            self._files[name].append(contents.table(np.asarray(lengths)))
+        cameras = [
+            Camera(size, self._files[name].end)
+            for name, (size, _) in self._empty.camera_folders.items()
+        ]
         held = replace(
             self._empty,
-            frames=len(self._lengths) * self._codec.group,
-            frames_bytes=frames.end,
+            cameras=dict(zip(self._empty.cameras, cameras)),
+            frames=len(self._lengths[layout.FRAMES]) * self._codec.group,
             samples=sound.end // self._empty.columns[layout.AUDIO].bytes if sound else 0,
         )
         place = {
             "shard": final.name,
             "shard_frames": held.frames,
-            "shard_bytes": held.frames_bytes,
+            "shard_bytes": cameras[0].bytes,
+            "cameras": contents.encode_cameras(held.cameras),
             "shard_samples": held.samples if sound else None,
             "chunk_frames": held.group,
         }

@@ -88,13 +88,13 @@ def _check_checksums(
     snapshot: Snapshot, videos: Ints, advance: Callable[[int], None]
 ) -> Iterator[tuple[int, str]]:
     """The damaged ones among the videos of one shard."""
-    index, table = snapshot.index, None
+    index, tables = snapshot.index, None
     for video in videos.tolist():
         try:
             shard, start = snapshot.locate(video)
-            table = shard.check_metadata() if table is None else table
+            tables = shard.check_metadata() if tables is None else tables
             frames = range(start, start + index.frames.item(video))
-            found = shard.checksum(table, frames, index.samples(video), advance)
+            found = shard.checksum(tables, frames, index.samples(video), advance)
             if found != index.table["checksum"][video].as_py():
                 yield video, "what is stored of it does not match its checksum"
         except DamageError as error:

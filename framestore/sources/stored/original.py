@@ -63,7 +63,7 @@ class Original:
             start, first = self.row["start"], self.row["audio_start"] or 0
             frames = range(start, start + self.row["frames"])
             samples = range(first, first + (self.row["audio_samples"] or 0))
-            self.approve(shard.checksum(shard.table(), frames, samples, lambda _: heartbeat()))
+            self.approve(shard.checksum(shard.tables(), frames, samples, lambda _: heartbeat()))
             self.verified = True
 
     def pieces(self, shard: Shard, frames: Ints) -> Iterator[Piece]:
