@@ -7,6 +7,7 @@ counts frames also gives frame numbers, and so shows gaps. A date or a time neve
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -45,9 +46,8 @@ def series(names: Sequence[str]) -> Series:
         by_words[tuple(_parts(name)[::2])].append(name)
     numbered = [group for words, group in by_words.items() if len(words) > 1]
     long = [group for group in numbered if len(group) > 1]
-    one_frame_each = (
-        len(numbered) > 1 and len({_natural_order(g[0])[0][1::2] for g in numbered}) == 1
-    )
+    first_numbers = {tuple(map(Decimal, _parts(group[0])[1::2])) for group in numbered}
+    one_frame_each = len(numbered) > 1 and len(first_numbers) == 1  # img_1.jpg and flow_1.jpg
     if len(long) > 1 or one_frame_each:
         raise _several_series(*(group[0] for group in (long or numbered)[:2]))
     if not long:

@@ -40,9 +40,8 @@ class Clock:
 
     def seconds(self, stamp: float) -> float:
         segments, last, self._last = self._segments, self._last, stamp
-        if len(segments) > 1 and (
-            stamp < last or stamp + segments[-1].shift > segments[-1].end + _SLACK
-        ):
+        is_past_the_end = stamp + segments[-1].shift > segments[-1].end + _SLACK
+        if stamp < last or is_past_the_end:
             for n in range(len(segments) - 2, -1, -1)[:_MAX_SKIPPED]:
                 shift, start, end = segments[n]
                 if start - _SLACK <= stamp + shift <= end + _SLACK:
