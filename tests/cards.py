@@ -128,6 +128,17 @@ def python(code, *arguments, **options):
     return done.stdout
 
 
+def forked(function):
+    """Run it in a child, which starts at once. Returns the exit code: 2 after a refusal."""
+    if (child := os.fork()) == 0:
+        try:
+            function()
+        except BaseException as error:
+            os._exit(2 if isinstance(error, fs.FrameStoreError) else 1)
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
 def wrapped_ffmpeg(folder, name, action):
     """A program that is ffmpeg, but first runs the shell command `action` on the video `name`."""
     path = folder / "wrapped-ffmpeg"

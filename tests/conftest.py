@@ -60,6 +60,11 @@ def copied(built, tmp_path):
 
 
 @pytest.fixture
+def quick_ffmpeg(monkeypatch):
+    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)  # It starts ten times as fast.
+
+
+@pytest.fixture
 def out(tmp_path):
     return tmp_path / "out.store"
 

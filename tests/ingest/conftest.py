@@ -4,8 +4,8 @@ import cards
 
 
 @pytest.fixture(autouse=True)
-def quick_ffmpeg(monkeypatch):
-    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)  # It starts ten times as fast.
+def _quick_ffmpeg(quick_ffmpeg):
+    pass
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,10 @@
 """Each kind of source gets all that video files get."""
 
 import multiprocessing
+import os
 import shutil
 import signal
-import subprocess
-import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import pytest
 import cards
 import framestore as fs
 import originals
+from framestore.format.writer import ShardWriter
 from originals import REFERENCE
 
 
@@ -87,19 +87,18 @@ def test_it_is_appended_to_labelled_and_repaired(kind, out, tmp_path):
 
 def test_it_goes_on_after_a_kill_with_no_options(kind, out):
     source, options = kind
-    program = f"""if True:
-        import os, sys, framestore as fs
-        from concurrent.futures import ThreadPoolExecutor
-        from framestore.format.writer import ShardWriter
-        finish, done = ShardWriter.finish, []
-        def counted(*arguments):
-            done.append(finish(*arguments))
-            if len(done) == 2:
-                os.kill(os.getpid(), 9)
-        ShardWriter.finish, one = counted, ThreadPoolExecutor(1)
-        fs.build(*sys.argv[1:], size="native", prefix="p/", executor=one, **{options})"""
-    done = subprocess.run([sys.executable, "-c", program, source, out], capture_output=True)
-    assert done.returncode == -signal.SIGKILL, done.stderr
+    finish, done = ShardWriter.finish, []
+
+    def counted(*arguments):
+        done.append(finish(*arguments))
+        if len(done) == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def killed():
+        ShardWriter.finish = counted
+        fs.build(source, out, size="native", prefix="p/", executor=ThreadPoolExecutor(1), **options)
+
+    assert cards.forked(killed) == -signal.SIGKILL
     assert fs.build(source, out, quiet=True).decoded == 3
     assert_reference(store := fs.FrameStore(out))
     assert all(video.key.startswith("p/") for video in store)

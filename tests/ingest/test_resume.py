@@ -267,6 +267,9 @@ def test_a_failure_at_any_write_sync_or_rename_loses_nothing(kind, tmp_path, out
     if kind != "overwrite":
         originals.images(source / "y/1", range(2), first=9)
 
+    # A shard is written the same way in each kind of build.
+    steps = ("append", "sync", "rename") if kind == "first" else ("publish", "rename")
+
     def reset():
         shutil.rmtree(out, ignore_errors=True)
         if old:
@@ -286,7 +289,7 @@ def test_a_failure_at_any_write_sync_or_rename_loses_nothing(kind, tmp_path, out
         reset()
         countdown = itertools.count(step, -1)
         with monkeypatch.context() as patch:
-            for name in ("append", "sync", "rename"):
+            for name in steps:
                 patch.setattr(disk, name, failing(getattr(disk, name)))
             try:
                 cards.build(source, out, **options)
@@ -298,4 +301,4 @@ def test_a_failure_at_any_write_sync_or_rename_loses_nothing(kind, tmp_path, out
             assert cards.contents(fs.FrameStore(out)) in [*old, new]
         assert cards.contents(cards.build(source, out, **options)) == new
         cards.assert_tidy(out, indexes=1 + (kind == "append"))
-    assert next(countdown) >= 0 and step > 25  # It ended because no step was left to fail.
+    assert next(countdown) >= 0 and step > 8  # It ended because no step was left to fail.

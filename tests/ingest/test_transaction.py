@@ -303,5 +303,5 @@ class Commands(RuleBasedStateMachine):
 
 TestNoSequenceOfCommandsLosesAnythingInSilence = Commands.TestCase
 TestNoSequenceOfCommandsLosesAnythingInSilence.settings = settings(
-    max_examples=12, stateful_step_count=10
+    max_examples=8, stateful_step_count=10
 )

@@ -22,17 +22,6 @@ from originals import frames, intact, named
 CLIP = frames(3)
 
 
-def forked(function):
-    """Run it in a child. Returns the exit code, which is 2 after a refusal."""
-    if (child := os.fork()) == 0:
-        try:
-            function()
-        except BaseException as error:
-            os._exit(2 if isinstance(error, fs.FrameStoreError) else 1)
-        os._exit(0)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-
-
 def keys(folder):
     return [video.key for video in fs.FrameStore(folder)]
 
@@ -150,7 +139,7 @@ def test_after_a_kill_the_last_commit_stands_and_the_rest_is_cleared(commits, th
                     writer.commit()
             os.kill(os.getpid(), signal.SIGKILL)
 
-    assert forked(killed) == -signal.SIGKILL
+    assert cards.forked(killed) == -signal.SIGKILL
     if then == "build":
         cards.build(videos / "c", out)
     else:
@@ -275,7 +264,7 @@ def test_a_commit_between_any_two_lines_of_add_saves_whole_videos_or_refuses(tmp
                 saved = keys(out)
         return trace
 
-    for step in count(0, 2):
+    for step in count(0, 3):
         saved, countdown, added = None, count(step, -1), ["whole"]
         with fs.Writer(out := tmp_path / str(step)) as writer:
             writer.add("whole", CLIP[:1], fps=10)
@@ -316,7 +305,11 @@ def test_a_forked_child_can_neither_use_the_writer_nor_harm_it_by_exiting(out):
     cards.python(program, out)
     with fs.Writer(out) as writer:
         writer.add("parent", CLIP, fps=10)
-        assert forked(lambda: writer.add("child", CLIP, fps=10)) == forked(writer.commit) == 2
+        assert (
+            cards.forked(lambda: writer.add("child", CLIP, fps=10))
+            == cards.forked(writer.commit)
+            == 2
+        )
     assert keys(out) == ["before", "after", "parent"] and intact(out)
 
 

@@ -13,6 +13,7 @@ from framestore.sources.file import InputFile
 from framestore.sources.source import BadVideoError, Source
 from originals import REFERENCE
 
+pytestmark = pytest.mark.usefixtures("quick_ffmpeg")
 ALL = "txt,json,action.npy"
 
 
