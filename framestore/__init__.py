@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from framestore.training.collate import collate as collate
     from framestore.training.dataiter import DataIter as DataIter
     from framestore.training.datasets import ClipDataset as ClipDataset
+    from framestore.training.datasets import StepDataset as StepDataset
     from framestore.training.datasets import StripeDataset as StripeDataset
     from framestore.training.datasets import VideoDataset as VideoDataset
     from framestore.training.loader import Loader as Loader
@@ -47,7 +48,7 @@ _MODULES = {
     "sampling.crops": ["AspectCrop", "CenterCrop", "RandomCrop", "RandomResizedCrop", "ThreeCrop"],
     "training.collate": ["collate"],
     "training.dataiter": ["DataIter"],
-    "training.datasets": ["ClipDataset", "StripeDataset", "VideoDataset"],
+    "training.datasets": ["ClipDataset", "StepDataset", "StripeDataset", "VideoDataset"],
     "training.loader": ["Loader"],
     "training.samplers": ["BucketSampler", "EpochSampler"],
 }

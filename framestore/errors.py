@@ -1,5 +1,10 @@
 """Every refusal is a FrameStoreError, and also the builtin that a caller would expect."""
 
+import sys
+import traceback
+import warnings
+from itertools import takewhile
+
 
 class FrameStoreError(Exception):
     """The base of every error that framestore raises on purpose."""
@@ -54,3 +59,10 @@ class MissingPackageError(MissingExtraError):
     def __str__(self) -> str:
         url, package = self.args
         return f"Reading {url} needs another package. Install it: pip install {package}"
+
+
+def warn_at_caller(message: str) -> None:
+    """Give a FrameStoreWarning at the nearest line of code that is not framestore's."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))  # noqa: SLF001
+    ours = takewhile(lambda f: f.f_globals.get("__name__", "").startswith("framestore."), frames)
+    warnings.warn(message, FrameStoreWarning, stacklevel=1 + len(list(ours)))

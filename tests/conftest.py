@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 import cards
+import episodes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -45,6 +46,11 @@ def mixed(codec, tmp_path_factory):
     cards.video(folder / "videos/Train/y/tall.mp4", 9, size=(48, 80), rate=25)
     cards.video(folder / "videos/val/loose.mp4", 5)
     return cards.build(folder / "videos", folder / "store", codec=codec)
+
+
+@pytest.fixture(scope="session")
+def robot(codec, tmp_path_factory):
+    return episodes.write(tmp_path_factory.mktemp("robot") / "store", codec)
 
 
 @pytest.fixture

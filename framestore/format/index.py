@@ -13,7 +13,7 @@ from framestore.common.names import digest
 from framestore.common.shapes import Floats, Ints
 from framestore.common.text import as_key, normal, quoted
 from framestore.errors import StoreError, UnknownNameError
-from framestore.format import layout
+from framestore.format import contents, layout
 from framestore.format.manifest import RESTORE, Manifest
 from framestore.storage.storage import Storage, answer
 
@@ -125,6 +125,7 @@ class Index:
         self.data, classes = data, len(manifest.classes)
         self._schema = self._open().schema_arrow
         self._numbers: dict[str, Floats] = {}
+        self._camera_sizes: dict[str, Ints] = {}
         self._json: dict[str, pa.ChunkedArray] = {}
         self._old_sidecar_members = _version_2_sidecar_members(manifest)
         _check_columns(self._schema)
@@ -203,6 +204,38 @@ class Index:
     def shard_row(self, number: int) -> Row:
         """What the rows of a shard's videos have in common."""
         return self._shard_rows[number] | {"shard": self.shard_names[number]}
+
+    @cached_property
+    def cameras(self) -> list[dict[str, contents.Camera]]:
+        """Of each shard."""
+        try:
+            return [contents.decode_cameras(row) for row in self._shard_rows]
+        except (ValueError, KeyError, TypeError) as error:
+            raise StoreError(f"The store's index is damaged: {error}. {RESTORE}") from error
+
+    def frame_sizes(self, ids: Ints, camera: str | None = None) -> Ints:
+        """(N, 2): the height and width of a camera, by default the first. 0 where there is none."""
+        if camera is None:
+            sizes = np.empty((len(ids), 2), np.int64)
+            sizes[:, 0], sizes[:, 1] = self.height[ids], self.width[ids]
+            return sizes
+        if camera not in self._camera_sizes:
+            of_shards = [each[camera].size if camera in each else (0, 0) for each in self.cameras]
+            self._camera_sizes[camera] = np.array(of_shards, np.int64)
+        return self._camera_sizes[camera][self.shard[ids]]
+
+    def geometry(self, ids: Ints, camera: str | None = None) -> Floats:
+        """(N, 6): a camera's GEOMETRY, with NaN where it was not recorded."""
+        found = np.stack([self.numbers(name)[ids] for name in GEOMETRY], axis=1)
+        for row, video in enumerate(ids.tolist() if camera else ()):
+            if camera != next(iter(self.cameras[self.shard[video]])):
+                own = self.json_cell("camera_geometry", video).get(camera, {})
+                found[row] = np.array([own.get(name) for name in GEOMETRY], np.float64)
+        return found
+
+    def texts(self, video: int, array: str) -> list[str]:
+        """The values that the numbers in a video's array of text stand for."""
+        return list(self.json_cell("texts", video).get(array, ()))
 
     @cached_property
     def _ids(self) -> dict[str, int]:

@@ -5,6 +5,8 @@ A position is a frame, or a tick where the Dataset has an `fps`.
 
 import math
 import threading
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -167,35 +169,83 @@ class Clips:
 
 
 class WholeVideos:
-    """Each video whole, or a random window of `max_len` of a longer one."""
+    """Each video whole, or some of a longer one: `max_len` frames, or the most of `choices`."""
 
-    def __init__(self, lengths: Ints, stride: int, max_len: int | None) -> None:
+    def __init__(
+        self,
+        lengths: Ints,
+        stride: int,
+        max_len: int | None,
+        choices: Any = None,
+        sampling: str = "random",
+    ) -> None:
         self.stride = checks.integer("stride", stride)
         self.max_len = None if max_len is None else checks.integer("max_len", max_len)
-        self._lengths = -(-lengths // self.stride)
-        self.random = max_len is not None
+        self.choices = None if choices is None else _checked_choices(choices)
+        self.sampling = checks.one_of("sampling", sampling, ("random", "start", "spread"))
+        if self.choices and self.max_len:
+            raise OptionError("lengths and max_len both limit a video's frames. Leave one out.")
+        is_limited = bool(self.choices or self.max_len)
+        if sampling != "random" and not is_limited:
+            raise OptionError(
+                f'sampling="{sampling}" chooses among the frames of a longer video, so it needs '
+                "max_len or lengths. Give one, or leave it out."
+            )
+        self.random = is_limited and sampling == "random"
+        self._available = -(-lengths // self.stride)
+        self._videos: Ints | None = None  # Those that give a sample, if not all do.
+        self.left_out = np.zeros(0, np.int64)
+        if self.choices and self._available.min() < self.choices[0]:
+            fills = self._available >= self.choices[0]
+            if not fills.any():
+                raise OptionError(
+                    f"No video fills the shortest of lengths, {self.choices[0]:,}: the longest has "
+                    f"{self._available.max():,} frames. Add a shorter length."
+                )
+            self._videos, self.left_out = np.flatnonzero(fills), np.flatnonzero(~fills)
+            self._available = self._available[fills]
 
     def __len__(self) -> int:
-        return len(self._lengths)
+        return len(self._available)
 
     def options(self) -> dict[str, object]:
         """As in `Clips`."""
-        return {"stride": self.stride, "max_len": self.max_len, "random": self.random}
+        options: dict[str, object]
+        options = {"stride": self.stride, "max_len": self.max_len, "random": self.random}
+        if self.choices or self.sampling != "random":
+            options |= {"lengths": self.choices, "sampling": self.sampling}
+        return options
 
     def videos(self, indices: Ints) -> Ints:
-        return indices
+        return indices if self._videos is None else self._videos[indices]
 
     def length_range(self) -> tuple[int, int]:
-        longest = self.max_len or int(self._lengths.max())
-        return min(int(self._lengths.min()), longest), longest
+        lengths = self.lengths(np.array([self._available.argmin(), self._available.argmax()]))
+        return lengths.item(0), self.max_len or lengths.item(1)
 
     def lengths(self, indices: Ints) -> Ints:
-        return self._lengths[indices].clip(0, self.max_len)
+        available = self._available[indices]
+        if self.choices is None:
+            return available.clip(0, self.max_len)
+        choices = np.array(self.choices)
+        return choices[choices.searchsorted(available, "right") - 1]
 
     def plan(self, indices: Ints, hashes: Hashes) -> Plan:
-        length = self.lengths(indices)
-        start = draws.below(hashes, self._lengths[indices] - length + 1)
+        length, available = self.lengths(indices), self._available[indices]
         slot = np.arange(length.max())
+        if self.sampling == "spread":  # The middle of each of so many equal parts.
+            position = (2 * slot + 1) * available[:, None] // (2 * length[:, None])
+        elif self.random:
+            position = draws.below(hashes, available - length + 1)[:, None] + slot
+        else:
+            position = slot[None]
         mask = slot < length[:, None]
-        position = np.where(mask, (start[:, None] + slot) * self.stride, -1)
-        return Plan(indices, indices[:, None].repeat(len(slot), 1), position, mask, length)
+        videos = self.videos(indices)[:, None].repeat(len(slot), 1)
+        return Plan(indices, videos, np.where(mask, position * self.stride, -1), mask, length)
+
+
+def _checked_choices(lengths: Any) -> list[int]:
+    listed = list(lengths) if isinstance(lengths, Iterable) else []
+    if not listed:
+        raise OptionError(f"lengths must be a list such as [17, 33, 49]; got {lengths!r}.")
+    return sorted({checks.integer("Each of lengths", length) for length in listed})

@@ -1,7 +1,7 @@
 """Crops. Each only says which pixels; the reader applies it while it copies them."""
 
 import math
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
@@ -93,6 +93,10 @@ class Crop:
 
     def check(self, height: int, width: int) -> None:
         """Refuse a frame that this crop does not fit."""
+
+    def doubts(self, sizes: Mapping[Size, int]) -> str | None:
+        """A warning, if it suits a store badly. `sizes` counts the videos of each frame size."""
+        return None
 
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         """The pixels to take from a frame. A random crop is a pure function of `draw`."""
@@ -300,6 +304,22 @@ class AspectCrop(Crop):
         distances = abs(np.log(shapes[:, None] * buckets[:, 0] / buckets[:, 1])).round(9)
         nearest: Ints = buckets[distances.argmin(1)[each]]
         return nearest
+
+    def doubts(self, sizes: Mapping[Size, int]) -> str | None:
+        buckets = self.sizes(np.array(list(sizes))).tolist()
+        enlarged = {
+            size: Size(*bucket)
+            for size, bucket in zip(sizes, buckets)
+            if bucket[0] > size.height or bucket[1] > size.width
+        }
+        count, total = sum(sizes[size] for size in enlarged), sum(sizes.values())
+        if 2 * count <= total:
+            return None
+        stored, bucket = next(iter(enlarged.items()))
+        return (
+            f"AspectCrop enlarges {count:,} of {total:,} videos, such as from {stored} to cover "
+            f"{bucket}, which blurs them. Build with a larger --size, or use smaller sizes."
+        )
 
     def window(self, height: int, width: int, draw: int, view: int) -> Window:
         down, across = self.sizes(np.array([[height, width]]))[0].tolist()

@@ -25,7 +25,7 @@ class Plan(NamedTuple):
     Nothing in it is left to chance.
     """
 
-    index: Ints  # (B,): the samples' numbers in their Dataset.
+    indices: Ints  # (B,): the samples' numbers in their Dataset.
     video: Ints  # (B, T): the video's position in the selection.
     frame: Ints  # (B, T): counted from the start of the video or segment; -1 is padding.
     mask: Bools  # (B, T): False on filler and padding.

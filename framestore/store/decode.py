@@ -139,8 +139,8 @@ def _targets(
             if source < 0:
                 out.fill(0)
             else:
-                by_pick = targets.setdefault(source, {})
-                by_pick.setdefault(pick, []).append(_Target(*crops[number], out))
+                (box, resample), by_pick = crops[number], targets.setdefault(source, {})
+                by_pick.setdefault(pick, []).append(_Target(box, resample, out))
     return targets
 
 

@@ -1,45 +1,64 @@
 """From the names in a Dataset's `fields=` to fields."""
 
-import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
 from framestore.common import text
+from framestore.common.names import digest
 from framestore.common.shapes import Ints
 from framestore.errors import InputError, OptionError, UnknownNameError
 from framestore.format import contents, layout
 from framestore.format.contents import Column
-from framestore.labels import cells
+from framestore.sampling import crops
 from framestore.sampling.crops import Crop
-from framestore.store import fields, timing
-from framestore.store.fields import Affine, ArrayRows, Audio, Field, FieldSpec, OfVideo
+from framestore.store import fields, meta_fields, timing
+from framestore.store.fields import (
+    Affine,
+    ArrayRows,
+    AtOffsets,
+    Audio,
+    Field,
+    FieldSpec,
+    Frames,
+    FromPlan,
+    OfVideo,
+    TextRows,
+    Views,
+)
 from framestore.store.selection import Selection
 
 FieldsOption = Iterable[str] | Mapping[str, str]
 _MOST_SHOWN = 40
 
 
+CropsOption = Crop | Mapping[str, Crop] | None  # One for all cameras, or by name in the sample.
+
+
 class SampleShape(NamedTuple):
     """What the fields need to know of a Dataset's samples."""
 
-    crop: Crop | None
-    audio: Audio | None = None  # Their sound, unless they cross videos.
+    crops: CropsOption
+    crosses_videos: bool = False
     time_axis: bool = True
-
-    @property
-    def crosses_videos(self) -> bool:
-        return self.audio is None
+    audio: Audio | None = None  # Their sound, if they can have any.
 
     def of_slot(self, shape: tuple[int, ...]) -> FieldSpec:
         return FieldSpec("time" if self.time_axis else "stack", shape)
 
     def of_video(self, shape: tuple[int, ...]) -> FieldSpec:
         return self.of_slot(shape) if self.crosses_videos else FieldSpec("stack", shape)
+
+    def frames(self, name: str, camera: str | None = None) -> Frames:
+        """The camera that has this name in a sample."""
+        if not isinstance(self.crops, Mapping):
+            return Frames(self.crops, camera)
+        return Frames(self.crops.get(name), camera, None if name == "frames" else _salt(name))
+
+
+def _salt(*names: object) -> int:
+    return int(digest(names)[:15], 16)
 
 
 def resolve(
@@ -48,23 +67,99 @@ def resolve(
     """By their names in a sample, which must not be among those `taken`."""
     if not (pairs := _pairs(wanted)):
         return {}
-    arrays = _arrays_by_video(selection)
-    offered = ["key", "audio", "affine", *(f"meta.{name}" for name in _meta_names(selection))]
+    arrays = selection.arrays()
+    offered = ["key", "audio", "affine", *(f"meta.{name}" for name in meta_fields.names(selection))]
     offered += sorted({f"arrays.{name}" for held in arrays.values() for name in held})
+    offered += (f"cameras.{name}" for name in selection.camera_names())
     chosen = _full_names(pairs, isinstance(wanted, Mapping), dict.fromkeys(offered), taken)
     in_meta = [full.removeprefix("meta.") for full in chosen.values() if full.startswith("meta.")]
-    meta = _meta_columns(selection, in_meta)
-    found = {}
+    meta = meta_fields.columns(selection, in_meta)
+    found: dict[str, Field] = {}
     for name, full in chosen.items():
         prefix, _, rest = full.partition(".")
         if prefix == "meta":
-            found[name] = _meta_field(rest, *meta[rest], sample)
+            kind = sample.of_video(()).kind
+            found[name] = meta_fields.field(rest, *meta[rest], kind, sample.crosses_videos)
         elif prefix == "arrays":
-            found[name] = _array_field(selection, rest, arrays, sample)
+            found[name] = _array_field(rest, selection.array_column(rest, arrays), sample)
+        elif prefix == "cameras":
+            selection.require_camera(rest)
+            found[name] = sample.frames(name, rest)
+        elif full == "affine":
+            found[name] = _affine(selection, sample, _first_camera(selection, chosen, taken))
         else:
-            found[name] = _other_field(selection, full, sample)
+            found[name] = _key_or_audio(selection, full, sample)
         if full == "audio" and f"{name}_length" in chosen:
             raise OptionError(f"A batch with sound has its own '{name}_length'. Use another name.")
+    return found
+
+
+def cameras_and_arrays(selection: Selection, taken: Collection[str]) -> dict[str, str]:
+    """A step's fields by default. Arrays whose names are `taken` are left out."""
+    wanted = {name: f"cameras.{name}" for name in selection.camera_names()}
+    for name in sorted({name for held in selection.arrays().values() for name in held}):
+        if name in wanted:
+            raise OptionError(
+                f"{name!r} is both a camera and an array. Choose with a dict, as in "
+                f"fields={ {name: wanted[name]} }."
+            )
+        if name not in taken:
+            wanted[name] = f"arrays.{name}"
+    return wanted
+
+
+def view_fields(selection: Selection, views: Mapping[str, Any]) -> dict[str, Field]:
+    """More crops of a sample's frames, each with a draw of its own."""
+    if not isinstance(views, Mapping) or not all(isinstance(name, str) for name in views):
+        raise OptionError(f'views must be a dict such as {{"local": [crop] * 8}}; got {views!r}.')
+    found: dict[str, Field] = {}
+    for name, option in views.items():
+        listed = option if isinstance(option, list) else [option]
+        if option is listed and not (listed and all(isinstance(c, Crop) for c in listed)):
+            raise OptionError(
+                f"The view {name!r} must be a crop, a (height, width) tuple, or a list of crops "
+                f"such as [fs.RandomCrop(96)] * 8; got {option!r}."
+            )
+        parts = [Frames(crops.parse(c), None, _salt(name, n)) for n, c in enumerate(listed)]
+        if any(part.crop and part.crop.views > 1 for part in parts):
+            raise OptionError(f"ThreeCrop makes three samples, so it cannot be the view {name!r}.")
+        stored = np.array(list(selection.sizes()))
+        if len({part.crop.sizes(stored).tobytes() for part in parts if part.crop}) > 1:
+            raise OptionError(
+                f"The crops of the view {name!r} differ in size. Give each size a view of its own."
+            )
+        stacked = Views(FieldSpec("pixels", (len(parts),)), tuple(parts))
+        found[name] = stacked if option is listed else parts[0]
+    return found
+
+
+def offset_fields(
+    chosen: Mapping[str, Field], offsets: Mapping[str, Ints], pads: bool
+) -> dict[str, Field]:
+    """`chosen`, with a time axis for those that have `offsets`, each followed by its mask."""
+    movable = [n for n, f in chosen.items() if isinstance(f, Frames | ArrayRows | TextRows)]
+    for name in offsets:
+        if name not in movable:
+            raise UnknownNameError(
+                f"offsets names {name!r}, which is no camera or array of the sample. It has "
+                f"{text.some(map(repr, movable), _MOST_SHOWN) or 'none'}."
+            )
+        if f"{name}_mask" in chosen:
+            raise OptionError(
+                f"With offsets, {name!r} has a mask called '{name}_mask', and so has a field. Give "
+                "that another name with a dict in fields."
+            )
+    found: dict[str, Field] = {}
+    for name, field in chosen.items():
+        found[name] = field
+        if name in offsets:
+            spec, count = field.spec, len(offsets[name])
+            if spec.kind == "stack":
+                spec = FieldSpec("stack", (count, *spec.shape))
+            elif spec.kind == "list":
+                spec = FieldSpec("list", types=("list",))
+            found[name] = moved = AtOffsets(spec, field, offsets[name], pads)
+            found[f"{name}_mask"] = FromPlan(FieldSpec("stack", (count,)), moved.mask)
     return found
 
 
@@ -87,12 +182,12 @@ def _full_names(
     """For each name in a sample, the one of `offered` that is meant, such as "meta.caption"."""
     chosen = {}
     for name, source in pairs.items():
-        spellings = source, f"meta.{source}", f"arrays.{source}"
+        spellings = source, f"meta.{source}", f"arrays.{source}", f"cameras.{source}"
         meanings = [full for full in spellings if full in offered]
         if renames and source in offered:
             meanings = [source]
         elif source in taken:
-            raise _already_there(source, meanings)
+            raise _already_there(source, [m for m in meanings if m != "cameras.frames"])
         if not meanings:
             raise _unknown(source, offered, taken)
         if len(meanings) > 1:
@@ -122,139 +217,39 @@ def _unknown(source: str, offered: Collection[str], taken: Collection[str]) -> U
     )
 
 
-def _other_field(selection: Selection, name: str, sample: SampleShape) -> Field:
-    """The key, the sound or the affine."""
-    if name == "affine":
-        unknown = np.isnan(selection.snapshot.index.numbers("scale_x")[selection.ids])
-        if unknown.any():
-            raise InputError(
-                f"{selection.key(int(unknown.argmax()))!r} was stored by framestore 0.1, which did "
-                'not record the scaling that "affine" needs. Build the videos into a new store.'
-            )
-        return Affine(sample.of_video((2, 3)), sample.crosses_videos, sample.crop)
-    if sample.audio is None:
+def _first_camera(selection: Selection, chosen: Mapping[str, str], taken: Collection[str]) -> str:
+    """Its name in the sample: "frames", except in a step."""
+    full = f"cameras.{selection.camera or selection.camera_names()[0]}"
+    names = (name for name in chosen if chosen[name] == full and "frames" not in taken)
+    return next(names, "frames")
+
+
+def _affine(selection: Selection, sample: SampleShape, camera: str) -> Field:
+    unknown = np.isnan(selection.snapshot.index.numbers("scale_x")[selection.ids])
+    if unknown.any():
+        raise InputError(
+            f"{selection.key(int(unknown.argmax()))!r} was stored by framestore 0.1, which did not "
+            'record the scaling that "affine" needs. Build the videos into a new store.'
+        )
+    return Affine(sample.of_video((2, 3)), sample.crosses_videos, sample.frames(camera))
+
+
+def _key_or_audio(selection: Selection, name: str, sample: SampleShape) -> Field:
+    if sample.crosses_videos:
         fix = "Look it up with store.by_id(video_id).key."
         if name == "audio":
             fix = 'Use a ClipDataset with sampling="sliding".'
         raise OptionError(f'A sample of stripes crosses videos, so it has no "{name}". {fix}')
     if name == "key":
         return OfVideo(FieldSpec("list", types=("str",)), False, fields.keys)
+    if sample.audio is None:
+        raise OptionError('A step is an instant, so it has no "audio". Use a ClipDataset.')
     timing.sound_format(selection.snapshot.manifest.settings)
     return sample.audio
 
 
-def _arrays_by_video(selection: Selection) -> dict[int, dict[str, Column]]:
-    """The arrays of one video of each shard, by its position. The shard's others have the same."""
-    index = selection.snapshot.index
-    shards, positions = np.unique(index.shard[selection.ids], return_index=True)
-    return {
-        position: contents.decode_arrays(index.shard_row(shard)["arrays"])
-        for shard, position in zip(shards.tolist(), positions.tolist())
-    }
-
-
-def _array_field(
-    selection: Selection, name: str, arrays: dict[int, dict[str, Column]], sample: SampleShape
-) -> Field:
-    """Where videos differ in the array's type, the field has one that holds them all."""
-    shapes: dict[tuple[int, ...], int] = {}
-    for video, held in arrays.items():
-        if name not in held:
-            raise InputError(
-                f"{selection.key(video)!r} has no array {name!r}. Select the videos that do: "
-                f"store[[{name!r} in video.arrays for video in store]]."
-            )
-        shapes[held[name].shape] = video
-    if len(shapes) > 1:
-        (shape, one), (other_shape, other), *_ = shapes.items()
-        raise InputError(
-            f"The rows of the array {name!r} have the shape {shape} in {selection.key(one)!r} and "
-            f"{other_shape} in {selection.key(other)!r}. Select the videos with one shape, or read "
-            "video.arrays in a transform."
-        )
-    dtype = np.result_type(*{held[name].dtype for held in arrays.values()})
-    return ArrayRows(sample.of_slot(next(iter(shapes))), f"{layout.ARRAYS}/{name}", dtype)
-
-
-def _stored_meta(selection: Selection, ids: Ints) -> Iterator[dict[str, Any]]:
-    for batch in cells.batches(selection.snapshot.index.table["meta"].take(ids)):
-        yield from (json.loads(cell) if cell else {} for cell in batch)
-
-
-def _meta_names(selection: Selection) -> list[str]:
-    """The keys that the meta of any video of the selection has. It parses all their JSON."""
-    metas = _stored_meta(selection, np.unique(selection.ids))
-    stored = dict.fromkeys(name for meta in metas for name in meta)
-    return list(stored | dict.fromkeys(selection.annotations.meta if selection.annotations else ()))
-
-
-def _meta_columns(selection: Selection, names: list[str]) -> dict[str, tuple[pa.Array, Ints]]:
-    """Each name's values, and the row in them of each video. The JSON is parsed once for all."""
-    annotated = selection.annotations.meta if selection.annotations else {}
-    columns = {}
-    for name in annotated.keys() & names:
-        column = annotated[name]
-        if column.type == cells.JSON:  # The rows that are selected may have one type after all.
-            column = cells.from_python(cells.to_python(column))
-        columns[name] = column, np.arange(len(selection.ids))
-    stored: dict[str, list[Any]] = {name: [] for name in names if name not in annotated}
-    if stored:
-        ids, rows = np.unique(selection.ids, return_inverse=True)
-        for meta in _stored_meta(selection, ids):
-            for name, values in stored.items():
-                values.append(meta.get(name))
-        columns |= {name: (cells.from_python(values), rows) for name, values in stored.items()}
-    return columns
-
-
-def _meta_field(name: str, column: pa.Array, rows: Ints, sample: SampleShape) -> Field:
-    """Numbers, and lists of them with one shape, are int64, or floats with NaN where missing.
-
-    The rest stay Python values, with None where missing.
-    """
-    if (numbers := _as_numbers(column)) is not None:
-        spec = sample.of_video(numbers.shape[1:])
-        return OfVideo(spec, sample.crosses_videos, partial(fields.numbers, numbers, rows))
-    present = column.drop_null()
-    if sample.crosses_videos:
-        raise OptionError(
-            f"In stripes a field has a number for each frame, and {name!r} holds values such as "
-            f"{cells.value(present, 0)!r:.60}. Use a ClipDataset or a VideoDataset, or "
-            "make it the label with store.annotate."
-        )
-    examples = cells.to_python(present if column.type == cells.JSON else present[:1])
-    types = sorted({type(value).__name__ for value in [*examples, None]})
-    spec = FieldSpec("list", types=tuple(types))
-    return OfVideo(spec, False, partial(fields.objects, column, rows))
-
-
-def _as_numbers(column: pa.Array) -> NDArray[Any] | None:
-    """(rows, ...), if the column holds numbers or lists of them that have one shape."""
-    if cells.is_number(column) or pa.types.is_boolean(column.type):
-        if column.null_count and not _fits_floats(column.drop_null().to_numpy(False)):
-            return None
-        if column.null_count or pa.types.is_decimal(column.type):
-            column = column.cast(pa.float64(), safe=False)
-        numbers: NDArray[Any] = column.to_numpy(zero_copy_only=False)
-        fits = numbers.dtype.kind in "iu" and numbers.max(initial=0) < 2**63
-        return numbers.astype(np.int64, copy=False) if fits else numbers
-    if not cells.is_list(column):
-        return None
-    items, lengths = cells.flattened(column.drop_null())
-    if not len(items) or (lengths != lengths[0]).any() or (inner := _as_numbers(items)) is None:
-        return None
-    inner = inner.reshape(len(lengths), -1, *inner.shape[1:])
-    if not column.null_count:
-        return inner
-    if not _fits_floats(inner):
-        return None
-    numbers = np.full((len(column), *inner.shape[1:]), np.nan)
-    numbers[column.is_valid().to_numpy(zero_copy_only=False)] = inner
-    return numbers
-
-
-def _fits_floats(numbers: NDArray[Any]) -> bool:
-    """False for integers, such as ids, that float64 would round."""
-    if numbers.dtype.kind not in "iu":
-        return True
-    return int(numbers.min(initial=0)) >= -(2**53) and int(numbers.max(initial=0)) <= 2**53
+def _array_field(name: str, column: Column, sample: SampleShape) -> Field:
+    if column.dtype == contents.TEXT:
+        return TextRows(FieldSpec("list", types=("list" if sample.time_axis else "str",)), name)
+    stream = f"{layout.ARRAYS}/{name}"
+    return ArrayRows(sample.of_slot(column.shape), stream, np.dtype(column.dtype))

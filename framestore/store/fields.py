@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from framestore.common.shapes import Floats, Ints, Size
 from framestore.format import layout
 from framestore.format.index import NO_LABEL
-from framestore.labels import cells
+from framestore.sampling import draws
 from framestore.sampling.crops import Crop, Window
 from framestore.sampling.plan import Plan, runs
-from framestore.store import timing
+from framestore.store import reader, timing
+from framestore.store.locate import distinct
 from framestore.store.reader import Rows
 from framestore.store.selection import Selection
 
@@ -27,7 +27,7 @@ class FieldSpec(NamedTuple):
     """What a field is in a sample, and so how it is batched.
 
     | kind | in a sample | in a batch |
-    | pixels | frames, with or without a time axis | padded in time |
+    | pixels | frames, perhaps with no time axis, after axes of `shape` | padded in time |
     | time | (T, *shape) | padded in time, with `padding` |
     | audio | (channels, S): time at a rate of its own | padded to match |
     | stack | a tensor of `shape` | stacked |
@@ -59,43 +59,75 @@ class Field:
         """A new array, or a list, with a row for each sample. `data` is what was read."""
         return data
 
+    def frames(self) -> tuple["Frames", ...]:
+        """The cropped cameras that it is made of, if it is pixels."""
+        return ()
+
 
 def _stored_rows(selection: Selection, plan: Plan) -> Ints:
     """Each slot's frame, counted in the whole video."""
     return np.where(plan.frame < 0, -1, plan.frame + selection.first[plan.video])
 
 
-def windows(selection: Selection, plan: Plan, crop: Crop | None) -> tuple[list[Window], Ints]:
-    """The crops of a batch, and which is each slot's. A sample has one for each of its videos."""
-    index = selection.snapshot.index
-    starts, run = runs(plan.video)
-    ids = selection.ids[plan.video.ravel()[starts]]
-    sizes = list(zip(index.height[ids].tolist(), index.width[ids].tolist()))
-    if crop is None:
-        numbers = {size: n for n, size in enumerate(dict.fromkeys(sizes))}
-        of_run = np.array([numbers[size] for size in sizes])
-        return [Window.whole(Size(*size)) for size in numbers], of_run[run]
-    draws = np.broadcast_to(plan.draws, run.shape).ravel()[starts].tolist()
-    views = (plan.index[starts // run[0].size] % crop.views).tolist()
-    return [crop.window(*size, draw, view) for size, draw, view in zip(sizes, draws, views)], run
-
-
 @dataclass(frozen=True)
 class Frames(Field):
+    """A camera's frames through a crop."""
+
     crop: Crop | None
+    camera: str | None = None  # By default, the selection's frames.
+    salt: int | None = None  # With one, the crop has a draw of its own.
     spec = FieldSpec("pixels")
 
     def rows(self, selection: Selection, plan: Plan) -> Rows:
-        crops, window = windows(selection, plan, self.crop)
+        windows, window = self.windows(selection, plan)
         ids, row = selection.ids[plan.video], _stored_rows(selection, plan)
-        return Rows(layout.FRAMES, ids, row, windows=crops, window=window)
+        return Rows(selection.stream(self.camera), ids, row, windows=windows, window=window)
+
+    def frames(self) -> tuple["Frames", ...]:
+        return (self,)
+
+    def windows(self, selection: Selection, plan: Plan) -> tuple[list[Window], Ints]:
+        """The batch's crops, and which is each slot's. A sample has one for each of its videos."""
+        crop, (starts, run) = self.crop, runs(plan.video)
+        sizes = selection.frame_sizes(plan.video.ravel()[starts], self.camera)
+        if crop is None:
+            first, number = distinct(sizes[:, 0] << 32 | sizes[:, 1])
+            return [Window.whole(Size(*size)) for size in sizes[first].tolist()], number[run]
+        hashes = np.broadcast_to(plan.draws, run.shape).ravel()[starts]
+        if self.salt is not None:
+            hashes = draws.mix(self.salt, hashes)
+        views = plan.indices[starts // run[0].size] % crop.views
+        each = zip(sizes.tolist(), hashes.tolist(), views.tolist())
+        return [crop.window(height, width, draw, view) for (height, width), draw, view in each], run
 
     def sizes(self, selection: Selection, video: Ints) -> Ints:
         """(B, 2): the height and width that these videos' frames come out at."""
-        index, ids = selection.snapshot.index, selection.ids[video]
-        sizes = np.empty((len(ids), 2), np.int64)
-        sizes[:, 0], sizes[:, 1] = index.height[ids], index.width[ids]
+        sizes = selection.frame_sizes(video, self.camera)
         return self.crop.sizes(sizes) if self.crop else sizes
+
+
+@dataclass(frozen=True)
+class Views(Field):
+    """Several crops of the same frames, of one size, along a first axis."""
+
+    spec: FieldSpec
+    crops: tuple[Frames, ...]
+
+    def frames(self) -> tuple[Frames, ...]:
+        return self.crops
+
+    def rows(self, selection: Selection, plan: Plan) -> Rows:
+        windows: list[Window] = []
+        numbers = []
+        for crop in self.crops:
+            own, window = crop.windows(selection, plan)
+            numbers.append(window + len(windows))
+            windows += own
+        ids, row = (
+            each[:, None].repeat(len(self.crops), 1)
+            for each in (selection.ids[plan.video], _stored_rows(selection, plan))
+        )
+        return Rows(selection.stream(), ids, row, windows=windows, window=np.stack(numbers, 1))
 
 
 @dataclass(frozen=True)
@@ -111,6 +143,67 @@ class ArrayRows(Field):
 
     def values(self, selection: Selection, plan: Plan, data: Any) -> Any:
         return data.astype(self.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class TextRows(Field):
+    """An array of text: a `str` for a sample or, along time, a list of them. Padding is ""."""
+
+    spec: FieldSpec
+    array: str
+
+    def rows(self, selection: Selection, plan: Plan) -> Rows:
+        ids, row = selection.ids[plan.video], _stored_rows(selection, plan)
+        return Rows(f"{layout.ARRAYS}/{self.array}", ids, row)
+
+    def values(self, selection: Selection, plan: Plan, data: Any) -> list[Any]:
+        starts, _ = runs(plan.video)
+        ids = selection.ids[plan.video.ravel()[starts]].tolist()
+        found = np.full(data.size, "", object)
+        for video, start, stop in zip(ids, starts.tolist(), [*starts[1:].tolist(), data.size]):
+            real = start + np.flatnonzero(plan.frame.ravel()[start:stop] >= 0)
+            found[real] = reader.texts(selection.snapshot, video, self.array, data.ravel()[real])
+        if data.ndim == 1:
+            return list(found)
+        return [
+            row[:length] for row, length in zip(found.reshape(data.shape).tolist(), plan.length)
+        ]
+
+
+@dataclass(frozen=True)
+class AtOffsets(Field):
+    """Gives a camera or an array of a step a time axis: the rows at these offsets from its own."""
+
+    spec: FieldSpec
+    field: Field
+    offsets: Ints
+    pads: bool  # Whether a row outside the video is padding, and not the nearest one.
+
+    def rows(self, selection: Selection, plan: Plan) -> Rows | None:
+        return self.field.rows(selection, self._plan(selection, plan))
+
+    def values(self, selection: Selection, plan: Plan, data: Any) -> Any:
+        is_text = isinstance(self.field, TextRows)  # Only it looks at the plan again.
+        return self.field.values(selection, self._plan(selection, plan) if is_text else plan, data)
+
+    def frames(self) -> tuple[Frames, ...]:
+        return self.field.frames()
+
+    def mask(self, selection: Selection, plan: Plan) -> NDArray[np.bool_]:
+        wanted = plan.frame[:, None] + self.offsets
+        return (wanted >= 0) & (wanted < selection.frames[plan.video][:, None])
+
+    def _plan(self, selection: Selection, plan: Plan) -> Plan:
+        wanted, count = plan.frame[:, None] + self.offsets, len(self.offsets)
+        nearest = np.minimum(np.maximum(wanted, 0), selection.frames[plan.video][:, None] - 1)
+        mask = nearest == wanted
+        return plan._replace(
+            video=plan.video[:, None].repeat(count, 1),
+            frame=np.where(mask, wanted, -1) if self.pads else nearest,
+            mask=mask,
+            length=plan.length * count,
+            draws=plan.draws[:, None],
+        )
 
 
 @dataclass(frozen=True)
@@ -146,19 +239,18 @@ class Affine(Field):
 
     spec: FieldSpec
     per_slot: bool
-    crop: Crop | None
+    camera: Frames
 
     def values(self, selection: Selection, plan: Plan, data: Any) -> Any:
-        crops, window = windows(selection, plan, self.crop)
+        crops, window = self.camera.windows(selection, plan)
         video = plan.video
         if not self.per_slot:
             video, window = plan.first_video, window.reshape(len(window), -1)[:, 0]
-        index, ids = selection.snapshot.index, selection.ids[video]
-        built = np.zeros((*video.shape, 3, 3))
-        built[..., 0, 0], built[..., 0, 2] = (index.numbers(c)[ids] for c in ("scale_x", "shift_x"))
-        built[..., 1, 1], built[..., 1, 2] = (index.numbers(c)[ids] for c in ("scale_y", "shift_y"))
-        built[..., 2, 2] = 1
-        values = (np.array([crop.affine() for crop in crops])[window] @ built).astype(np.float32)
+        geometry = selection.snapshot.index.geometry(selection.ids[video.ravel()], selection.camera)
+        built = np.zeros((video.size, 3, 3))
+        built[:, [0, 1, 0, 1], [0, 1, 2, 2]], built[:, 2, 2] = geometry[:, 2:], 1
+        cropped = np.array([crop.affine() for crop in crops])[window.ravel()] @ built
+        values = cropped.astype(np.float32).reshape(*video.shape, 2, 3)
         if self.per_slot:
             values[plan.frame < 0] = 0
         return values
@@ -237,21 +329,11 @@ def labels(selection: Selection, video: Ints) -> NDArray[Any]:
     """Numbers or, where labels are lists, a row of 0 and 1 for each."""
     if (lists := selection.label_lists) is None:
         return selection.labels[video]
-    distinct, each = np.unique(video, return_inverse=True)
-    hot = np.zeros((len(distinct), len(selection.classes)), np.float32)
-    for row, position in zip(hot, distinct.tolist()):
+    positions, each = np.unique(video, return_inverse=True)
+    hot = np.zeros((len(positions), len(selection.classes)), np.float32)
+    for row, position in zip(hot, positions.tolist()):
         row[lists[position].as_py()] = 1
     return hot[each.reshape(video.shape)]
-
-
-def numbers(table: NDArray[Any], rows: Ints, selection: Selection, video: Ints) -> NDArray[Any]:
-    """Of a column of meta. `rows` has the row of each video of the selection."""
-    return table[rows[video]]
-
-
-def objects(column: pa.Array, rows: Ints, selection: Selection, video: Ints) -> list[Any]:
-    """As `numbers`, for text and all else that makes no tensor."""
-    return [cells.value(column, row) for row in rows[video].tolist()]
 
 
 def _mask(selection: Selection, plan: Plan) -> NDArray[Any]:
@@ -263,16 +345,16 @@ def _reset(selection: Selection, plan: Plan) -> NDArray[Any]:
 
 
 def _index(selection: Selection, plan: Plan) -> Ints:
-    return plan.index.copy()
+    return plan.indices.copy()
 
 
 @dataclass(frozen=True)
 class _Size(Field):
-    frames: Frames
+    camera: Frames
     spec = FieldSpec("stack", (2,))
 
     def values(self, selection: Selection, plan: Plan, data: Any) -> Ints:
-        return self.frames.sizes(selection, plan.first_video)
+        return self.camera.sizes(selection, plan.first_video)
 
 
 def built_in(
@@ -297,3 +379,9 @@ def built_in(
     if crosses_videos:
         fields["reset"] = FromPlan(FieldSpec(of_slot), _reset)
     return fields
+
+
+def of_step(selection: Selection) -> dict[str, Field]:
+    """What every step has."""
+    fields = built_in(selection, Frames(None), crosses_videos=False, time_axis=False)
+    return {name: fields[name] for name in ("video_id", "label", "index", "frame", "time")}

@@ -19,6 +19,7 @@ from framestore.storage.locations import storage_at
 from framestore.store import notebook
 from framestore.store.annotate import UNITS, AnnotationColumns, annotated
 from framestore.store.selection import AllVideos, Annotations, Selection
+from framestore.store.stats import array_stats
 from framestore.store.video import Video
 
 Several = slice | list[int] | list[bool] | Ints | Bools
@@ -61,6 +62,7 @@ class FrameStore(Sequence[Video]):
         return {"_snapshot": self._snapshot, "selection": self.selection}
 
     def _with(self, selection: Selection) -> "FrameStore":
+        selection = selection.with_camera(selection.camera or self.selection.camera)
         other = object.__new__(type(self))
         vars(other).update(_snapshot=self._snapshot, selection=selection)
         return other
@@ -180,6 +182,7 @@ class FrameStore(Sequence[Video]):
         split: str | None = None,
         ids: Iterable[int] | None = None,
         keys: Iterable[str] | None = None,
+        camera: str | None = None,
     ) -> "FrameStore":
         """A selection of some videos.
 
@@ -187,6 +190,7 @@ class FrameStore(Sequence[Video]):
             split: Keep only this split, in any letter case.
             ids: Videos by their ids, in this order.
             keys: Or by their keys.
+            camera: Make this camera the videos' frames, in place of their first.
 
         Example:
             >>> [video.id for video in fs.FrameStore("videos.store").select(ids=[3, 1])]
@@ -209,7 +213,31 @@ class FrameStore(Sequence[Video]):
             at = at[splits.to_numpy() == wanted]
         if not len(at):
             raise OptionError("The selection is empty. Give select at least one id or key.")
-        return self._with(self.selection.take(at))
+        chosen = self.selection.take(at)
+        if camera is not None:
+            chosen.require_camera(str(camera))
+            chosen = chosen.with_camera(str(camera))
+        return self._with(chosen)
+
+    def stats(self, name: str) -> dict[str, Any]:
+        """Exact statistics of an array over this selection's frames, to normalise it by.
+
+        Args:
+            name: An array of numbers. Cameras and text are refused.
+
+        Returns:
+            `count`, the number of rows; and `mean`, `std`, `min`, `max`, `q01`, `q10`, `q50`, `q90`
+            and `q99`, each float64 with the shape of a row. `std` is the population's, and the
+            quantiles are NumPy's linear ones.
+
+        Example:
+            >>> with fs.Writer("stats.store") as writer:
+            ...     frames, action = fs.FrameStore("videos.store")[0][:3], [[0, 1], [2, 1], [4, 1]]
+            ...     writer.add("episode", frames, fps=10, arrays={"action": action})
+            >>> fs.FrameStore("stats.store").stats("action")["mean"].tolist()
+            [2.0, 1.0]
+        """
+        return array_stats(self.selection, name)
 
     def random_split(self, lengths: Sequence[float], seed: int = 0) -> list["FrameStore"]:
         """Deal the videos into a selection for each length.

@@ -3,6 +3,7 @@
 A slot is a place for one row in a batch. Here the slots of a stream are one flat array.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ def find_chunks(snapshot: Snapshot, name: str, video: Ints, row: Ints) -> tuple[
     rows, group, row_bytes = _columns([(s.rows, s.group, s.row_bytes) for s in streams], file, 3)
     _refuse(snapshot, video, row >= rows, TOO_FEW_ROWS)
     chunk, pick[is_real] = np.divmod(row, group)
-    first, source[is_real] = _distinct(file << 40 | chunk)
+    first, source[is_real] = distinct(file << 40 | chunk)
     chunk, lengths = chunk[first], row_bytes[first]
     ranges = Ranges([stream.file for stream in streams], file[first], chunk * lengths, lengths)
     return Location(streams, ranges, video[first], source, pick), chunk
@@ -135,17 +136,17 @@ def stream_of(snapshot: Snapshot, name: str, video: int) -> Stream:
 
 def _streams(snapshot: Snapshot, name: str, video: Ints) -> tuple[list[Stream], Ints]:
     """The stream in each shard that holds one of these videos, and which is each video's."""
-    first, file = _distinct(snapshot.index.shard[video])
+    first, file = distinct(snapshot.index.shard[video])
     return [stream_of(snapshot, name, example) for example in video[first].tolist()], file
 
 
-def _distinct(values: Ints) -> tuple[Ints, Ints]:
+def distinct(values: Ints) -> tuple[Ints, Ints]:
     """Where each distinct value first is, and for each value its number among them."""
     _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
     return first, inverse
 
 
-def _columns(of_files: list[tuple[int, ...]], file: Ints, count: int) -> Ints:
+def _columns(of_files: Sequence[tuple[int, ...]], file: Ints, count: int) -> Ints:
     """(count, N), from a tuple of `count` numbers for each file."""
     return np.array(of_files, np.int64).reshape(-1, count)[file].T
 

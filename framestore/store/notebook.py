@@ -9,6 +9,7 @@ import numpy as np
 
 from framestore.common import text
 from framestore.common.shapes import Pixels
+from framestore.format import layout
 from framestore.format.index import NO_LABEL
 from framestore.store.selection import Selection
 
@@ -27,12 +28,13 @@ def of_store(selection: Selection) -> str:
     rates, at_rate = np.unique(
         snapshot.index.numbers("fps")[selection.ids].round(2), return_counts=True
     )
-    settings = snapshot.manifest.settings
+    settings, cameras = snapshot.manifest.settings, selection.camera_names()
     rows = {
         "videos": f"{len(selection.ids):,}",
         "frames": f"{selection.frames.sum():,}",
         "duration": text.duration(selection.durations().sum()),
         "frame sizes": text.tally({str(size): n for size, n in selection.sizes().items()}),
+        "cameras": cameras != [layout.FRAMES] and text.some(cameras, 20),
         "frame rates": text.tally({f"{rates[i]:g}": at_rate[i] for i in np.argsort(-at_rate)}),
         "classes": classes and f"{len(classes):,}: {text.tally(classes, 12)}",
         "splits": text.tally({row["values"]: row["counts"] for row in splits.to_pylist()}),
@@ -45,12 +47,13 @@ def of_store(selection: Selection) -> str:
 
 def of_video(video: "Video", classes: list[str]) -> str:
     count, height, width, _ = video.shape
-    shown = np.linspace(0, count - 1, min(count, _FRAMES)).round().astype(np.int64)
-    strip = "".join(
-        f'<div style="display:inline-block;margin:1px;font-size:smaller"><img alt="frame {n}" '
-        f'src="data:image/jpeg;base64,{_thumbnail(frame)}"><br>{n}: {time:.2f} s</div>'
-        for n, frame, time in zip(shown, video[shown], video.times[shown])
-    )
+    cameras = video.cameras
+    strip = _strip(video)
+    if len(cameras) > 1:
+        strip = "".join(
+            f"<div>{_as_text(name)}, {camera.shape[2]}×{camera.shape[1]}</div>{_strip(camera)}"
+            for name, camera in cameras.items()
+        )
     labels = video.label if isinstance(video.label, list) else [video.label]
     rows = {
         "frames": f"{count:,} of {width}×{height}, at {round(video.fps, 2):g} fps",
@@ -59,6 +62,15 @@ def of_video(video: "Video", classes: list[str]) -> str:
     }
     meta = {f"meta[{name!r}]": repr(value) for name, value in video.meta.items()}
     return _view(video.key, f"<div>{strip}</div>", rows | meta)
+
+
+def _strip(video: "Video") -> str:
+    shown = np.linspace(0, len(video) - 1, min(len(video), _FRAMES)).round().astype(np.int64)
+    return "".join(
+        f'<div style="display:inline-block;margin:1px;font-size:smaller"><img alt="frame {n}" '
+        f'src="data:image/jpeg;base64,{_thumbnail(frame)}"><br>{n}: {time:.2f} s</div>'
+        for n, frame, time in zip(shown, video[shown], video.times[shown])
+    )
 
 
 def _class(classes: list[str], number: int) -> str:

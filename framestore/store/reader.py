@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     stream: str
     video: Ints  # Ids.
     row: Ints  # Counted in the whole video; -1 is padding.
-    count: Ints | None = None  # For sound: a slot takes so many rows, and the output is a list.
+    lengths: Ints | None = None  # With these a slot takes so many rows, and the output is a list.
     windows: list[Window] | None = None  # For pixels: the crops,
     window: Ints | None = None  # and which of them each slot has.
 
@@ -61,8 +61,8 @@ def locate(
         row = locating.in_shard(snapshot, stream, video, _flat([rows.row for rows in parts]))
         if parts[0].windows is not None:
             locations[stream] = _locate_frames(snapshot, stream, video, row, sequential)
-        elif parts[0].count is not None:
-            count = _flat([np.asarray(rows.count) for rows in parts])
+        elif parts[0].lengths is not None:
+            count = _flat([np.asarray(rows.lengths) for rows in parts])
             locations[stream] = locating.locate_spans(snapshot, stream, video, row, count)
         else:
             locations[stream] = locating.locate_rows(snapshot, stream, video, row)
@@ -96,6 +96,15 @@ def read(snapshot: Snapshot, rows: Rows) -> Any:
     return decode(plan, fetch(plan))[""]
 
 
+def texts(snapshot: Snapshot, video: int, array: str, numbers: NDArray[Any]) -> list[str]:
+    """What some rows of a video's array of text stand for."""
+    values = snapshot.index.texts(video, array)
+    listed = numbers.tolist()
+    if listed and not 0 <= min(listed) <= max(listed) < len(values):
+        raise locating.read_error(snapshot, video, ValueError(f"its array {array!r} is damaged"))
+    return [values[number] for number in listed]
+
+
 def _flat(arrays: list[Ints]) -> Ints:
     return arrays[0].ravel() if len(arrays) == 1 else np.concatenate(arrays, axis=None)
 
@@ -108,9 +117,8 @@ def _locate_frames(
         rows = locating.table_rows(location, chunks)
         videos = location.video.repeat(2)
         table = locating.locate_rows(snapshot, offsets_of(stream), videos, rows.ravel())
-        entries = decoding.decode_rows(
-            table, *_fetch(snapshot, [table]), np.zeros((1, 2), np.int64)
-        )
+        [fetched] = _fetch(snapshot, [table])
+        entries = decoding.decode_rows(table, fetched, np.zeros((1, 2), np.int64))
         location = locating.with_table_entries(snapshot, location, rows, entries.reshape(-1, 2, 2))
     if sequential:
         location = location._replace(ranges=location.ranges._replace(cache="recent"))
@@ -140,7 +148,7 @@ def _decode_arrays(plan: ReadPlan, stream: str, fetched: Fetched) -> dict[str, A
     first = next(iter(outputs.values()))
     example = locating.stream_of(plan.snapshot, stream, first.video.item(0))
     zeros: NDArray[Any] = np.zeros((1, *example.shape), example.dtype)
-    if first.count is not None:
+    if first.lengths is not None:
         spans = [*decoding.decode_spans(location, fetched), zeros[:0]]
         found = [spans[source] for source in location.source.tolist()]
         return {name: found[slots] for name, slots in _slots(outputs).items()}

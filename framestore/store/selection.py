@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from framestore.common import text
 from framestore.common.names import digest
 from framestore.common.shapes import Floats, Ints, Size
-from framestore.format.index import NO_LABEL
+from framestore.errors import InputError, UnknownNameError
+from framestore.format import contents, layout
+from framestore.format.contents import Column
+from framestore.format.index import GEOMETRY, NO_LABEL
+from framestore.format.shard import camera_stream
 from framestore.format.snapshot import Snapshot
 from framestore.labels import cells
 
@@ -51,6 +56,7 @@ class Selection:
     """For each video of a FrameStore: its id, its range of stored frames, and its label."""
 
     annotations: Annotations | None = None
+    camera: str | None = None  # The one that is its videos' frames, if not their first.
 
     def __init__(
         self,
@@ -68,9 +74,73 @@ class Selection:
         ids, first, frames, labels = self.ids, self.first, self.frames, self.labels
         rows = np.arange(*which.indices(len(ids))) if isinstance(which, slice) else which
         annotations = self.annotations and self.annotations.take(rows % max(len(ids), 1))
-        return Selection(
+        taken = Selection(
             self.snapshot, ids[rows], first[rows], frames[rows], labels[rows], annotations
         )
+        taken.camera = self.camera
+        return taken
+
+    def with_camera(self, camera: str | None) -> "Selection":
+        if camera == self.camera:
+            return self
+        other = self.take(slice(None))
+        other.camera = camera
+        return other
+
+    def stream(self, camera: str | None = None) -> str:
+        """The name of a camera's stream; by default, of that of its frames."""
+        camera = camera or self.camera
+        return camera_stream(camera) if camera else layout.FRAMES
+
+    def camera_names(self) -> list[str]:
+        """Those that any of its videos has, in their order."""
+        index = self.snapshot.index
+        shards = np.unique(index.shard[self.ids]).tolist()
+        return list(dict.fromkeys(name for shard in shards for name in index.cameras[shard]))
+
+    def require_camera(self, camera: str) -> None:
+        lacking = self.frame_sizes(slice(None), camera)[:, 0] == 0
+        if lacking.all():
+            have = text.some(map(repr, self.camera_names()), 20)
+            raise UnknownNameError(f"There is no camera {camera!r}. These videos have {have}.")
+        if lacking.any():
+            raise InputError(
+                f"{self.key(int(lacking.argmax()))!r} has no camera {camera!r}. Select the videos "
+                f"that do: store[[{camera!r} in video.cameras for video in store]]."
+            )
+
+    def arrays(self) -> dict[int, dict[str, Column]]:
+        """The arrays of one video of each shard, by its position. Its others have the same."""
+        index = self.snapshot.index
+        shards, positions = np.unique(index.shard[self.ids], return_index=True)
+        encoded = [index.shard_row(shard)["arrays"] for shard in shards.tolist()]
+        decoded = {cell: contents.decode_arrays(cell) for cell in set(encoded)}
+        return {position: decoded[cell] for position, cell in zip(positions.tolist(), encoded)}
+
+    def array_column(self, name: str, arrays: dict[int, dict[str, Column]]) -> Column:
+        """An array's rows, with a type that holds those of every video. `arrays` is `arrays()`."""
+        kinds: dict[str, int] = {}
+        for video, held in arrays.items():
+            if name not in held:
+                raise InputError(
+                    f"{self.key(video)!r} has no array {name!r}. Select the videos that do: "
+                    f"store[[{name!r} in video.arrays for video in store]]."
+                )
+            dtype, shape = held[name]
+            kinds["text" if dtype == contents.TEXT else f"the shape {shape}"] = video
+        if len(kinds) > 1:
+            (kind, one), (other_kind, other), *_ = kinds.items()
+            raise InputError(
+                f"The rows of the array {name!r} have {kind} in {self.key(one)!r} and {other_kind} "
+                f"in {self.key(other)!r}. Select the videos with one shape, or read video.arrays "
+                "in a transform."
+            )
+        dtypes = {held[name].dtype for held in arrays.values()}
+        return Column(dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes).name, shape)
+
+    def frame_sizes(self, positions: Ints | slice, camera: str | None = None) -> Ints:
+        """(N, 2): the height and width of a camera; by default, of its frames."""
+        return self.snapshot.index.frame_sizes(self.ids[positions], camera or self.camera)
 
     def whole_videos(self) -> "Selection":
         """Its videos, each whole and once, in the order of their ids.
@@ -80,7 +150,7 @@ class Selection:
         order, ids = self.by_id
         if np.diff(ids).all() and (self.frames == self.snapshot.index.frames[self.ids]).all():
             return self.take(order)
-        return AllVideos(self.snapshot).take(np.unique(ids))
+        return AllVideos(self.snapshot).take(np.unique(ids)).with_camera(self.camera)
 
     @property
     def classes(self) -> list[str]:
@@ -101,6 +171,10 @@ class Selection:
             "duration": pa.array(self.durations()),
             "label": pa.array(self.labels, mask=self.labels == NO_LABEL),
         }
+        if self.camera:
+            own["height"], own["width"] = map(pa.array, self.frame_sizes(slice(None)).T.copy())
+            for name, values in zip(GEOMETRY, index.geometry(self.ids, self.camera).T):
+                own[name] = pa.array(values, from_pandas=True).cast(table[name].type)
         schema = table.schema
         if (lists := self.label_lists) is not None:
             own["label"] = lists
@@ -128,10 +202,10 @@ class Selection:
     def key(self, position: int) -> str:
         return str(self.snapshot.index.keys[self.ids.item(position)].as_py())
 
-    def sizes(self) -> dict[Size, int]:
+    def sizes(self, camera: str | None = None) -> dict[Size, int]:
         """How many videos have each frame size, the commonest first."""
-        index, ids = self.snapshot.index, self.ids
-        sizes, counts = np.unique(index.height[ids] << 32 | index.width[ids], return_counts=True)
+        height, width = self.frame_sizes(slice(None), camera).T
+        sizes, counts = np.unique(height << 32 | width, return_counts=True)
         order = np.argsort(-counts, kind="stable")
         return {Size(*divmod(sizes.item(i), 1 << 32)): counts.item(i) for i in order}
 

@@ -49,7 +49,7 @@ def resolve_ticks(selection: Selection, plan: Plan) -> Plan:
         frame=np.where(tick < 0, -1, frame).reshape(plan.frame.shape),
         sequential=hint,
         fps=None,
-        first_tick=seconds.reshape(len(plan.index), -1)[:, 0],
+        first_tick=seconds.reshape(len(plan.indices), -1)[:, 0],
     )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from framestore.common import checks, text
 from framestore.common.shapes import Floats, Ints, Pixels, Size
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
-from framestore.format import layout
+from framestore.format import contents, layout
 from framestore.format.index import NO_LABEL
 from framestore.sampling import ticks
 from framestore.sampling.crops import Window
@@ -29,7 +29,7 @@ class _Arrays(Mapping[str, NDArray[Any]]):
         if name not in self._names:
             has = text.some(map(repr, self._names)) or "none: build with --sidecars NAME.npy"
             raise UnknownNameError(f"This video has no array {name!r}. It has {has}.")
-        return self._read(f"{layout.ARRAYS}/{name}")
+        return self._read(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -108,13 +108,22 @@ class Video:
     @property
     def shape(self) -> tuple[int, int, int, int]:
         """(T, H, W, 3)"""
-        return self._frames, self._index.height.item(self.id), self._index.width.item(self.id), 3
+        [(height, width)] = self._selection.frame_sizes(np.array([self._position])).tolist()
+        return self._frames, height, width, 3
 
     @property
     def source_size(self) -> tuple[int, int] | None:
         """(height, width) of the source as a player displays it; None if 0.1 stored the video."""
-        height = self._cell("source_height")
-        return None if height is None else (height, self._cell("source_width"))
+        height, width = self._index.geometry(np.array([self.id]), self._selection.camera)[0, :2]
+        return None if np.isnan(height) else (int(height), int(width))
+
+    @property
+    def cameras(self) -> dict[str, "Video"]:
+        """By name, in order: this video as each camera saw it. A plain video has one, "frames"."""
+        alone = self._selection.take(np.array([self._position]))
+        names = list(self._index.cameras[self._index.shard[self.id]])
+        cameras = [None, *names[1:]]
+        return {name: Video(alone.with_camera(c), 0) for name, c in zip(names, cameras)}
 
     @property
     def times(self) -> Floats:
@@ -128,9 +137,19 @@ class Video:
 
     @property
     def arrays(self) -> Mapping[str, NDArray[Any]]:
-        """By name: (T, ...), row for row with the frames. Each is read when it is looked up."""
-        names = self._selection.snapshot.locate(self.id)[0].contents.arrays
-        return _Arrays(list(names), self._rows)
+        """By name: (T, ...), row for row with the frames. Each is read when it is looked up.
+
+        Text is an array of `str` objects.
+        """
+        columns = self._selection.snapshot.locate(self.id)[0].contents.arrays
+
+        def read(name: str) -> NDArray[Any]:
+            rows = self._rows(f"{layout.ARRAYS}/{name}")
+            if columns[name].dtype != contents.TEXT:
+                return rows
+            return np.array(reader.texts(self._selection.snapshot, self.id, name, rows), object)
+
+        return _Arrays(list(columns), read)
 
     @property
     def audio_rate(self) -> int | None:
@@ -207,7 +226,7 @@ class Video:
             return np.empty((0, *self.shape[1:]), np.uint8)
         row, whole = np.array(frames) + self._first, Window.whole(Size(*self.shape[1:3]))
         video, window = np.full_like(row, self.id), np.zeros_like(row)
-        rows = Rows(layout.FRAMES, video, row, windows=[whole], window=window)
+        rows = Rows(self._selection.stream(), video, row, windows=[whole], window=window)
         plan = reader.locate(self._selection.snapshot, {"frames": rows}, hint)
         fetched = reader.fetch(plan)
         [stream] = plan.locations[rows.stream].streams
@@ -233,7 +252,7 @@ class Video:
         snapshot, annotations = self._selection.snapshot, self._selection.annotations
         row = repr(annotations.row(self._position)) if annotations else "{}"
         place = snapshot.manifest.index_checksum, self.id, self._first, self._frames
-        return *place, repr(self.label), row
+        return *place, self._selection.camera, repr(self.label), row
 
     def __repr__(self) -> str:
         return f"Video(id={self.id}, key={self.key!r}, shape={self.shape}, label={self.label})"

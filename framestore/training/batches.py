@@ -127,8 +127,9 @@ def _read_wrapper(dataset: Any, indices: list[int], pool: memory.Pool) -> Any:
         if type(read) is not list:
             return read
         is_one_each = len(recorded) == len(read)
-        specs = list(recorded) if is_one_each else [samples.merged(recorded)] * len(read)
-        return Samples(read, specs, pool)
+        return Samples(
+            read, recorded if is_one_each else [samples.merged(recorded)] * len(read), pool
+        )
     read, specs = [], []
     for index in indices:
         with samples.recording() as recorded:

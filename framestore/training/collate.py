@@ -97,9 +97,8 @@ def _is_complete(decoded: DecodedBatch) -> bool:
 def _as_decoded(decoded: DecodedBatch) -> Sample:
     """The reader has stacked and padded it all, so only the lengths are lacking."""
     batch = dict(decoded.columns)
-    if "mask" in batch:
-        mask = batch["mask"].numpy()
-        batch["length"] = torch.from_numpy(mask.reshape(len(mask), -1).sum(1))
+    if decoded.real is not None:
+        batch["length"] = torch.from_numpy(decoded.real)
     for name, extents in decoded.sounds.items():
         batch[f"{name}_length"] = torch.tensor([extent.real for extent in extents], device="cpu")
     return batch
@@ -310,6 +309,8 @@ class _Collator:
         if not equal or self._length is not None:
             if kind:
                 axes = self._declared_axes(name, tensors, kind)
+            elif spec and is_pixels and spec.shape and first.ndim == 5:  # A list of views.
+                axes = "." + self._axes(name, [tensor[0] for tensor in tensors], is_pixels)
             else:
                 axes = self._axes(name, tensors, is_pixels)
             for axis, letter in enumerate(axes):

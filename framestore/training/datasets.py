@@ -1,24 +1,28 @@
-"""Stripes, clips and whole videos."""
+"""Stripes, clips, whole videos and steps."""
+
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
 
-from framestore.common import checks
+from framestore.common import checks, text
 from framestore.common.shapes import Ints
-from framestore.errors import OptionError
+from framestore.errors import OptionError, warn_at_caller
 from framestore.sampling import draws
 from framestore.sampling.clips import Clips, WholeVideos
+from framestore.sampling.crops import Crop
 from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import Plan
+from framestore.sampling.steps import Steps
 from framestore.sampling.stripes import Stripes
-from framestore.store import timing
+from framestore.store import field_names, timing
 from framestore.store.field_names import FieldsOption, SampleShape
-from framestore.store.fields import Audio
+from framestore.store.fields import Audio, of_step
 from framestore.store.framestore import FrameStore
 from framestore.training import ranks
 from framestore.training.continuity import Continuity
 from framestore.training.epoch import BatchContext
-from framestore.training.frame_dataset import CropOption, FrameDataset, Transform
+from framestore.training.frame_dataset import CropOption, FrameDataset, OneCrop, Transform
 
 
 class StripeDataset(FrameDataset):
@@ -41,6 +45,8 @@ class StripeDataset(FrameDataset):
         seed: Decides, with the epoch, that order and a random crop's one window for each video.
         world_size: The ranks that train. By default torch.distributed's, else $WORLD_SIZE, else 1.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
+            It serves all cameras with one draw. A dict of them, by the sample's names, gives each
+            its own, and leaves the others whole.
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
         fields: Names of what else a sample carries, or a dict that renames them, as in
             `{"caption": "meta.label"}`. `__getitem__` lists them.
@@ -74,7 +80,7 @@ class StripeDataset(FrameDataset):
     ) -> None:
         super().__init__(store, crop, layout, transform)
         self._time_axis = clip_len is not None
-        self._use_frames(fields, SampleShape(self._crop, time_axis=self._time_axis))
+        self._use_frames(fields, SampleShape(self._crops, True, self._time_axis))
         self.batch_size, self._seed = checks.integer("batch_size", batch_size), checks.seed(seed)
         given = world_size is not None
         self.world_size = checks.integer("world_size", world_size) if given else ranks.current()[1]
@@ -96,7 +102,7 @@ class StripeDataset(FrameDataset):
                 'Use tail="pad" or "wrap", and the mask.'
             )
         self.require_one_size("Stripes need")
-        if self._crop and self._crop.views > 1:
+        if self._samples_a_clip > 1:
             raise OptionError("ThreeCrop would break the rows of stripes. Use CenterCrop.")
 
     def __len__(self) -> int:
@@ -129,36 +135,27 @@ class StripeDataset(FrameDataset):
 class PerVideoDataset(FrameDataset):
     """A Dataset whose samples each lie within one video."""
 
-    _picker: Clips | WholeVideos
+    _fps: float | None = None
 
-    def _count_positions(
-        self, fields: FieldsOption, stride: int, fps: float | None, seed: int | None, whole: bool
-    ) -> Ints:
-        """Take the options that clips and videos share, and count each video's frames or ticks."""
-        self._fps = _checked_fps(fps, stride)
-        audio = Audio(stride, self._fps, whole)
-        self._frames = self._use_frames(fields, SampleShape(self._crop, audio))
-        self._seed = None if seed is None else checks.seed(seed)
-        self._views = self._crop.views if self._crop else 1
-        return timing.lengths(self.store.selection, self._fps)
-
-    def _use(self, picker: Clips | WholeVideos) -> None:
-        self._picker = picker
-        self.repeats_draws = self._seed is not None and (picker.random or self._random_crop)
-        if self._seed is None and self._views > 1 and picker.random:
-            self._views_seed = int(_entropy(1)[0])
+    def _use_picker(self, picker: Clips | WholeVideos | Steps, seed: int | None) -> None:
+        """`picker` numbers the samples and chooses their frames. The fields must be chosen."""
+        self._picker, self._seed = picker, None if seed is None else checks.seed(seed)
+        self._is_random = picker.random or self._random_crop
+        self.repeats_draws = self._seed is not None and self._is_random
+        if self._seed is None and self._samples_a_clip > 1 and self._is_random:
+            self._three_crop_seed = int(_entropy(1)[0])
 
     def _seeds(self, count: int, context: BatchContext) -> int | Ints:
         if self._seed is not None:
             return self._seed
-        if self._views > 1:  # A clip's views may be read by three workers, which must agree on it.
-            return self._views_seed if context.pass_seed is None else context.pass_seed
+        if self._samples_a_clip > 1:  # Three workers may read one clip's crops, and must agree.
+            return self._three_crop_seed if context.pass_seed is None else context.pass_seed
         if context.sample_seeds is None:
             return _entropy(count)
         return np.fromiter(context.sample_seeds, np.int64, count)
 
     def __len__(self) -> int:
-        return len(self._picker) * self._views
+        return len(self._picker) * self._samples_a_clip
 
     def _options(self) -> object:
         return self._picker.options(), self._fps, self._seed
@@ -166,19 +163,23 @@ class PerVideoDataset(FrameDataset):
     def length_range(self) -> tuple[int, int]:
         return self._picker.length_range()
 
-    def sample_shapes(self, indices: Ints) -> tuple[Ints, Ints]:
-        """The length (B,) and the frame size (B, 2) of these samples, in any epoch."""
-        clips = indices // self._views
-        sizes = self._frames.sizes(self.store.selection, self._picker.videos(clips))
+    def sample_shapes(self, indices: Ints) -> tuple[Ints, list[Ints]]:
+        """The length (B,) of these samples in any epoch, and the size (B, 2) of each crop."""
+        clips = indices // self._samples_a_clip
+        videos = self._picker.videos(clips)
+        first_crops = dict(reversed(self._pixels))  # Those of a list have one size.
+        names = dict.fromkeys(name for name, _ in self._pixels)
+        sizes = [first_crops[name].sizes(self.store.selection, videos) for name in names]
         return self._picker.lengths(clips), sizes
 
     def plan_batch(self, indices: Ints, context: BatchContext) -> Plan:
-        clips = indices // self._views
+        clips = indices // self._samples_a_clip
         hashes: Hashes = np.zeros(len(clips), np.uint64)
-        if self._picker.random or self._random_crop:
+        if self._is_random:
             hashes = draws.mix(self._seeds(len(clips), context), context.epoch, clips)
         plan = self._picker.plan(clips, hashes)
-        return plan._replace(index=indices, draws=hashes[:, None], fps=self._fps)
+        hashes = hashes if plan.video.ndim == 1 else hashes[:, None]
+        return plan._replace(indices=indices, draws=hashes, fps=self._fps)
 
 
 def _checked_fps(fps: float | None, stride: int) -> float | None:
@@ -223,6 +224,10 @@ class ClipDataset(PerVideoDataset):
             from torch's generator, and is new each time. The exception is random clips under
             `ThreeCrop`, whose views must agree: outside a `Loader` only `set_epoch` changes them.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
+            It serves all cameras with one draw. A dict of them, by the sample's names, gives each
+            its own, and leaves the others whole.
+        views: More crops of the same frames, by name, each with its own draw. The frames are
+            decoded once. A list of crops of one size gives a first axis.
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
         fields: Names of what else a sample carries, or a dict that renames them, as in
             `{"caption": "meta.label"}`. `__getitem__` lists them.
@@ -248,6 +253,7 @@ class ClipDataset(PerVideoDataset):
         tail: str = "repeat",
         seed: int | None = None,
         crop: CropOption = None,
+        views: Mapping[str, OneCrop | list[Crop]] | None = None,
         layout: str = "THWC",
         fields: FieldsOption = (),
         transform: Transform | None = None,
@@ -259,8 +265,13 @@ class ClipDataset(PerVideoDataset):
                 f'fps={fps} has no meaning with sampling="{sampling}", which spans the whole '
                 "video. Leave it out, or choose another sampling."
             )
-        lengths = self._count_positions(fields, stride, fps, seed, whole)
-        self._use(Clips(lengths, clip_len, stride, sampling, clips_per_video, hop, tail))
+        self._fps = _checked_fps(fps, stride)
+        audio = Audio(stride, self._fps, whole)
+        self._use_frames(fields, SampleShape(self._crops, audio=audio), views)
+        lengths = timing.lengths(store.selection, self._fps)
+        self._use_picker(
+            Clips(lengths, clip_len, stride, sampling, clips_per_video, hop, tail), seed
+        )
 
 
 class VideoDataset(PerVideoDataset):
@@ -273,11 +284,18 @@ class VideoDataset(PerVideoDataset):
         store: A FrameStore or a selection.
         stride: Take every stride-th frame.
         fps: Instead, take the frame on screen every 1 / fps seconds.
-        max_len: Of a longer video, take a random window of this many frames, counted after
-            `stride` or `fps`.
+        max_len: Of a longer video, take this many frames, counted after `stride` or `fps`.
+        lengths: Instead, each video gives the longest of these that it can fill. Those that fill
+            none are left out, with a warning.
+        sampling: Which frames a longer video gives: a "random" window, the "start", or the middle
+            frame of each of so many equal parts ("spread").
         seed: With one, a sample is a pure function of (seed, epoch, index). With none it draws
             from torch's generator, and is new each time.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
+            It serves all cameras with one draw. A dict of them, by the sample's names, gives each
+            its own, and leaves the others whole.
+        views: More crops of the same frames, by name, each with its own draw. The frames are
+            decoded once. A list of crops of one size gives a first axis.
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
         fields: Names of what else a sample carries, or a dict that renames them, as in
             `{"caption": "meta.label"}`. `__getitem__` lists them.
@@ -296,12 +314,87 @@ class VideoDataset(PerVideoDataset):
         stride: int = 1,
         fps: float | None = None,
         max_len: int | None = None,
+        lengths: Iterable[int] | None = None,
+        sampling: str = "random",
         seed: int | None = None,
         crop: CropOption = None,
+        views: Mapping[str, OneCrop | list[Crop]] | None = None,
         layout: str = "THWC",
         fields: FieldsOption = (),
         transform: Transform | None = None,
     ) -> None:
         super().__init__(store, crop, layout, transform)
-        lengths = self._count_positions(fields, stride, fps, seed, whole=False)
-        self._use(WholeVideos(lengths, stride, max_len))
+        self._fps = _checked_fps(fps, stride)
+        audio = Audio(stride, self._fps, whole=sampling == "spread")
+        self._use_frames(fields, SampleShape(self._crops, audio=audio), views)
+        available = timing.lengths(store.selection, self._fps)
+        picker = WholeVideos(available, stride, max_len, lengths, sampling)
+        self._use_picker(picker, seed)
+        if picker.choices and len(picker.left_out):
+            keys = text.some((repr(store.selection.key(n)) for n in picker.left_out), 3)
+            warn_at_caller(
+                f"Left out {len(picker.left_out):,} of {text.count(len(store), 'video')} that "
+                f"cannot fill {picker.choices[0]:,} frames: {keys}. A shorter length takes them."
+            )
+
+
+class StepDataset(PerVideoDataset):
+    """A sample for every frame: cameras and arrays at one instant, or at offsets from it.
+
+    Steps are numbered video by video. A sample holds what `fields` names, and the scalars
+    `video_id`, `label`, `index`, `frame` and `time`. A camera is uint8 (H, W, 3), under its own
+    name; an array is one row; and text is a `str`. All samples have one shape, so torch's default
+    collate batches them too.
+
+    Args:
+        store: A FrameStore or a selection.
+        fields: Names of what a sample holds, or a dict that renames them. By default every camera
+            and array, but for an array that has a scalar's name. There is no "audio".
+        offsets: Gives some of them a time axis, as in `{"top": [-3, 0], "action": range(50)}`:
+            those rows, counted in stored frames from the sample's own. `NAME_mask`, bool (T,), is
+            False where a row lies outside the video or segment. Text is then a list.
+        stride: Take a sample at every stride-th frame. It does not scale the offsets.
+        tail: For a row outside: "repeat" the nearest, "pad" with zeros, or "drop" the sample.
+        seed: With one, a random crop is a pure function of (seed, epoch, index). With none it
+            draws from torch's generator, and is new each time.
+        crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
+            It serves all cameras with one draw. A dict of them, by the sample's names, gives each
+            its own, and leaves the others whole.
+        layout: "THWC", "TCHW" or "CTHW", less the T where there is no time axis.
+        transform: Takes a sample and returns a sample.
+
+    Example:
+        >>> store = fs.FrameStore("videos.store")
+        >>> steps = fs.StepDataset(store, offsets={"frames": [-3, 0]}, crop=64)
+        >>> steps[1]["frames"].shape, steps[1]["frames_mask"].tolist()
+        (torch.Size([2, 64, 64, 3]), [False, True])
+    """
+
+    has_length = False
+
+    def __init__(
+        self,
+        store: FrameStore,
+        fields: FieldsOption | None = None,
+        *,
+        offsets: Mapping[str, Iterable[int]] | None = None,
+        stride: int = 1,
+        tail: str = "repeat",
+        seed: int | None = None,
+        crop: CropOption = None,
+        layout: str = "THWC",
+        transform: Transform | None = None,
+    ) -> None:
+        super().__init__(store, crop, layout, transform)
+        selection = store.selection
+        steps, scalars = Steps(selection.frames, offsets, stride, tail), of_step(selection)
+        if fields is None:
+            fields = field_names.cameras_and_arrays(selection, scalars)
+        sample = SampleShape(self._crops, time_axis=False)
+        chosen = field_names.resolve(selection, fields, sample, scalars)
+        chosen = field_names.offset_fields(chosen, steps.offsets, pads=tail == "pad")
+        self._use_fields(chosen | scalars, chosen)
+        if self._samples_a_clip > 1:
+            raise OptionError("ThreeCrop makes three samples of a clip. For steps, use CenterCrop.")
+        self.require_one_size("Steps need")
+        self._use_picker(steps, seed)

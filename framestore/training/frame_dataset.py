@@ -1,6 +1,6 @@
 """What the Datasets share, and the path of a batch: plan, locate, fetch, decode, collate."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import count
@@ -14,18 +14,19 @@ from torch.utils.data import Dataset
 from framestore.common import checks, text
 from framestore.common.names import digest
 from framestore.common.shapes import Ints, Pixels
-from framestore.errors import OptionError
+from framestore.errors import OptionError, UnknownNameError, warn_at_caller
 from framestore.sampling import crops
 from framestore.sampling.crops import Crop
 from framestore.sampling.plan import Plan
 from framestore.storage.storage import Fetched
 from framestore.store import (
+    field_names,
     reader,
     resample,  # noqa: F401  OpenCV is imported now, and not again in each forked worker.
     timing,
 )
-from framestore.store.field_names import FieldsOption, SampleShape, resolve
-from framestore.store.fields import Field, Frames, Sound, built_in
+from framestore.store.field_names import CropsOption, FieldsOption, SampleShape
+from framestore.store.fields import Field, Sound, built_in
 from framestore.store.framestore import FrameStore
 from framestore.store.groups import GroupCache
 from framestore.store.reader import ReadPlan, Rows
@@ -36,7 +37,8 @@ from framestore.training.epoch import BatchContext, Epoch, carried
 from framestore.training.memory import Pool
 from framestore.training.samples import LAYOUTS, DecodedBatch, Sample, Samples, SampleSpec
 
-CropOption = Crop | int | tuple[int, int] | None
+OneCrop = Crop | int | tuple[int, int] | None
+CropOption = OneCrop | Mapping[str, OneCrop]
 Transform = Callable[[Sample], Any]
 
 
@@ -66,6 +68,7 @@ class FrameDataset(Dataset[Any]):
     """A subclass chooses the fields, and plans the frames of each index. This class reads them."""
 
     continuity: Continuity | None = None  # Checks the order of reading, where that matters.
+    has_length = True  # Whether samples have a `mask`, and so their batches a `length`.
     repeats_draws = False  # Whether an index gives the same random sample all through an epoch.
 
     def __init__(
@@ -81,27 +84,62 @@ class FrameDataset(Dataset[Any]):
             raise OptionError(f"transform must be a function of a sample; got {transform!r}.")
         self.store, self.transform = store, transform
         self.layout = checks.one_of("layout", layout, LAYOUTS)
-        self._crop, self.shared_epoch = crops.parse(crop), Epoch()
-        self._random_crop = bool(self._crop and self._crop.random)
-        self._groups = GroupCache()
+        self.shared_epoch, self._groups = Epoch(), GroupCache()
+        self._crops: CropsOption
+        if isinstance(crop, Mapping):
+            parsed = {name: crops.parse(each) for name, each in crop.items()}
+            self._crops = {name: each for name, each in parsed.items() if each}
+        else:
+            self._crops = crops.parse(crop)
 
-    def _use_fields(self, fields: Mapping[str, Field]) -> None:
+    def _use_frames(
+        self, fields: FieldsOption, sample: SampleShape, views: Mapping[str, Any] | None = None
+    ) -> None:
+        """Give samples `frames`, the built-in fields, and those of `fields` and `views`."""
+        selection = self.store.selection
+        chosen = built_in(
+            selection, sample.frames("frames"), sample.crosses_videos, sample.time_axis
+        )
+        chosen |= field_names.resolve(selection, fields, sample, {*chosen, "length"})
+        lengths = [f"{name}_length" for name, field in chosen.items() if field.spec.kind == "audio"]
+        for name, field in field_names.view_fields(
+            selection, {} if views is None else views
+        ).items():
+            if name in (*chosen, "length", *lengths):
+                raise OptionError(f"A sample or its batch already has {name!r}. Rename the view.")
+            chosen[name] = field
+        self._use_fields(chosen, [name for name in chosen if name not in (views or ())])
+
+    def _use_fields(self, fields: Mapping[str, Field], croppable: Collection[str]) -> None:
         """In a sample, pixels come first, and then what runs along time."""
         order = {"pixels": 0, "time": 1}
-        self._fields = dict(
-            sorted(fields.items(), key=lambda item: order.get(item[1].spec.kind, 2))
-        )
+        names = sorted(fields, key=lambda name: order.get(fields[name].spec.kind, 2))
+        self._fields = {name: fields[name] for name in names}
         self.specs = {name: field.spec for name, field in self._fields.items()}
+        self._pixels = [(name, each) for name in names for each in fields[name].frames()]
+        cameras = [name for name in croppable if self.specs[name].kind == "pixels"]
+        for name in self._crops if isinstance(self._crops, Mapping) else ():
+            if name not in cameras:
+                raise UnknownNameError(
+                    f"crop names {name!r}, which is no camera of the sample. It has "
+                    f"{text.some(map(repr, cameras)) or 'none'}. Name others in fields."
+                )
+        used = [frames.crop for _, frames in self._pixels if frames.crop]
+        self._random_crop = any(crop.random for crop in used)
+        self._samples_a_clip = max((crop.views for crop in used), default=1)
+        self._check_crops()
 
-    def _use_frames(self, fields: FieldsOption, sample: SampleShape) -> Frames:
-        """Give samples `frames`, the built-in fields, and those that `fields` names."""
-        selection, frames = self.store.selection, Frames(self._crop)
-        if self._crop:
-            for size in selection.sizes():
-                self._crop.check(*size)
-        own = built_in(selection, frames, sample.crosses_videos, sample.time_axis)
-        self._use_fields(own | resolve(selection, fields, sample, {*own, "length"}))
-        return frames
+    def _check_crops(self) -> None:
+        cropped = [frames for _, frames in self._pixels if frames.crop]
+        sizes = {c: self.store.selection.sizes(c) for c in {frames.camera for frames in cropped}}
+        doubts = set()
+        for frames in cropped:
+            assert frames.crop
+            for size in sizes[frames.camera]:
+                frames.crop.check(*size)
+            doubts.add(frames.crop.doubts(sizes[frames.camera]))
+        for doubt in filter(None, doubts):
+            warn_at_caller(doubt)
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
@@ -242,7 +280,9 @@ class FrameDataset(Dataset[Any]):
             else:
                 axes = 1 + len(field.spec.shape)
                 columns[name] = _laid_out(tensors[id(values)], axes, self.layout)
-        return DecodedBatch(columns, self.specs, batch.plan.length, sounds, self.layout, pool)
+        mask = batch.plan.mask
+        real = mask.reshape(len(mask), -1).sum(1) if self.has_length else None
+        return DecodedBatch(columns, self.specs, batch.plan.length, real, sounds, self.layout, pool)
 
     def samples(self, decoded: DecodedBatch, plan: Plan) -> Samples:
         """A decoded batch's samples, after the transform."""
@@ -286,27 +326,32 @@ class FrameDataset(Dataset[Any]):
 
     def require_one_size(self, who_needs: str) -> None:
         """Refuse samples whose frames would differ in size."""
-        sizes = self.store.selection.sizes()
-        if self._crop and len(np.unique(self._crop.sizes(np.array([*sizes])), axis=0)) > 1:
-            raise OptionError(
-                f"{who_needs} frames of one size, but this {type(self._crop).__name__} gives "
-                "several. Use a crop of one size."
-            )
-        if self._crop is None and len(sizes) > 1:
-            (height, width), side = next(iter(sizes)), min(min(size) for size in sizes)
-            found = text.tally({str(size): n for size, n in sizes.items()})
-            raise OptionError(
-                f"{who_needs} frames of one size, but this store has {found}.\n"
-                f"Pass crop={side}, or build with --size {width}x{height}."
-            )
+        for name, frames in self._pixels:
+            sizes, crop = self.store.selection.sizes(frames.camera), frames.crop
+            if crop and len(np.unique(crop.sizes(np.array([*sizes])), axis=0)) > 1:
+                raise OptionError(
+                    f"{who_needs} frames of one size, but this {type(crop).__name__} gives "
+                    "several. Use a crop of one size."
+                )
+            if crop is None and len(sizes) > 1:
+                (height, width), side = next(iter(sizes)), min(min(size) for size in sizes)
+                found = text.tally({str(size): n for size, n in sizes.items()})
+                owner = "this store" if name == "frames" else f"the camera {name!r}"
+                raise OptionError(
+                    f"{who_needs} frames of one size, but {owner} has {found}.\n"
+                    f"Pass crop={side}, or build with --size {width}x{height}."
+                )
 
     @cached_property
     def samples_digest(self) -> str:
         """Stands for these samples in a Loader's saved state, so its text must never change."""
-        chosen, crop = self.store.selection, self._crop
+        chosen = self.store.selection
         keys = chosen.snapshot.index.keys.take(chosen.ids).to_pylist()
         frames = digest(chosen.first.tobytes() + chosen.frames.tobytes())
-        window = crop and _spelled(type(crop).__qualname__, crop.options())
+        if isinstance(self._crops, Mapping):
+            window = repr({name: _spelled_crop(self._crops[name]) for name in sorted(self._crops)})
+        else:
+            window = _spelled_crop(self._crops)
         stored = chosen.snapshot.manifest.settings
         settings = _spelled(
             "Settings",
@@ -320,12 +365,17 @@ class FrameDataset(Dataset[Any]):
         )
         options = f"({type(self).__name__!r}, {self._options()!r}, {window}, {settings})"
         rows = [chosen.annotations.digest()] if chosen.annotations else []
-        return digest([keys, frames, options, *rows])
+        camera = [f"camera {chosen.camera}"] if chosen.camera else []
+        return digest([keys, frames, options, *rows, *camera])
 
 
 def _spelled(kind: str, options: Mapping[str, object]) -> str:
     """As in "CenterCrop(size=(9, 9), resize=None)"."""
     return f"{kind}({', '.join(f'{name}={value!r}' for name, value in options.items())})"
+
+
+def _spelled_crop(crop: Crop | None) -> str:
+    return _spelled(type(crop).__qualname__, crop.options()) if crop else "None"
 
 
 def _laid_out(pixels: Tensor, leading: int, layout: str) -> Tensor:

@@ -12,7 +12,7 @@ from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.sampling import buckets, draws
 from framestore.training import nesting, ranks
-from framestore.training.datasets import PerVideoDataset
+from framestore.training.datasets import ClipDataset, VideoDataset
 from framestore.training.epoch import EpochIndex
 
 
@@ -66,6 +66,7 @@ class EpochSampler(_PassesEpochOn, DistributedSampler[int]):
         rank: This process. By default torch.distributed's, else $RANK.
         world_size: How many train. By default the stripes' own, else torch.distributed's, else
             $WORLD_SIZE, else 1. Under Accelerate, which deals for itself, pass 1.
+        pad: With False no sample is repeated, as evaluation needs, so ranks may differ by one.
 
     Example:
         >>> videos = fs.VideoDataset(fs.FrameStore("videos.store")[:5])
@@ -81,6 +82,7 @@ class EpochSampler(_PassesEpochOn, DistributedSampler[int]):
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        pad: bool = True,
     ) -> None:
         self._stripes = stripes = nesting.stripes(dataset)
         self._follows_ranks = world_size is None and not stripes  # Stripes check for themselves.
@@ -98,7 +100,12 @@ class EpochSampler(_PassesEpochOn, DistributedSampler[int]):
         if not self._count:
             raise OptionError("The dataset is empty. A sampler needs at least one sample.")
         super().__init__(dataset, world_size, rank, bool(shuffle), checks.seed(seed))
-        self.order_options = self.shuffle, self.seed, world_size  # For a Loader's saved state.
+        # Saved Loader states hold this.
+        self.order_options: tuple[object, ...] = self.shuffle, self.seed, world_size
+        if not checks.flag("pad", pad):
+            self.total_size = self._count
+            self.num_samples = len(range(rank, self._count, world_size))
+            self.order_options += ("no pad",)
 
     def __iter__(self) -> Iterator[int]:
         if self._follows_ranks:
@@ -126,6 +133,7 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
         rank: This process. By default torch.distributed's, else $RANK.
         world_size: How many train. By default torch.distributed's, else $WORLD_SIZE, else 1.
             Under Accelerate, which deals for itself, pass 1.
+        exact: Put only samples of one length in a batch, so that none is padded.
 
     Example:
         >>> videos = fs.VideoDataset(fs.FrameStore("videos.store")[:5], crop=224)
@@ -145,6 +153,7 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
+        exact: bool = False,
     ) -> None:
         if (batch_size is None) == (max_frames is None):
             raise OptionError(
@@ -160,8 +169,11 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
         self._follows_ranks = world_size is None
         self._rank, self._world_size = ranks.resolve(rank, world_size)
         order = self._shuffle, self._seed, self._world_size
+        self.order_options: tuple[object, ...]
         self.order_options = self.largest_batch, self._max_frames, self.drop_last, order
-        self._lengths, self._sizes = _shapes(dataset)
+        if checks.flag("exact", exact):
+            self.order_options += ("exact",)
+        self._lengths, self._sizes = _shapes(dataset, exact)
         longest = self._lengths.max(initial=0)
         if max_frames is not None and longest > max_frames:
             raise OptionError(
@@ -208,15 +220,22 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
         return self._count
 
 
-def _shapes(dataset: Any) -> tuple[Ints, Ints]:
-    """Each sample's length, and a number that stands for its frame size."""
+def _shapes(dataset: Any, exact: bool) -> tuple[Ints, Ints]:
+    """Each sample's length, and a number that those share which may be in one batch.
+
+    The numbers rise with the frames' height and width, on which the order of batches depends.
+    """
     lengths, sizes = np.zeros((2, len(dataset)), np.int64)
+    others = np.zeros(len(dataset), np.uint64)  # A hash of all else that must agree.
     for leaf, indices, places in nesting.resolve(dataset, np.arange(len(dataset))):
-        if not isinstance(leaf, PerVideoDataset):
+        if not isinstance(leaf, ClipDataset | VideoDataset):
             raise OptionError(
                 f"BucketSampler cannot group a {type(leaf).__name__}. Give it a VideoDataset or a "
                 "ClipDataset, or a Subset or ConcatDataset of them."
             )
-        lengths[places], size = leaf.sample_shapes(indices)
+        lengths[places], (size, *more) = leaf.sample_shapes(indices)
         sizes[places] = size[:, 0] << 32 | size[:, 1]
-    return lengths, sizes
+        others[places] = draws.mix(lengths[places] * exact, *(side for s in more for side in s.T))
+    _, size_number = np.unique(sizes, return_inverse=True)
+    _, other_number = np.unique(others, return_inverse=True)
+    return lengths, size_number << 32 | other_number

@@ -39,14 +39,13 @@ class DecodedBatch(NamedTuple):
     columns: dict[str, Any]  # Tensors, or lists with an item for each sample.
     specs: Mapping[str, FieldSpec]
     slots: Ints  # (B,): each sample's length in time. One with none is no sample.
+    real: Ints | None  # (B,): its real frames, unless it is a step.
     sounds: dict[str, list[SoundExtent]]
     layout: str
     pool: Pool
 
     def sample_specs(self) -> list[SampleSpec]:
-        count, lengths = len(self.slots), [None] * len(self.slots)
-        if "mask" in self.specs:
-            lengths = self.columns["mask"].reshape(count, -1).sum(1).tolist()
+        lengths = [None] * len(self.slots) if self.real is None else self.real.tolist()
         return [
             SampleSpec(self.specs, length, {name: of[row] for name, of in self.sounds.items()})
             for row, length in enumerate(lengths)

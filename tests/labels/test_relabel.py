@@ -1,7 +1,5 @@
 """Label files in real builds."""
 
-import shutil
-
 import pytest
 
 import cards

@@ -118,3 +118,11 @@ def test_a_pickle_holds_no_pixels(store):
     data = pickle.dumps(chosen)
     assert len(data) < 2000
     assert cards.contents(pickle.loads(data)) == before
+
+
+@pytest.mark.one_codec
+def test_rows_of_one_video_differ_by_their_labels_and_columns(store):
+    table = [{"video": "a/0.mp4", "does": d, "says": s} for d, s in ("xp", "yp", "yq", "yq")]
+    rows = store.annotate(table, label="does")
+    assert [rows.index(row) for row in rows] == [0, 1, 2, 2] and len(set(rows)) == 3
+    assert store[1:][0] == store[1] != store[0]

@@ -10,6 +10,8 @@ import framestore as fs
 import sounds
 from sounds import RATE
 
+pytestmark = pytest.mark.one_codec
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -105,3 +107,28 @@ def test_sound_that_is_said_to_run_with_time_is_batched_as_ever(heard):
 def test_rows_that_only_fill_a_batch_have_no_audio_length(heard):
     fields = fs.DataIter(fs.ClipDataset(heard[:1], 4, fields=["audio"]), 2).next().fields
     assert fields["audio_length"].tolist() == [2560, 0]
+
+
+@pytest.fixture(scope="module")
+def with_a_still(tmp_path_factory):
+    """Ten frames a second, but for one that stays from 1 to 4 s. The sound's level is its time."""
+    folder = tmp_path_factory.mktemp("still")
+    (np.arange(6 * RATE) / RATE / 8).astype("<f4").tofile(folder / "ramp")
+    cards.ffmpeg(
+        "-f lavfi -i color=gray:16x16:r=10:d=6",
+        f"-f f32le -ar {RATE} -i",
+        folder / "ramp",
+        "-vf select=not(between(n\\,11\\,39)) -fps_mode passthrough -c:v ffv1 -c:a pcm_s16le",
+        folder / "a.mkv",
+    )
+    return folder / "a.mkv"
+
+
+@pytest.mark.parametrize(
+    ("built", "read"), [({}, {"fps": 5}), ({"fps": 5}, {}), ({"fps": 10}, {"fps": 5})]
+)
+def test_sound_starts_at_the_tick_while_a_frame_stays_on_screen(built, read, with_a_still, out):
+    store = cards.build(with_a_still, out, audio=RATE, **built)
+    clips = fs.ClipDataset(store, 2, sampling="sliding", fields=["audio"], **read)
+    starts = [8 * clip["audio"][0, 0].item() for clip in clips]
+    assert starts == pytest.approx(np.arange(15) * 0.4, abs=0.002)

@@ -9,6 +9,8 @@ from torch.utils.data import DataLoader
 import cards
 import framestore as fs
 
+pytestmark = pytest.mark.one_codec
+
 MAKERS = [
     lambda s, **o: fs.ClipDataset(s, 6, stride=2, clips_per_video=2, tail="wrap", **o),
     lambda s, **o: fs.ClipDataset(s, 6, stride=2, sampling="uniform", tail="pad", **o),
@@ -22,6 +24,7 @@ MAKERS = [
 
 @pytest.mark.parametrize("segmented", [False, True])
 @pytest.mark.parametrize("make", MAKERS)
+@pytest.mark.all_codecs
 def test_pixels_and_fields_agree_on_every_path(make, segmented, store):
     if segmented:
         store = store.segments(["b/2.mp4", "a/1.mp4", "b/2.mp4"], [30, 3, 0], [45, 8, 20])

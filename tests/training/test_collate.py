@@ -6,6 +6,8 @@ from torch.utils.data import DataLoader
 import cards
 import framestore as fs
 
+pytestmark = pytest.mark.one_codec
+
 
 def test_time_is_padded_to_the_longest(store):
     batch = fs.VideoDataset(store)[[4, 3]]

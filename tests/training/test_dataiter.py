@@ -4,6 +4,8 @@ import pytest
 import cards
 import framestore as fs
 
+pytestmark = pytest.mark.one_codec
+
 
 @pytest.mark.parametrize(
     ("make", "size", "data", "label", "pads"),

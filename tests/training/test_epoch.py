@@ -6,9 +6,12 @@ import pickle
 
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, StackDataset
 
+import cards
 import framestore as fs
+
+pytestmark = pytest.mark.one_codec
 
 
 def test_a_copy_has_an_epoch_of_its_own(store):
@@ -49,12 +52,58 @@ def test_a_ranks_epoch_reaches_its_workers_and_not_its_parent(store):
 
 
 def test_a_dataset_that_was_made_in_inference_mode_can_move_on(store):
-    """As under Lightning's validate() before fit(). Many, in case they divide a block of memory."""
+    """As under Lightning's validate() before fit(). Inference tensors refuse to be changed."""
     with torch.inference_mode():
-        datasets = [fs.VideoDataset(store) for _ in range(100)]
-    for dataset in [*datasets, fs.VideoDataset(store)]:
-        dataset.set_epoch(2)
-        assert dataset.epoch == 2
+        dataset = fs.ClipDataset(store, 8, seed=0)
+        loader = fs.Loader(dataset, 2)
+        before = list(loader)  # Its buffers go back to the Loader, to be used again.
+        assert dataset[0]["frames"].is_inference()
+    expected = [batch["frame"].tolist() for batch in before]
+    del before
+    after = list(loader)
+    assert [batch["frame"].tolist() for batch in after] != expected
+    for batch in [*after, dataset[0]]:
+        assert [name for name, tensor in batch.items() if tensor.is_inference()] == []
+        batch["frames"] += 1
+
+
+@pytest.mark.parametrize("stack", [StackDataset, lambda a, b: StackDataset(one=a, other=b)])
+def test_only_the_epoch_passes_into_a_stack_dataset(stack, store):
+    one, other = fs.ClipDataset(store, 2, seed=0), fs.ClipDataset(store, 2, seed=1, layout="CTHW")
+    both = stack(one, other)
+    fs.EpochSampler(both).set_epoch(3)
+    assert (one.epoch, other.epoch) == (3, 3)
+    loader = fs.Loader(both, 2)
+    one.set_epoch(7)
+    list(loader)
+    assert other.epoch == 7
+    unrelated = fs.Loader(stack(range(5), range(5)), 2)
+    assert loader.state_dict()["loader"] == unrelated.state_dict()["loader"]
+
+
+@pytest.mark.parametrize("told", ["sampler", "dataset"])
+def test_a_state_has_the_epoch_that_a_part_of_the_loader_was_given(told, store):
+    def make():
+        dataset = fs.ClipDataset(store, 2, seed=0)
+        return fs.Loader(dataset, 2, sampler=fs.EpochSampler(dataset, shuffle=True))
+
+    loader, resumed = make(), make()
+    list(loader)
+    getattr(loader, told).set_epoch(5)
+    resumed.load_state_dict(state := loader.state_dict())
+    assert (state["epoch"], state["batches"]) == (5, 0)
+    cards.assert_same(list(resumed), list(loader))
+
+
+def test_an_index_that_comes_twice_with_a_seed_draws_one_warning(store):
+    def read(**options):
+        return list(fs.Loader(fs.ClipDataset(store, 2, **options), 2, sampler=[0, 1, 2, 0, 1, 0]))
+
+    with pytest.warns(fs.FrameStoreWarning, match="very same frames") as caught:
+        read(seed=0)
+    assert [warning.filename for warning in caught] == [__file__]
+    read()
+    read(seed=0, sampling="uniform")  # Nothing is drawn, so the seed is not to blame.
 
 
 class Wrapper:

@@ -16,6 +16,8 @@ from framestore.format.contents import Column
 from framestore.format.manifest import Manifest, Settings
 from framestore.format.writer import ShardWriter
 
+pytestmark = pytest.mark.one_codec
+
 LENGTHS = [9, 5, 40]
 
 
@@ -167,8 +169,8 @@ def test_numbers_have_a_value_a_frame_in_stripes(rich):
         (["both"], "'meta.both' or 'arrays.both'. Choose with a dict"),
         (["key"], "'key' or 'meta.key'"),
         (["rare"], "'0.mp4' has no array 'rare'"),
-        (["odd"], r"\(\d,\) in '\d.mp4' and \(\d,\) in"),
-        (["audio"], "Build it with --audio"),
+        (["odd"], r"\(\d,\) in '\d.mp4' and the shape \(\d,\) in"),
+        (["audio"], "no sound.*--audio"),
         (["affine"], "stored by framestore 0.1"),
         ([3], "fields must be names"),
         (None, "fields must be names"),
@@ -183,3 +185,68 @@ def test_a_name_that_cannot_be_served_is_refused_at_once(fields, words, rich):
 def test_stripes_refuse_what_has_no_value_for_a_frame(name, rich):
     with pytest.raises(fs.OptionError, match="stripes"):
         fs.StripeDataset(rich, 2, 4, fields={"x": name})
+
+
+class Cloning(Rebuilding):
+    def __getitem__(self, n):
+        return copying(self.dataset[n])
+
+
+class CloningInBatches(Rebuilding):
+    def __getitems__(self, indices):
+        return [copying(sample) for sample in self.dataset.__getitems__(indices)]
+
+
+@pytest.mark.parametrize(
+    "wrap", [Cloning, CloningInBatches, lambda d: ConcatDataset([d, Cloning(d)])]
+)
+@pytest.mark.parametrize(
+    "collate", [partial(fs.collate, length=2), lambda s: fs.collate(s[:], length=2)]
+)
+def test_a_loader_tells_collate_the_fields_of_a_wrapper_that_replaces_tensors(wrap, collate, rich):
+    clips = fs.ClipDataset(rich, 4, fields=["box", "move"])
+    batch = next(iter(fs.Loader(wrap(clips), 6, collate_fn=collate)))
+    assert batch["box"][:3].tolist() == [[n, 1, 2, 3] for n in range(3)]
+    assert batch["move"].shape[1:] == (2, 2)
+
+
+@pytest.mark.parametrize("tubes", [(1568,), (8, 196), (3,)])
+def test_a_mask_of_the_users_does_not_change_the_length(tubes, rich):
+    clips = fs.ClipDataset(rich, 8, transform=lambda s: s | {"mask": torch.ones(tubes).bool()})
+    batch = clips[[0, 1, 2]]
+    assert batch["length"].tolist() == [8, 5, 8] and batch["mask"].shape == (3, *tubes)
+
+
+@pytest.mark.parametrize("make", [fs.Loader, partial(DataLoader, collate_fn=fs.collate)])
+def test_single_labels_and_lists_of_them_are_not_mixed_in_a_batch(make, store):
+    tagged = store.annotate([{"video": "c/4.mp4", "tags": ["a", "c"]}], label="tags")
+    both = ConcatDataset([fs.ClipDataset(store, 2), fs.ClipDataset(tagged, 2)])
+    with pytest.raises(fs.InputError, match="mixes single labels with lists"):
+        list(make(both, 6))
+
+
+def test_integers_that_floats_would_round_stay_exact_beside_a_missing_one(store):
+    large = 2**60 + 1
+    rows = [{"video": "a/0.mp4", "uid": large, "pair": [large, 1], "small": 7}]
+    rows.append({"video": "a/1.mp4", "uid": None, "pair": None, "small": None})
+    batch = fs.ClipDataset(store.annotate(rows), 2, fields=["uid", "pair", "small"])[[0, 1]]
+    assert (batch["uid"], batch["pair"]) == ([large, None], [[large, 1], None])
+    assert batch["small"][0] == 7 and batch["small"][1].isnan()
+
+
+def test_meta_is_parsed_no_more_often_for_many_fields_than_for_one(rich, monkeypatch):
+    def parsed(fields):
+        cells = []
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                json, "loads", lambda cell: cells.append(cell) or json.JSONDecoder().decode(cell)
+            )
+            fs.ClipDataset(rich, 2, fields=fields)
+        return sum("caption" in cell for cell in cells)
+
+    assert parsed(["score", "box", "caption"]) == parsed(["score"]) > 0
+
+
+def test_asking_whether_a_video_has_an_array_reads_none_of_it(rich, monkeypatch):
+    monkeypatch.setattr(rich.selection.snapshot.storage, "fetch", None)
+    assert ["rare" in video.arrays for video in rich] == [False, True, True]

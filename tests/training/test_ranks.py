@@ -12,6 +12,8 @@ import torch
 import cards
 import framestore as fs
 
+pytestmark = [pytest.mark.one_codec, pytest.mark.slow]
+
 
 def read_by_two(framework, out, tmp_path):
     """For each epoch, the batches of each rank."""

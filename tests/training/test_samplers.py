@@ -3,6 +3,8 @@ from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subs
 
 import framestore as fs
 
+pytestmark = pytest.mark.one_codec
+
 
 def test_epoch_sampler_deals_as_a_distributed_sampler_does(store):
     dataset = fs.VideoDataset(store)

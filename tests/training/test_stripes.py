@@ -7,6 +7,8 @@ from torch.utils.data import BatchSampler, ConcatDataset, DataLoader, Distribute
 import cards
 import framestore as fs
 
+pytestmark = pytest.mark.one_codec
+
 EVERY_FRAME = [(v, f) for v, n in enumerate([41, 22, 45, 20, 8]) for f in range(n)]
 
 
@@ -50,6 +52,7 @@ def test_a_sample_has_the_designed_fields(store):
 
 @pytest.mark.parametrize("tail", ["wrap", "repeat", "pad", "shrink", "drop"])
 @pytest.mark.parametrize("options", [{}, {"clip_len": 6, "overlap": 1, "stride": 2}])
+@pytest.mark.all_codecs
 def test_pixels_and_fields_agree_on_every_path(tail, options, store):
     dataset = fs.StripeDataset(store, 3, tail=tail, shuffle=True, **options)
     singly = [
