@@ -30,12 +30,19 @@ def build(
     crf: Annotated[
         int | None, _option("0-51", "H.264 quality; lower is better (default 20).")
     ] = None,
+    group: Annotated[
+        int | None,
+        _option("1-250", "Frames in an H.264 chunk; few suit single frames (default 25)."),
+    ] = None,
     audio: Annotated[int | None, _option("RATE", "Store the sound too, at 16000 Hz, say.")] = None,
     audio_channels: Annotated[
         int | None, _option("N", "Mix the sound to these (default 1).")
     ] = None,
     sidecars: Annotated[
         str | None, _option("SUFFIX,...", "Files beside each video, as in txt,json,action.npy.")
+    ] = None,
+    cameras: Annotated[
+        str | None, _option("NAME,...", "The cameras of each video, as in top,wrist.")
     ] = None,
     include: Annotated[
         list[str] | None, _option("GLOB", "Take just the files that match; repeatable.")
@@ -102,9 +109,11 @@ def build(
         codec=codec,
         quality=quality,
         crf=crf,
+        group=group,
         audio=audio,
         audio_channels=audio_channels,
         sidecars=sidecars,
+        cameras=cameras,
         include=include,
         exclude=exclude,
         images=images,

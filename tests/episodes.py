@@ -4,12 +4,6 @@ import numpy as np
 
 import cards
 import framestore as fs
-from framestore.common.names import digest
-from framestore.common.shapes import Size
-from framestore.format import disk, index, layout
-from framestore.format.contents import Column
-from framestore.format.manifest import Manifest, Settings
-from framestore.format.writer import ShardWriter
 
 LENGTHS = [9, 5, 30]
 SIZES = {"top": (64, 96), "side": (64, 96), "wrist": (32, 48)}
@@ -29,22 +23,17 @@ def arrays(episode):
     }
 
 
+def frames(episode):
+    return {
+        name: [
+            cards.card(card_of(name, episode, t), width, height) for t in range(LENGTHS[episode])
+        ]
+        for name, (height, width) in SIZES.items()
+    }
+
+
 def write(root, codec="raw"):
-    (root / layout.SHARDS).mkdir(parents=True)
-    settings, rows = Settings("native", codec=codec, quality=90, crf=18), []
-    columns = {"action": Column("float32", (2,)), "index": Column("int64"), "phase": Column("text")}
-    sizes = {name: Size(*size) for name, size in SIZES.items()}
-    for n, count in enumerate(LENGTHS):
-        with ShardWriter(root / "new", sizes, settings.coder, 1, columns) as out:
-            seen = {
-                name: [cards.card(card_of(name, n, t), width, height) for t in range(count)]
-                for name, (height, width) in SIZES.items()
-            }
-            frames = ((pixels, t / 10, t) for t, pixels in enumerate(seen.pop("top")))
-            row = out.add(frames, {name: [a] for name, a in arrays(n).items()}, cameras=seen)
-            row |= {"key": f"episode {n}", "fingerprint": "", "fps": 10.0, "duration": count / 10}
-            rows += out.finish(layout.shard_path(root, digest(n)), [row], {"failures": []})
-    disk.write(root / "index-1.parquet", data := index.encode(index.to_table(rows)))
-    manifest = Manifest("fields", settings, 1, "index-1.parquet", digest(data), [])
-    disk.write(root / layout.MANIFEST, manifest.encode())
+    with fs.Writer(root, codec=codec, crf=18 if codec == "h264" else None, shard_size=1) as writer:
+        for n in range(len(LENGTHS)):
+            writer.add(f"episode {n}", frames(n), fps=10, arrays=arrays(n))
     return fs.FrameStore(root)

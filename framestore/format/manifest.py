@@ -32,6 +32,19 @@ class Settings:
     audio_channels: int | None = None
     # Suffixes, with commas between. No finished shard depends on them, so more may be added.
     sidecars: str | None = field(default=None, compare=False)
+    cameras: str | None = None  # Names, with commas between.
+    group: int | None = None
+
+    @classmethod
+    def decode(cls, saved: dict[str, Any]) -> "Settings":
+        return cls(**{"group": _usual_group(saved["codec"])} | saved)
+
+    def encode(self) -> dict[str, Any]:
+        """Version 3's settings are there only if they are used. Shards are named by this."""
+        unused = {"cameras": None, "group": _usual_group(self.codec)}
+        return {
+            n: v for n, v in vars(self).items() if n not in unused or v not in (None, unused[n])
+        }
 
     @property
     def coder(self) -> Codec:
@@ -40,6 +53,14 @@ class Settings:
     @property
     def suffixes(self) -> list[str]:
         return self.sidecars.split(",") if self.sidecars else []
+
+    @property
+    def camera_names(self) -> list[str]:
+        return self.cameras.split(",") if self.cameras else []
+
+
+def _usual_group(codec: str) -> int | None:
+    return codecs.named(codec, {}).settings.get("group")
 
 
 @dataclass(frozen=True)
@@ -57,7 +78,7 @@ class Manifest:
     format_version: int = layout.FORMAT_VERSION
 
     def encode(self) -> bytes:
-        fields = asdict(self)
+        fields = asdict(self) | {"settings": self.settings.encode()}
         return json.dumps({**fields, "checksum": digest(fields)}, indent=1).encode() + b"\n"
 
 
@@ -95,7 +116,7 @@ def _decode(fields: dict[str, Any], store: str) -> Manifest:
             f"{store} has the codec {codec!r}, and this framestore knows "
             f"{', '.join(codecs.CODECS)}. Upgrade framestore."
         )
-    fields["settings"] = Settings(**fields["settings"])
+    fields["settings"] = Settings.decode(fields["settings"])
     manifest = Manifest(**fields)
     if not layout.INDEX_NAME.fullmatch(manifest.index):
         raise ValueError("the index is outside the store")

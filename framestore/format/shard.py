@@ -213,7 +213,7 @@ class Shard:
         advance: Callable[[int], None],
     ) -> str:
         """A video's: of its first camera's chunks; its rows, filler too, in each other array; and
-        its other cameras' chunks. `advance` is told of the frames done.
+        the hash of each other camera's chunks. `advance` is told of the frames done.
         """
         held, hashed = self.contents, xxhash.xxh3_64()
         first, last = frames[0] // held.group, frames[-1] // held.group
@@ -226,11 +226,14 @@ class Shard:
         total, done = sum(stop - start for start, stop in spans.values()), 0
         with reading(self.storage, self.name):
             for name, (start, stop) in spans.items():
+                part = xxhash.xxh3_64() if name in chunks else hashed
                 for offset in range(start, stop, _HASHED_AT_ONCE):
                     length = min(_HASHED_AT_ONCE, stop - offset)
-                    hashed.update(self.storage.read(self.streams[name].file.name, offset, length))
+                    part.update(self.storage.read(self.streams[name].file.name, offset, length))
                     advance(len(frames) * (done + length) // total - len(frames) * done // total)
                     done += length
+                if part is not hashed:
+                    hashed.update(part.digest())
         return hashed.hexdigest()
 
     def check_lengths(self) -> None:

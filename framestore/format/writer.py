@@ -21,17 +21,18 @@ from framestore.format.codecs.codec import Codec
 from framestore.format.contents import TEXT, Camera, Column, Contents
 from framestore.format.index import Row
 
-Frame = tuple[Pixels, float, int]  # Pixels, time, and number in the source.
+Frame = tuple[Sequence[Pixels], float, int]  # Each camera's picture, time, number in the source.
 Blocks = Iterable[ArrayLike]  # Rows of an array, some at a time.
 _WRITE_BACK = 8 << 20
 
 
 class Chunk(NamedTuple):
-    """Bytes as they are stored, and the time and source frame of each frame in them."""
+    """A camera's bytes as they are stored, and the time and source frame of each frame in them."""
 
     data: bytes | memoryview
     times: Sequence[float]
     source_frames: Sequence[int]
+    camera: int = 0  # Its place among the cameras.
     lengths: Sequence[int] | None = None  # If it is several chunks, back to back.
 
 
@@ -110,18 +111,20 @@ class ShardWriter:
 
     def add(
         self,
-        frames: Iterable[Frame],
+        frames: Iterable[tuple[Pixels, float, int]],
         arrays: Mapping[str, Blocks] | None = None,
         audio: Blocks = (),
         cameras: Mapping[str, Iterable[Pixels]] | None = None,
     ) -> Row:
         """Append one video and return its place. If anything raises, nothing of it is kept.
 
-        `frames` are the first camera's. `arrays`, `audio` and then the other `cameras` are read
-        when those have ended, so they may be generators that depend on which frames there were.
+        `frames` are the first camera's, and the other `cameras` are read in step. `arrays` and
+        `audio` are read after, so they may be generators that depend on which frames there were.
         """
-        others = {name: self.encoded_pixels(pixels) for name, pixels in (cameras or {}).items()}
-        return self.add_chunks(self.encoded(iter(frames)), arrays, audio, cameras=others)
+        others = [(cameras or {})[name] for name in list(self._empty.cameras)[1:]]
+        steps = zip(frames, *others, strict=True)
+        joined = (([pixels, *more], time, number) for (pixels, time, number), *more in steps)
+        return self.add_chunks(self.encoded(joined), arrays, audio)
 
     def add_chunks(
         self,
@@ -129,15 +132,14 @@ class ShardWriter:
         arrays: Mapping[str, Blocks] | None = None,
         audio: Blocks = (),
         approve: Callable[[str], None] | None = None,
-        cameras: Mapping[str, Iterable[Chunk]] | None = None,
     ) -> Row:
-        """The same, for frames that are encoded already. `approve` may refuse the checksum."""
+        """The same, for the chunks of all cameras, mixed or not. `approve` sees the checksum."""
         self._drop_partial_video()
         first = len(self._lengths[layout.FRAMES])
         ends = {name: file.end for name, file in self._files.items()}
         self._rollback = first, ends
         try:
-            place = self._append(chunks, arrays or {}, audio, cameras or {})
+            place = self._append(chunks, arrays or {}, audio)
             if approve:
                 approve(place["checksum"])
         except BaseException:
@@ -163,15 +165,20 @@ class ShardWriter:
                 self._files[name].cut(end)
             self._rollback = None
 
-    def _append(
-        self,
-        chunks: Iterable[Chunk],
-        arrays: Mapping[str, Blocks],
-        audio: Blocks,
-        cameras: Mapping[str, Iterable[Chunk]],
-    ) -> Row:
-        hashed = xxhash.xxh3_64()
-        times, sources = self._append_camera(layout.FRAMES, chunks, hashed)
+    def _append(self, chunks: Iterable[Chunk], arrays: Mapping[str, Blocks], audio: Blocks) -> Row:
+        folders = list(self._lengths)
+        hashes = [xxhash.xxh3_64() for _ in folders]
+        times, sources = array("d"), array("q")
+        for chunk in chunks:
+            length = self._files[folders[chunk.camera]].append(chunk.data)
+            self._lengths[folders[chunk.camera]].extend(chunk.lengths or [length])
+            hashes[chunk.camera].update(chunk.data)
+            if chunk.camera == 0:
+                times.extend(chunk.times)
+                sources.extend(chunk.source_frames)
+        if len(set(map(len, self._lengths.values()))) > 1:
+            raise ValueError("the cameras differ in length")
+        hashed, *others = hashes
         blocks: dict[str, Blocks] = {layout.TIME: [times], layout.SOURCE_FRAME: [sources]}
         blocks[layout.AUDIO] = audio
         texts: dict[str, dict[str, int]] = {}
@@ -181,25 +188,9 @@ class ShardWriter:
                 rows = _numbered(rows, texts.setdefault(name, {}))
             blocks[f"{layout.ARRAYS}/{name}"] = rows
         place = {"frames": len(times)} | self._append_arrays(blocks, len(times), hashed)
-        for name, folder in list(zip(self._empty.cameras, self._empty.camera_folders))[1:]:
-            count = len(self._append_camera(folder, cameras[name], hashed)[0])
-            if count != len(times):
-                raise ValueError(f"{folder} has {count:,} frames, and the first {len(times):,}")
+        hashed.update(b"".join(other.digest() for other in others))
         values = json.dumps({name: list(each) for name, each in texts.items()}) if texts else None
         return place | {"checksum": hashed.hexdigest(), "texts": values}
-
-    def _append_camera(
-        self, folder: str, chunks: Iterable[Chunk], hashed: xxhash.xxh3_64
-    ) -> tuple["array[float]", "array[int]"]:
-        """Return the frames' times and their numbers in the source."""
-        times, sources = array("d"), array("q")
-        for chunk in chunks:
-            length = self._files[folder].append(chunk.data)
-            self._lengths[folder].extend(chunk.lengths or [length])
-            hashed.update(chunk.data)
-            times.extend(chunk.times)
-            sources.extend(chunk.source_frames)
-        return times, sources
 
     def _append_arrays(
         self, blocks: Mapping[str, Blocks], frames: int, hashed: xxhash.xxh3_64
@@ -223,22 +214,20 @@ class ShardWriter:
                 raise ValueError(f"{name} has {rows:,} rows for {frames:,} frames")
         return place
 
-    def encoded_pixels(self, frames: Iterable[Pixels]) -> Iterator[Chunk]:
-        """Of a camera after the first, whose times are not stored."""
-        return self.encoded((pixels, 0.0, 0) for pixels in frames)
-
     def encoded(self, frames: Iterator[Frame]) -> Iterator[Chunk]:
-        def encode(group: list[Frame]) -> Chunk:
-            pixels, times, sources = zip(*group)
-            data = self._codec.encode(pixels)
+        def encode(part: tuple[list[Frame], int]) -> Chunk:
+            group, camera = part
+            pictures, times, sources = zip(*group)
+            data = self._codec.encode([each[camera] for each in pictures])
             if self._codec.checked:
                 data = bytes(data) + contents.crc(bytes(data))
-            return Chunk(data, times, sources)
+            return Chunk(data, times, sources, camera)
 
         groups = iter(lambda: list(islice(frames, self._codec.group)), [])
+        parts = ((group, camera) for group in groups for camera in range(len(self._lengths)))
         # With one thread's share of the machine, encoding still overlaps ffmpeg's decoding.
         threads = 1 if self._codec.typical_ratio == 1 else self._threads
-        return cores.in_order(encode, groups, threads, self._codec.group)
+        return cores.in_order(encode, parts, threads, self._codec.group)
 
     def finish(self, final: Path, rows: Iterable[Row], attributes: dict[str, Any]) -> list[Row]:
         """Sync the shard and rename it to `final`. If another task got there first, that wins.

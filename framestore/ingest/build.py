@@ -31,9 +31,11 @@ def build(
     codec: str | None = None,
     quality: int | None = None,
     crf: int | None = None,
+    group: int | None = None,
     audio: int | None = None,
     audio_channels: int | None = None,
     sidecars: str | Sequence[str] | None = None,
+    cameras: str | Sequence[str] | None = None,
     include: str | Sequence[str] | None = None,
     exclude: str | Sequence[str] | None = None,
     images: float | None = None,
@@ -69,10 +71,13 @@ def build(
         codec: `"raw"` (the default) is the fastest to read, `"jpeg"` smaller, `"h264"` smallest.
         quality: JPEG's, from 1 to 100 (90).
         crf: H.264's, from 0 to 51 (20). Lower is larger and more exact.
+        group: The frames in an H.264 chunk, from 1 to 250 (25). A small one suits single frames.
         audio: Store the sound too, at this many samples a second.
         audio_channels: What the sound is mixed to (1).
         sidecars: Suffixes, as in `"txt,json,action.npy"`, of files beside each video. Text and
             JSON join its `meta`, and .npy files become its `arrays`.
+        cameras: Names, as in `"top,wrist"`. Files or folders of images with these names, or in
+            folders of these names, are the cameras of one video. Of a store, take just these.
         include: A glob or several: take just the files whose path below `source` matches.
         exclude: A glob or several: leave out the files that match.
         images: Take each folder of images as a video at this rate, in place of video files.
@@ -90,7 +95,7 @@ def build(
         executor: Any `concurrent.futures.Executor` to build on, in place of local threads.
         strict: Fail if a video cannot be read or is damaged. Finished shards are kept.
         overwrite: Replace the whole store instead of adding to it. A warning counts the labels,
-            splits, meta, arrays and sound that go.
+            splits, meta, arrays, cameras and sound that go.
         repair: Verify the store, and decode the damaged videos again.
         dry_run: Estimate the size, and write nothing.
         quiet: Print no progress, notes or failed videos. The report still lists those.
@@ -111,10 +116,9 @@ def build(
     root = Path(local_path("STORE", store))
     checked = options.BuildOptions(
         source="",
-        **options.checked_settings(
-            size=size, fit=fit, fps=fps, codec=codec, quality=quality, crf=crf
-        ),
-        **options.checked_settings(audio=audio, audio_channels=audio_channels, sidecars=sidecars),
+        **options.checked_settings(size=size, fit=fit, fps=fps, sidecars=sidecars, cameras=cameras),
+        **options.checked_settings(codec=codec, quality=quality, crf=crf, group=group),
+        **options.checked_settings(audio=audio, audio_channels=audio_channels),
         shard_size=None if shard_size is None else options.shard_bytes(shard_size),
         include=options.globs("--include", include),
         exclude=options.globs("--exclude", exclude),

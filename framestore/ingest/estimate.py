@@ -9,6 +9,7 @@ from framestore.common import text
 from framestore.errors import BuildError
 from framestore.format import codecs, contents
 from framestore.format.codecs.codec import Codec
+from framestore.format.contents import Camera
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.ingest.packing import Job
@@ -53,11 +54,12 @@ def rows(jobs: Sequence[Job], need: int) -> list[Row]:
         {
             "key": job.key,
             "frames": job.info.frames,
-            **job.size._asdict(),
+            **job.info.geometry.stored._asdict(),
             "fps": job.info.fps,
             "bytes": job.info.bytes or int(job.bytes() * scale),
             "warning": None,
             "arrays": contents.encode_arrays(job.info.arrays or {}),
+            "cameras": contents.encode_cameras({n: Camera(s) for n, s in job.info.sizes.items()}),
             "audio_samples": job.info.sound_bytes // 2,
         }
         for job in jobs
@@ -69,7 +71,7 @@ def _known(jobs: Sequence[Job]) -> int:
 
 
 def _bytes(jobs: Sequence[Job], codec: Codec, workers: Workers) -> int:
-    if codec.chunk_bytes(jobs[0].size):
+    if codec.chunk_bytes(jobs[0].info.geometry.stored):
         return sum(job.bytes() for job in jobs)
     calls = ((job, fraction, codec) for job, fraction in _places(jobs, codec.group))
     shares = [share for _, share in sorted(workers.map(_share, calls)) if share is not None]
@@ -81,7 +83,7 @@ def _places(jobs: Sequence[Job], frames: int) -> Iterator[tuple[Job, float]]:
     """Evenly spaced places in all the raw bytes, each as a video and a fraction of it."""
     sizes = np.array([job.bytes() for job in jobs], np.float64)
     ends = np.cumsum(sizes)
-    largest = frames * max(job.size.height * job.size.width for job in jobs)
+    largest = frames * max(job.pixels for job in jobs)
     # Long chunks must not make the estimate much of a small build.
     affordable = max(sum(job.info.frames for job in jobs) // 20, 100) // frames
     count = int(np.clip(min(_MOST_PIXELS // largest, affordable), 1, _SAMPLES))
@@ -95,6 +97,7 @@ def _places(jobs: Sequence[Job], frames: int) -> Iterator[tuple[Job, float]]:
 def _share(paths: BuildPaths, job: Job, fraction: float, codec: Codec) -> float | None:
     """The size of a sample when encoded over its size raw; None if it cannot be decoded."""
     paths.check()
-    most = max(_MOST_PIXELS // (job.size.height * job.size.width), 1)
-    frames = job.probed.sample(fraction, min(codec.group, most))
-    return len(codec.encode(frames)) / (len(frames) * frames[0].size) if frames else None
+    most = max(_MOST_PIXELS // job.pixels, 1)
+    runs = [frames for frames in job.probed.sample(fraction, min(codec.group, most)) if frames]
+    raw = sum(len(frames) * frames[0].size for frames in runs)
+    return sum(len(codec.encode(frames)) for frames in runs) / raw if raw else None

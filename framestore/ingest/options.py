@@ -16,7 +16,7 @@ from framestore.errors import BuildError, OptionError
 from framestore.format import codecs
 from framestore.format.manifest import Settings
 from framestore.labels.files import Location, expand
-from framestore.sources import sidecars
+from framestore.sources import cameras, sidecars
 from framestore.sources.geometry import MAX_PIXELS, MAX_SIDE
 from framestore.storage.locations import local_path
 from framestore.storage.urls import is_url
@@ -40,9 +40,11 @@ class BuildOptions:
     codec: str | None = None
     quality: int | None = None
     crf: int | None = None
+    group: int | None = None
     audio: int | None = None
     audio_channels: int | None = None
     sidecars: str | None = None
+    cameras: str | None = None
     shard_size: int | None = None
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
@@ -78,7 +80,7 @@ class BuildOptions:
     @property
     def key_filter(self) -> tuple[object, ...]:
         """The options, but for --exclude, that decide which keys SOURCE has."""
-        return list(self.include), self.images, self.prefix
+        return list(self.include), self.images, self.prefix, self.cameras
 
     def filled_from(self, other: "BuildOptions") -> Self:
         """With `other`'s options where it has none. The two lists of --exclude add up."""
@@ -174,6 +176,7 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "audio": partial(checks.integer, "--audio", least=1_000, most=384_000),
     "audio_channels": partial(checks.integer, "--audio-channels", least=1, most=8),
     "sidecars": sidecars.setting,
+    "cameras": cameras.setting,
 }
 
 

@@ -1,10 +1,9 @@
 """Packing videos into shards, by the inputs and settings alone."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from framestore.common.names import digest
-from framestore.common.shapes import Size
 from framestore.format import contents
 from framestore.format.manifest import Settings
 from framestore.sources.source import ProbedVideo, Source, VideoInfo
@@ -14,7 +13,7 @@ _TASKS = 32  # A small job is cut into about this many, to spread it and to lose
 
 def kind(info: VideoInfo) -> Hashable:
     """What the videos of one shard have in common."""
-    return info.geometry.stored, contents.encode_arrays(info.arrays or {})
+    return tuple(info.sizes.items()), contents.encode_arrays(info.arrays or {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,14 +31,16 @@ class Job:
         return self.probed.info
 
     @property
-    def size(self) -> Size:
-        return self.info.geometry.stored
+    def pixels(self) -> int:
+        """Of one stored frame, in all its cameras."""
+        return sum(height * width for height, width in self.info.sizes.values())
 
     def bytes(self, ratio: float = 1) -> int:
-        frames, arrays = self.info.frames, self.info.arrays or {}
-        beside = contents.BYTES_BESIDE_A_FRAME + sum(column.bytes for column in arrays.values())
-        frame = self.size.height * self.size.width * 3 / ratio
-        return int(frames * (frame + beside)) + self.info.sound_bytes
+        info = self.info
+        arrays = info.arrays or {}
+        beside = contents.BYTES_BESIDE_A_FRAME * len(info.cameras)
+        beside += sum(column.bytes for column in arrays.values())
+        return int(info.frames * (self.pixels * 3 / ratio + beside)) + info.sound_bytes
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,6 @@ def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str
 
     def name(shard: list[Job]) -> str:
         videos = [(job.key, job.fingerprint, job.source.copy_of()) for job in shard]
-        return digest([build_id, asdict(settings), videos])
+        return digest([build_id, settings.encode(), videos])
 
     return [Task(name(shard), build_id, settings, shard) for shard in shards]

@@ -40,7 +40,13 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
     workspace.record(options, workspace.journal.to_decode)
     with ExitStack() as stack:
         with workspace.forgotten_if_refused():
-            wanted = Wanted(options.include, options.exclude, options.images, settings.suffixes)
+            wanted = Wanted(
+                options.include,
+                options.exclude,
+                options.images,
+                settings.suffixes,
+                settings.camera_names,
+            )
             found = origin.find(wanted).under(options.prefix or "")
             tools = set(filter(None, (source.tools() for source in found.sources.values())))
             paths = workspace.paths(options.source)

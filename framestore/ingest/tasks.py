@@ -10,7 +10,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
 from pathlib import Path
@@ -23,6 +23,7 @@ from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Chunk, ShardWriter
 from framestore.ingest.packing import Job, Task
+from framestore.sources.geometry import camera_columns
 from framestore.sources.source import (
     BadVideoError,
     Heartbeat,
@@ -172,14 +173,18 @@ def write_shard(
                     failures.append(Problem(key=job.key, reason=str(error)))
         if not rows:
             return {"rows": rows, "failures": failures}
-        about = {"build_id": task.build_id, "settings": asdict(task.settings), "failures": failures}
+        about = {
+            "build_id": task.build_id,
+            "settings": task.settings.encode(),
+            "failures": failures,
+        }
         out.finish(final, rows, about)
     return shard.attributes(LocalStorage(paths.root), task.name)
 
 
 def new_shard(folder: Path, like: VideoInfo, settings: Settings, threads: int) -> ShardWriter:
-    size, channels = like.geometry.stored, settings.audio_channels
-    return ShardWriter(folder, size, settings.coder, threads, like.arrays, channels)
+    channels = settings.audio_channels
+    return ShardWriter(folder, like.sizes, settings.coder, threads, like.arrays, channels)
 
 
 def write_video(
@@ -198,13 +203,14 @@ def write_video(
         if required_checksum not in (None, checksum):
             raise BadVideoError(
                 "damaged in the store, and SOURCE has it in another size, rate or codec, or with "
-                "other sound; repair from the videos, or from an unchanged copy"
+                "other sound or cameras; repair from the videos, or from an unchanged copy"
             )
 
     with probed.read(threads, beat) as streams:
         chunks = watched(streams.chunks or out.encoded(streams.frames))
         place = out.add_chunks(chunks, streams.arrays, streams.audio, approve)
-    return place | probed.info.geometry.columns() | streams.columns()
+    geometry = camera_columns({name: each.columns() for name, each in probed.info.cameras.items()})
+    return place | geometry | streams.columns()
 
 
 def _write_job(
@@ -218,7 +224,7 @@ def _write_job(
         for chunk in chunks:
             beat()
             yield chunk
-            if advance:
+            if advance and chunk.camera == 0:
                 advance(len(chunk.times))
         if job.source.fingerprint() != job.fingerprint:
             raise BadVideoError("it changed during the build; build again to store it")

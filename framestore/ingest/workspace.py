@@ -106,7 +106,7 @@ class Workspace:
                 with suppress(StoreError, KeyError, TypeError):  # A damaged one is done again.
                     attributes = shard.attributes(storage, name)
                     if attributes["build_id"] == self.build_id:
-                        settings = Settings(**attributes["settings"])
+                        settings = Settings.decode(attributes["settings"])
                         shard.Shard(storage, settings, attributes["rows"][0]).check_metadata()
                         found.setdefault(settings, []).extend(attributes["rows"])
         return found

@@ -58,7 +58,7 @@ class Writer:
     Args:
         store: A new or empty folder on a disk, or a store to add to.
         size: As in `build`. By default, frames keep their size, or get the existing store's.
-        fit, codec, quality, crf, shard_size: As in `build`.
+        fit, codec, quality, crf, group, shard_size: As in `build`.
         overwrite: Replace the whole store, with all its videos, at the first commit.
 
     Example:
@@ -79,6 +79,7 @@ class Writer:
         codec: str | None = None,
         quality: int | None = None,
         crf: int | None = None,
+        group: int | None = None,
         shard_size: int | str | None = None,
         overwrite: bool = False,
     ) -> None:
@@ -86,7 +87,8 @@ class Writer:
         asked = None if size == "native" else size
         self._options = options.BuildOptions(
             "",
-            **options.checked_settings(size=asked, fit=fit, codec=codec, quality=quality, crf=crf),
+            **options.checked_settings(size=asked, fit=fit),
+            **options.checked_settings(codec=codec, quality=quality, crf=crf, group=group),
             shard_size=None if shard_size is None else options.shard_bytes(shard_size),
             overwrite=checks.flag("overwrite", overwrite),
         )
@@ -117,7 +119,7 @@ class Writer:
     def add(
         self,
         key: str,
-        frames: ArrayLike | Iterable[ArrayLike],
+        frames: ArrayLike | Iterable[ArrayLike] | Mapping[str, ArrayLike | Iterable[ArrayLike]],
         *,
         fps: float | None = None,
         times: ArrayLike | None = None,
@@ -131,12 +133,13 @@ class Writer:
         Args:
             key: Its name, which the store must not have yet. It makes no class and no split.
             frames: uint8 RGB (T, H, W, 3); or an iterable of (H, W, 3), not held in memory.
+                Or a dict of those by camera, of one length, which are asked for a frame in turn.
             fps: Frames a second.
             times: Or (T,): each frame's seconds. They are stored from 0.
             label: A class's name, or its number. New names are numbered, sorted, at each commit.
             split: Such as "train".
             meta: What JSON can hold, and NumPy's numbers and arrays, by name.
-            arrays: By name: (T, ...) of numbers or booleans, a row for each frame.
+            arrays: By name: (T, ...) of numbers or booleans, a row for each frame; or T strings.
 
         Example:
             >>> import numpy as np

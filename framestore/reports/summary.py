@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -69,7 +68,7 @@ def describe(store: FrameStore) -> dict[str, Any]:
         "unlabelled": table["label"].null_count,
         "splits": dict(Counter(table["split"].drop_null().to_pylist()).most_common()),
         "audio": _sound(store),
-        "settings": asdict(manifest.settings),
+        "settings": manifest.settings.encode(),
         "damaged": damaged,
         "failed": manifest.failures,
         "warnings": [Problem(key=row["key"], reason=row["warning"]) for row in warned],

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from framestore.common import text
 from framestore.common.shapes import Pixels
-from framestore.format.contents import ARRAY_TYPES, Column
+from framestore.format.contents import ARRAY_TYPES, TEXT, Column
 from framestore.format.writer import Frame
 from framestore.sources.source import BadVideoError, Heartbeat, ProbedVideo, VideoInfo, VideoStreams
 
@@ -22,9 +22,13 @@ _BLOCK = 4 << 20
 
 def column(what: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
     """What a row of such an array is, if a store can hold it."""
+    if dtype.kind == "U" and len(shape) == 1:
+        return Column(TEXT)
     if not ARRAY_TYPES.fullmatch(dtype.name):
         held = "Python objects, which are never loaded" if dtype.hasobject else f"{dtype}"
-        raise BadVideoError(f"{what} holds {held}; it must hold numbers or booleans")
+        raise BadVideoError(
+            f"{what} holds {held}; it must hold numbers, booleans or one str a frame"
+        )
     if not shape or 0 in shape:
         raise BadVideoError(f"{what} has the shape {shape}; it needs a row for each frame")
     return Column(dtype.name, shape[1:])
@@ -42,7 +46,7 @@ class WithArrays:
     def info(self) -> VideoInfo:
         return self.probed.info._replace(arrays=self.columns)
 
-    def sample(self, fraction: float, count: int) -> list[Pixels]:
+    def sample(self, fraction: float, count: int) -> list[list[Pixels]]:
         return self.probed.sample(fraction, count)
 
     @contextmanager

@@ -18,6 +18,7 @@ class Wanted(NamedTuple):
     exclude: Sequence[str] = ()
     images: float | None = None
     sidecars: Sequence[str] = ()
+    cameras: Sequence[str] = ()
 
 
 @dataclass(slots=True)

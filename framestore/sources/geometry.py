@@ -1,5 +1,7 @@
 """From the picture that a player displays to the one that is stored."""
 
+import json
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -7,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from framestore.common.shapes import Box, Pixels, Size
+from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.sources.source import BadVideoError
 
@@ -39,6 +42,12 @@ class Geometry(NamedTuple):
             "shift_x": left if stored.width > scaled.width else -left,
             "shift_y": top if stored.height > scaled.height else -top,
         }
+
+
+def camera_columns(cameras: Mapping[str, Row]) -> Row:
+    """The index's record of all cameras, from the `columns` of each."""
+    (_, first), *others = cameras.items()
+    return first | {"camera_geometry": json.dumps(dict(others)) if others else None}
 
 
 def check_size(size: Size, what: str = "its frames are") -> None:

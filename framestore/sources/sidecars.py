@@ -3,8 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.sources import arrays
 from framestore.sources.file import InputFile
-from framestore.sources.source import BadVideoError, ProbedVideo, SidecarMeta, Source, Tools
+from framestore.sources.source import BadVideoError, ProbedVideo, SidecarMeta, Source, Tools, blamed
 
 MAX_TEXT = 16 << 20
 _UNREADABLE = {"npz", "pkl", "pickle", "pt", "pth", "h5", "hdf5", "parquet", "safetensors"}
@@ -113,7 +112,7 @@ class WithSidecars(Source):
         """Arrays lie in the shard, so the video is stored again when one changes, anywhere."""
         parts = [self.video.fingerprint()]
         for name, suffix in array_names(self.files).items():
-            with _blamed(suffix), self.files[suffix].reading() as (file, _):
+            with blamed(f"sidecar .{suffix}"), self.files[suffix].reading() as (file, _):
                 hashed = xxhash.xxh3_64(name.encode())
                 while data := file.read(1 << 20):
                     hashed.update(data)
@@ -123,7 +122,7 @@ class WithSidecars(Source):
     def meta(self) -> SidecarMeta:
         meta = {}
         for suffix, file in self.files.items():
-            with _blamed(suffix):
+            with blamed(f"sidecar .{suffix}"):
                 if _kind(suffix) == "json":
                     meta[suffix] = _members(suffix, _text(file))
                 elif _kind(suffix) != "npy":
@@ -138,7 +137,7 @@ class WithSidecars(Source):
         return arrays.WithArrays(self.video.probe(settings), columns, self._load)
 
     def _header(self, suffix: str) -> _Header:
-        with _blamed(suffix), self.files[suffix].reading() as (file, size):
+        with blamed(f"sidecar .{suffix}"), self.files[suffix].reading() as (file, size):
             try:
                 read = _HEADERS[npy.read_magic(file)[0]]  # type: ignore[no-untyped-call,unused-ignore]
                 header = _Header._make((*read(file), file.tell()))
@@ -155,14 +154,6 @@ class WithSidecars(Source):
         arrays.column(f"its sidecar .{suffix}", dtype, shape)  # It may have changed.
         order: Any = "F" if by_column else "C"
         return np.memmap(file.path, dtype, "r", file.start + offset, shape, order)
-
-
-@contextmanager
-def _blamed(suffix: str) -> Iterator[None]:
-    try:
-        yield
-    except BadVideoError as error:
-        raise BadVideoError(f"its sidecar .{suffix}: {error}") from error
 
 
 def _text(file: InputFile) -> str:

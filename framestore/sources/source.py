@@ -5,10 +5,10 @@ small and picklable, and hold nothing open, since they travel to a cluster's wor
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from framestore.common.shapes import Pixels
+from framestore.common.shapes import Pixels, Size
 from framestore.format.contents import Column
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
@@ -26,10 +26,19 @@ class BadVideoError(Exception):
     """One video cannot be stored. The message is the cause, and the build goes on."""
 
 
-class VideoInfo(NamedTuple):
-    """A video as it will be stored. All but the geometry may be estimates."""
+@contextmanager
+def blamed(part: str) -> Iterator[None]:
+    """Say which part of a video a BadVideoError is about."""
+    try:
+        yield
+    except BadVideoError as error:
+        raise BadVideoError(f"its {part}: {error}") from error
 
-    geometry: "Geometry"
+
+class VideoInfo(NamedTuple):
+    """A video as it will be stored. All but its cameras and arrays may be estimates."""
+
+    cameras: Mapping[str, "Geometry"]  # By name, in order. A plain video has one, "frames".
     frames: int
     fps: float
     work: int  # Pixels to decode.
@@ -37,11 +46,20 @@ class VideoInfo(NamedTuple):
     sound_bytes: int = 0
     bytes: int | None = None  # Of all that is stored, if that is known with no sample.
 
+    @property
+    def geometry(self) -> "Geometry":
+        """Of the first camera."""
+        return next(iter(self.cameras.values()))
+
+    @property
+    def sizes(self) -> dict[str, Size]:
+        return {name: geometry.stored for name, geometry in self.cameras.items()}
+
 
 class VideoStreams(NamedTuple):
     """One pass over a video. All else is read after `frames`, or `chunks`; and `columns` last."""
 
-    frames: Iterator[Frame]  # At least one, all of the stored size.
+    frames: Iterator[Frame]  # At least one. Each has a picture of the stored size for each camera.
     columns: Callable[[], Row]  # The index's `fps`, `duration` and `warning`, at least.
     length: Callable[[], int]  # The frames that the source has, whether stored or not.
     arrays: Mapping[str, Blocks] | None = None  # A row for each of `frames`.
@@ -58,8 +76,8 @@ class ProbedVideo(Protocol):
 
     def read(self, threads: int, heartbeat: Heartbeat) -> AbstractContextManager[VideoStreams]: ...
 
-    def sample(self, fraction: float, count: int) -> list[Pixels]:
-        """Up to `count` frames in a row from about this far in, to estimate the stored size by."""
+    def sample(self, fraction: float, count: int) -> list[list[Pixels]]:
+        """Of each camera, up to `count` frames in a row from about this far in, to estimate by."""
 
 
 class Source:

@@ -65,7 +65,7 @@ class Timeline:
                 if origin is None or stamp - origin < last - RESTART:
                     origin = stamp - time
                 time = max(stamp - origin, last)
-            yield pixels, time, number
+            yield [pixels], time, number
 
     def _resampled(self, timed: Iterator[Frame], fps: float) -> Iterator[Frame]:
         """A frame is shown at each tick that passes before the next one is due."""

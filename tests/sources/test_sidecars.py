@@ -84,7 +84,7 @@ def saved(array, cut=None):
         ("action.npy", saved(np.zeros(7)), "7 rows, and it has 8 frames"),
         ("action.npy", saved(np.zeros(9)), "9 rows, and it has 8 frames"),
         ("action.npy", saved(np.array([{}] * 8)), "Python objects, which are never loaded"),
-        ("action.npy", saved(np.array(["left"] * 8)), "must hold numbers"),
+        ("action.npy", saved(np.array([["left"]] * 8)), "must hold numbers"),
         ("action.npy", saved(np.float32(1)), "a row for each frame"),
         ("action.npy", saved(np.zeros(8), -1), "truncated"),
         ("action.npy", b"1,2,3", "numpy.save"),

@@ -22,16 +22,19 @@ class Codec(ABC):
 
     name: ClassVar[str]
     options: ClassVar[Mapping[str, Option]] = {}  # Each is a flag of `build`, and a setting.
-    group: ClassVar[int] = 1  # Frames in a new chunk. A reader takes it from the shard.
+    group = 1  # Frames in a new chunk. A reader takes it from the shard.
     checked: ClassVar[bool] = False  # Whether a CRC-32C follows each chunk in a shard.
     typical_ratio: ClassVar[int]  # Raw size over stored size, good enough to plan shards by.
 
     def __init__(self, settings: Mapping[str, int]) -> None:
         """`settings` has a value for each of `options`."""
         self.settings: dict[str, Any] = dict(settings)
+        self.group = settings.get("group", self.group)
 
     def zarr_entry(self) -> dict[str, Any]:
-        return {"name": f"framestore.{self.name}", "configuration": self.settings}
+        """zarr has the group in the chunk's shape."""
+        configuration = {name: value for name, value in self.settings.items() if name != "group"}
+        return {"name": f"framestore.{self.name}", "configuration": configuration}
 
     def chunk_bytes(self, size: Size) -> int | None:
         """The length of every chunk, if a chunk is just a frame's RGB pixels."""

@@ -34,8 +34,11 @@ class _Packet(NamedTuple):
 
 class H264(Codec):
     name = "h264"
-    options: ClassVar[Mapping[str, Option]] = {"crf": Option(20, 0, 51)}
     group = 25  # A keyframe, and three runs that each end on a reference frame.
+    options: ClassVar[Mapping[str, Option]] = {
+        "crf": Option(20, 0, 51),
+        "group": Option(group, 1, 250),
+    }
     checked = True
     typical_ratio = 60
     # Reading counts on one slice a frame and no pyramid. For the rest, see docs/performance.md.

@@ -10,6 +10,7 @@ from framestore.common import cores, text
 from framestore.common.names import digest
 from framestore.common.shapes import Pixels
 from framestore.format.index import Row
+from framestore.format.layout import FRAMES
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
 from framestore.sampling import ticks
@@ -50,7 +51,8 @@ class ImageFolder(Source):
         seconds = (numbers[-1] + 1) / self.rate
         frames = max(int(ticks.count(seconds, settings.fps)), 1) if settings.fps else len(names)
         work = len(names) * height * width
-        info = VideoInfo(fit(height, width, settings), frames, settings.fps or self.rate, work)
+        cameras = {FRAMES: fit(height, width, settings)}
+        info = VideoInfo(cameras, frames, settings.fps or self.rate, work)
         return ProbedImages(self, settings.fps, info)
 
 
@@ -69,10 +71,11 @@ class ProbedImages:
             return None
         return np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), np.uint8)
 
-    def sample(self, fraction: float, count: int) -> list[Pixels]:
+    def sample(self, fraction: float, count: int) -> list[list[Pixels]]:
         names = series(self.folder.listing.split("/")).names
         first = max(min(int(fraction * len(names)), len(names) - count), 0)
-        return [f for f in map(self._stored_frame, names[first : first + count]) if f is not None]
+        pictures = map(self._stored_frame, names[first : first + count])
+        return [[picture for picture in pictures if picture is not None]]
 
     @contextmanager
     def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
@@ -87,7 +90,7 @@ class ProbedImages:
                 if picture is None:
                     unreadable.append(name)
                 else:
-                    yield picture, number / rate, number
+                    yield [picture], number / rate, number
             if len(unreadable) == len(names):
                 raise BadVideoError("no image can be read")
 

@@ -1,5 +1,6 @@
 """The bytes of one stored video, read in large pieces."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -7,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framestore.common.shapes import Ints
-from framestore.format import layout
-from framestore.format.index import Row
+from framestore.common.shapes import Ints, Size
+from framestore.format import contents, layout
+from framestore.format.contents import TEXT
+from framestore.format.index import GEOMETRY, Row
 from framestore.format.manifest import Settings
 from framestore.format.shard import (
     BAD_TABLE,
     TOO_FEW_ROWS,
     DamageError,
     Shard,
+    camera_stream,
     is_bad_entry,
     reading,
 )
@@ -54,6 +57,15 @@ class Original:
     def shard(self) -> Shard:
         return Shard(self.storage, self.settings, self.row)
 
+    def sizes(self) -> dict[str, Size]:
+        return {name: camera.size for name, camera in contents.decode_cameras(self.row).items()}
+
+    def geometry(self, camera: str) -> Row:
+        """The index's record of it, with None where there is none."""
+        others = json.loads(self.row["camera_geometry"] or "{}")
+        own = self.row if camera == next(iter(self.sizes())) else others.get(camera, {})
+        return {name: own.get(name) for name in GEOMETRY}
+
     def approve(self, found: str) -> None:
         if found != self.row["checksum"]:
             raise BadVideoError("damaged in SOURCE: it does not match its checksum")
@@ -66,9 +78,9 @@ class Original:
             self.approve(shard.checksum(shard.tables(), frames, samples, lambda _: heartbeat()))
             self.verified = True
 
-    def pieces(self, shard: Shard, frames: Ints) -> Iterator[Piece]:
-        """The chunks that hold `frames`, which rise."""
-        stream, table = shard.streams[layout.FRAMES], shard.table()
+    def pieces(self, shard: Shard, camera: str, frames: Ints) -> Iterator[Piece]:
+        """The camera's chunks that hold `frames`, which rise."""
+        stream, table = shard.streams[camera_stream(camera)], shard.table(camera_stream(camera))
         numbers, picks = np.divmod(frames + self.row["start"], stream.group)
         numbers, firsts = np.unique(numbers, return_index=True)
         with reading(self.storage, shard.name):
@@ -97,6 +109,13 @@ class Original:
             near = rows[: rows[:step].searchsorted(first + step)]
             yield _rows(shard, array, range(first, near.item(-1) + 1))[near - first]
             rows = rows[len(near) :]
+
+    def array(self, shard: Shard, name: str, frames: Ints) -> Iterator[Array]:
+        blocks = self.rows(shard, f"{layout.ARRAYS}/{name}", frames)
+        if shard.contents.arrays[name].dtype != TEXT:
+            return blocks
+        values = np.array(json.loads(self.row["texts"])[name], object)
+        return (values.take(block, mode="clip") for block in blocks)  # The checksum shows damage.
 
     def sound(self, shard: Shard, samples: range) -> Iterator[Array]:
         step = _PIECE // 16

@@ -28,6 +28,10 @@ class Stored:
         self._store, self._snapshot = store, store.selection.snapshot
         self.name = self._snapshot.storage.describe()
         self.settings: Settings = self._snapshot.manifest.settings
+        first = store.selection.camera
+        if first and self.settings.cameras:
+            names = sorted(store.selection.camera_names(), key=lambda name: name != first)
+            self.settings = replace(self.settings, cameras=",".join(names))
 
     def find(self, wanted: Wanted) -> Found:
         selection, index = self._store.selection, self._snapshot.index
@@ -65,7 +69,9 @@ class Stored:
                 samples = (
                     timing.sound_range(selection, position) if self.settings.audio else range(0)
                 )
-                found.sources[key] = StoredVideo(originals[video.id], frames, samples)
+                found.sources[key] = StoredVideo(
+                    originals[video.id], frames, samples, selection.camera
+                )
             except DamageError as error:
                 found.failed[key] = reason(error)
         if not labels:

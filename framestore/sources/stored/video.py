@@ -8,14 +8,15 @@ from itertools import chain, repeat
 import numpy as np
 
 from framestore.common import cores
-from framestore.common.shapes import Box, Floats, Ints, Pixels, Size
+from framestore.common.shapes import Box, Floats, Ints, Pixels
 from framestore.format import contents, layout
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError, Shard, reading, without_crc
 from framestore.format.writer import Blocks, Chunk, Frame
 from framestore.sampling import ticks
-from framestore.sources.geometry import Geometry, fit, fitted
+from framestore.sources import cameras
+from framestore.sources.geometry import Geometry, camera_columns, fit, fitted
 from framestore.sources.source import BadVideoError, Heartbeat, Source, VideoInfo, VideoStreams
 from framestore.sources.stored.original import Original, reason
 from framestore.storage.storage import Bytes
@@ -26,6 +27,7 @@ class StoredVideo(Source):
     original: Original
     frames: range
     samples: range  # Of its sound, in the shard.
+    camera: str | None = None  # The one to put first, unless the settings give an order.
 
     @property
     def is_whole(self) -> bool:
@@ -39,24 +41,28 @@ class StoredVideo(Source):
         return f"{row['checksum']}#{frames.start}-{frames.stop}"
 
     def copy_of(self) -> str:
-        return str(self.original.row["checksum"])
+        return " ".join(filter(None, [self.original.row["checksum"], self.camera]))
 
     def probe(self, settings: Settings) -> "ProbedStoredVideo":
         row, old = self.original.row, self.original.settings
-        size, share = Size(row["height"], row["width"]), len(self.frames) / row["frames"]
-        geometry, fps = fit(*size, settings), settings.fps or row["fps"]
+        sizes, share = self.original.sizes(), len(self.frames) / row["frames"]
+        in_order = sorted(sizes, key=lambda name: name != self.camera)
+        cameras.check_names(chosen := cameras.choose(settings.camera_names, in_order))
+        geometries = {name: fit(*sizes[name], settings) for name in chosen}
+        pixels = {name: height * width for name, (height, width) in sizes.items()}
+        taken, fps = sum(pixels[name] for name in chosen), settings.fps or row["fps"]
         frames = len(self.frames)
         if settings.fps not in (None, old.fps):
             frames = max(int(ticks.count(row["duration"] * share, fps)), 1)
         heard = len(self.samples) / (old.audio or 1) * (settings.audio or 0)
         sound_bytes = int(2 * heard * (settings.audio_channels or 0))
         arrays = contents.decode_arrays(row["arrays"])
-        info = VideoInfo(geometry, frames, fps, len(self.frames) * size[0] * size[1], arrays)
+        info = VideoInfo(geometries, frames, fps, len(self.frames) * taken, arrays)
         probed = ProbedStoredVideo(self, settings, info._replace(sound_bytes=sound_bytes))
         if not probed.keeps_chunks(self.is_whole and frames == row["frames"]):
             return probed
         silent = row["bytes"] - 2 * (row["audio_samples"] or 0) * (old.audio_channels or 0)
-        copied = silent * frames // row["frames"] + sound_bytes
+        copied = silent * frames * taken // (row["frames"] * sum(pixels.values())) + sound_bytes
         return replace(probed, info=probed.info._replace(bytes=copied))
 
 
@@ -68,20 +74,21 @@ class ProbedStoredVideo:
 
     def keeps_chunks(self, all_frames: bool) -> bool:
         """Whether the stored bytes will do, for all the original's frames or for some."""
-        original, geometry, coder = self.video.original, self.info.geometry, self.settings.coder
+        original, coder = self.video.original, self.settings.coder
         return (
-            geometry.displayed == geometry.scaled == geometry.stored
+            all(each.displayed == each.scaled == each.stored for each in self.info.cameras.values())
             and coder.zarr_entry() == original.settings.coder.zarr_entry()
             and coder.group == (original.row["chunk_frames"] or 1)
             and (all_frames or coder.group == 1)
         )
 
-    def sample(self, fraction: float, count: int) -> list[Pixels]:
+    def sample(self, fraction: float, count: int) -> list[list[Pixels]]:
         frames = self.video.frames
         first = max(min(int(fraction * len(frames)), len(frames) - count), 0)
         with suppress(DamageError):
             wanted = np.asarray(frames[first : first + count])
-            return list(self._pixels(self.video.original.shard(), wanted, 1))
+            shard = self.video.original.shard()
+            return [list(self._pixels(shard, name, wanted, 1)) for name in self.info.cameras]
         return []
 
     @contextmanager
@@ -99,24 +106,33 @@ class ProbedStoredVideo:
         audio, same_sound = self._sound(shard)
         copies = self.keeps_chunks(all_frames)
         # A copy of every byte has the original's checksum, so one hash serves both.
-        identical = copies and all_frames and same_sound
+        same_cameras = list(self.info.cameras) == list(shard.contents.cameras)
+        identical = copies and all_frames and same_sound and same_cameras
         if not identical:
             original.verify(shard, heartbeat)
 
         def frames() -> Iterator[Frame]:
             unique, repeats = np.unique(shown, return_counts=True)
-            pixels = chain.from_iterable(map(repeat, self._pixels(shard, unique, threads), repeats))
-            yield from zip(pixels, times.tolist(), numbers.tolist())
+            each = zip(*(self._pixels(shard, name, unique, threads) for name in self.info.cameras))
+            pictures = chain.from_iterable(map(repeat, each, repeats))
+            yield from zip(pictures, times.tolist(), numbers.tolist())
 
-        scaling = _scaling(original.row, self.info.geometry)
+        def chunks() -> Iterator[Chunk]:
+            for place, name in enumerate(self.info.cameras):
+                for chunk in self._chunks(shard, name, shown, times, numbers):
+                    yield chunk._replace(camera=place)
+
+        scaling = camera_columns(
+            {name: _scaling(original.geometry(name), to) for name, to in self.info.cameras.items()}
+        )
         inherited = {name: original.row[name] for name in ("warning", "sidecar_members")}
         return VideoStreams(
             frames(),
             lambda: timing | scaling | inherited,
             lambda: numbers.item(-1) + 1,
-            {n: original.rows(shard, f"{layout.ARRAYS}/{n}", shown) for n in shard.contents.arrays},
+            {name: original.array(shard, name, shown) for name in shard.contents.arrays},
             audio,
-            self._chunks(shard, shown, times, numbers) if copies else None,
+            chunks() if copies else None,
             original.approve if identical else None,
         )
 
@@ -150,31 +166,35 @@ class ProbedStoredVideo:
 
         return resampled(blocks, old.audio, new.audio, new.audio_channels), False
 
-    def _pixels(self, shard: Shard, frames: Ints, threads: int) -> Iterator[Pixels]:
+    def _pixels(self, shard: Shard, camera: str, frames: Ints, threads: int) -> Iterator[Pixels]:
         held, codec = shard.contents, shard.contents.codec
+        size, geometry = held.cameras[camera].size, self.info.cameras[camera]
 
         def decode(part: tuple[Bytes, Sequence[int]]) -> list[Pixels]:
             chunk, picks = part
             with reading(shard.storage, shard.name):
                 found = dict(codec.decode(without_crc(chunk) if codec.checked else chunk, picks))
-                decoded = [codec.to_rgb(found[n], held.size, Box(0, 0, *held.size)) for n in picks]
-            return [fitted(frame, self.info.geometry) for frame in decoded]
+                decoded = [codec.to_rgb(found[n], size, Box(0, 0, *size)) for n in picks]
+            return [fitted(frame, geometry) for frame in decoded]
 
-        pieces = self.video.original.pieces(shard, frames)
+        pieces = self.video.original.pieces(shard, camera, frames)
         parts = chain.from_iterable(zip(piece.chunks, piece.picks) for piece in pieces)
         return chain.from_iterable(cores.in_order(decode, parts, threads, held.group))
 
-    def _chunks(self, shard: Shard, shown: Ints, times: Floats, numbers: Ints) -> Iterator[Chunk]:
+    def _chunks(
+        self, shard: Shard, camera: str, shown: Ints, times: Floats, numbers: Ints
+    ) -> Iterator[Chunk]:
         original, done = self.video.original, 0
         if (np.diff(shown) == 1).all():
             group = shard.contents.group
-            for data, chunks, _ in original.pieces(shard, shown[::group]):
+            for data, chunks, _ in original.pieces(shard, camera, shown[::group]):
                 part = slice(done, done := done + len(chunks) * group)
                 lengths = list(map(len, chunks))
-                yield Chunk(data.data, times[part].tolist(), numbers[part].tolist(), lengths)
+                yield Chunk(data.data, times[part].tolist(), numbers[part].tolist(), 0, lengths)
         else:  # Each frame is a chunk.
             unique, repeats = np.unique(shown, return_counts=True)
-            each = chain.from_iterable(piece.chunks for piece in original.pieces(shard, unique))
+            pieces = original.pieces(shard, camera, unique)
+            each = chain.from_iterable(piece.chunks for piece in pieces)
             for at, chunk in enumerate(chain.from_iterable(map(repeat, each, repeats))):
                 yield Chunk(chunk.data, [times.item(at)], [numbers.item(at)])
 

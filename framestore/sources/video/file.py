@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from framestore.common.shapes import Pixels
 from framestore.format.index import Row
+from framestore.format.layout import FRAMES
 from framestore.format.manifest import Settings
 from framestore.sources.file import InputFile
 from framestore.sources.source import Heartbeat, Source, Tools, VideoInfo, VideoStreams
@@ -40,7 +41,7 @@ class VideoFile(Source):
 
         properties = probe(self.file)
         info = VideoInfo(
-            properties.geometry(settings),
+            {FRAMES: properties.geometry(settings)},
             properties.stored_frames(settings),
             settings.fps or properties.rate,
             properties.frames * properties.height * properties.width,
@@ -74,7 +75,7 @@ class ProbedFile:
         ):
             yield VideoStreams(timeline.frames(decoded), columns, timeline.length, audio=audio)
 
-    def sample(self, fraction: float, count: int) -> list[Pixels]:
+    def sample(self, fraction: float, count: int) -> list[list[Pixels]]:
         from framestore.sources.video.sample import sample
 
-        return sample(self.video.file, self.properties, self.info.geometry, fraction, count)
+        return [sample(self.video.file, self.properties, self.info.geometry, fraction, count)]
