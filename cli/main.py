@@ -13,7 +13,7 @@ from framestore import __version__
 from framestore.common.text import printable
 from framestore.errors import FrameStoreError, FrameStoreWarning, OptionError
 
-from . import build, read
+from . import build, curate, read
 
 app = typer.Typer(
     help="Decode a folder of videos once; then read any frame at the speed of memory.",
@@ -58,7 +58,14 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (build.build, read.inspect, read.preview, read.verify):
+for _command in (
+    build.build,
+    curate.remove,
+    curate.update,
+    read.inspect,
+    read.preview,
+    read.verify,
+):
     app.command()(_with_exit_status(_command))
 
 

@@ -20,6 +20,8 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from framestore.ingest.build import build as build
+    from framestore.ingest.curate import remove as remove
+    from framestore.ingest.curate import update as update
     from framestore.ingest.report import BuildReport as BuildReport
     from framestore.ingest.writer import Writer as Writer
     from framestore.sampling.crops import AspectCrop as AspectCrop
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "ingest.build": ["build"],
+    "ingest.curate": ["remove", "update"],
     "ingest.report": ["BuildReport"],
     "ingest.writer": ["Writer"],
     "store.framestore": ["FrameStore"],

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from framestore.common.names import digest
-from framestore.common.shapes import Floats, Ints
+from framestore.common.shapes import Bools, Floats, Ints
 from framestore.common.text import as_key, normal, quoted
 from framestore.errors import StoreError, UnknownNameError
 from framestore.format import contents, layout
@@ -57,18 +57,24 @@ SCHEMA = pa.schema(
         pa.field("texts", pa.string()),  # By array of text: its distinct values.
     ]
 )
-# Version 3 adds where values came from, which only a commit needs. Both are JSON objects.
+# Version 3 also adds what `store.table` does not show. The first two are JSON objects.
 FULL_SCHEMA = pa.schema(
     [
         *SCHEMA,
         pa.field("sidecar_members", pa.string()),  # By suffix, the members of meta that it gave.
         pa.field("updated", pa.string()),  # For each value that `update` set, the old one's digest.
+        pa.field("removed", pa.bool_()),  # True or null.
     ]
 )
 
 
 def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(rows, FULL_SCHEMA)
+
+
+def not_removed(table: pa.Table) -> pa.Table:
+    removed = np.asarray(table["removed"].fill_null(False))
+    return table.filter(~removed) if removed.any() else table
 
 
 def encode(table: pa.Table) -> bytes:
@@ -162,6 +168,14 @@ class Index:
     @cached_property
     def keys(self) -> pa.ChunkedArray:
         return self._read("key")
+
+    @cached_property
+    def removed(self) -> Bools:
+        """By id. A removed video keeps its row, so that ids stay as they are."""
+        return np.asarray(self._read("removed").fill_null(False))
+
+    def removed_keys(self) -> list[str]:
+        return list(self.keys.filter(self.removed).to_pylist())
 
     @cached_property
     def table(self) -> pa.Table:

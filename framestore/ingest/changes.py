@@ -5,6 +5,7 @@ asked for it to go.
 """
 
 import json
+import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +15,12 @@ import pyarrow.compute as pc
 
 from framestore.common import text
 from framestore.common.names import digest
+from framestore.common.shapes import Bools
 from framestore.format.index import Row
+from framestore.labels import cells
 
 COLUMNS = ("label", "split", "meta", "sidecar_members", "updated")
-_META = "meta."
+META = "meta."
 _ABSENT = object()
 
 # A video's values in one dict: "label" (a class's name), "split", and "meta.NAME" for each member.
@@ -33,12 +36,26 @@ def _encode(members: Mapping[str, Any]) -> str | None:
     return json.dumps(members, default=str) if members else None
 
 
+def _decode_all(column: pa.ChunkedArray) -> list[dict[str, Any]]:
+    """One call of the parser takes a fifth of the time of one for each cell."""
+    return list(json.loads(f"[{','.join(column.fill_null('{}').to_numpy())}]"))
+
+
+def _encode_all(objects: list[dict[str, Any]]) -> pa.Array:
+    """As one list, which is then cut at a mark that no value holds."""
+    mark = secrets.token_hex(12)
+    marked: list[Any] = [mark] * (2 * len(objects) - 1)
+    marked[::2] = objects
+    encoded = pa.array(json.dumps(marked)[1:-1].split(f', "{mark}", '), pa.string())
+    return pc.if_else(pc.equal(encoded, "{}"), None, encoded)
+
+
 def _digest(value: Any) -> str:
     return "" if value is _ABSENT else digest(value)
 
 
 def _meta_values(members: Mapping[str, Any]) -> Values:
-    return {_META + name: value for name, value in members.items()}
+    return {META + name: value for name, value in members.items()}
 
 
 def values_of(row: Row, classes: Sequence[str]) -> Values:
@@ -61,7 +78,7 @@ class EditableRow:
 
     def columns(self, class_numbers: Mapping[str, int]) -> Row:
         values = self._values
-        meta = {n.removeprefix(_META): v for n, v in values.items() if n.startswith(_META)}
+        meta = {n.removeprefix(META): v for n, v in values.items() if n.startswith(META)}
         members = {suffix: names for suffix, names in self._sidecar_members.items() if names}
         return {
             "label": class_numbers[values["label"]] if "label" in values else None,
@@ -85,12 +102,12 @@ class EditableRow:
 
     def _from_sidecars(self, suffixes: Iterable[str]) -> set[str]:
         members = self._sidecar_members
-        return {_META + name for suffix in suffixes for name in members.get(suffix, ())}
+        return {META + name for suffix in suffixes for name in members.get(suffix, ())}
 
     def take_label_files(self, offered: Values) -> None:
         """They replace everything but what sidecars gave."""
         for names in self._sidecar_members.values():
-            names[:] = [name for name in names if _META + name not in offered]
+            names[:] = [name for name in names if META + name not in offered]
         kept = self._from_sidecars(self._sidecar_members)
         self._updated = {name: base for name, base in self._updated.items() if name in kept}
         self._merge(offered, self._values.keys() - kept)
@@ -106,17 +123,54 @@ class EditableRow:
         for members in found.values():
             offered |= _meta_values(members)
         for names in self._sidecar_members.values():
-            names[:] = [name for name in names if _META + name not in offered]
+            names[:] = [name for name in names if META + name not in offered]
         self._sidecar_members |= {suffix: list(found.get(suffix, ())) for suffix in suffixes}
         self._merge(offered, earlier)
 
-    def take_update(self, offered: Values) -> None:
+
+class EditableBatch:
+    """Many videos' values, for `update`. It works by columns, since it may change a million."""
+
+    def __init__(self, rows: pa.Table, classes: Sequence[str]) -> None:
+        self._rows, self._classes = rows, classes
+        self._columns = {name: rows[name] for name in ("label", "split")}
+        self._updated = _decode_all(rows["updated"])
+        self._meta: list[dict[str, Any]] | None = None
+
+    def take_update(self, name: str, column: pa.Array) -> Bools:
         """Each value remembers the one it replaced, so that a build can tell a changed source."""
-        for name, value in offered.items():
-            old = _digest(self._values.get(name, _ABSENT))
-            if old != _digest(value):
-                self._updated.setdefault(name, old)
-                self._values[name] = value
+        take = self._take_member if name.startswith(META) else self._take_column
+        changed, replaced = take(name, column)
+        for at, value in zip(np.flatnonzero(changed).tolist(), replaced):
+            if name not in self._updated[at]:
+                self._updated[at][name] = _digest(value)
+        return changed
+
+    def _take_column(self, name: str, column: pa.Array) -> tuple[Bools, list[Any]]:
+        old = self._columns[name]
+        self._columns[name] = pc.coalesce(column, old)
+        changed = differs(old, self._columns[name])
+        values = old.filter(changed).to_pylist()
+        if name == "label":
+            values = [None if number is None else self._classes[number] for number in values]
+        return changed, [_ABSENT if value is None else value for value in values]
+
+    def _take_member(self, name: str, column: pa.Array) -> tuple[Bools, list[Any]]:
+        if self._meta is None:
+            self._meta = _decode_all(self._rows["meta"])
+        member, changed, replaced = name.removeprefix(META), [], []
+        for meta, value in zip(self._meta, cells.as_stored(column)):
+            old = meta.get(member, _ABSENT)
+            is_new = value is not None and (value != old or type(value) is not type(old))
+            changed.append(is_new)
+            if is_new:
+                meta[member] = value
+                replaced.append(old)
+        return np.array(changed), replaced
+
+    def table(self) -> pa.Table:
+        meta = self._rows["meta"] if self._meta is None else _encode_all(self._meta)
+        return pa.table(self._columns | {"meta": meta, "updated": _encode_all(self._updated)})
 
 
 def unasked_arrays(stored: Row, fingerprint: str, wanted: Collection[str]) -> list[str]:
@@ -130,7 +184,7 @@ def unasked_arrays(stored: Row, fingerprint: str, wanted: Collection[str]) -> li
     return [name for name in _decode(stored["arrays"]) if name not in wanted]
 
 
-def differs(one: pa.ChunkedArray, other: pa.ChunkedArray) -> np.ndarray[Any, np.dtype[np.bool_]]:
+def differs(one: pa.ChunkedArray, other: pa.ChunkedArray) -> Bools:
     """Row by row, with null as a value like any other."""
     either_null = pc.xor(one.is_null(), other.is_null())
     return np.asarray(pc.coalesce(pc.not_equal(one, other), either_null))
@@ -152,15 +206,15 @@ def losses(old: pa.Table, new: pa.Table) -> Losses:
             found[what] = keys
 
     for column in ("meta", "arrays"):
-        changed = pa.array(np.asarray(old[column].is_valid()) & differs(old[column], new[column]))
-        cells = (
-            part.filter(changed).to_pylist() for part in (old["key"], old[column], new[column])
-        )
+        changed = np.flatnonzero(differs(old[column], new[column]) & old[column].is_valid())
         keys, names = [], set[str]()
-        for key, before, after in zip(*cells):
-            if lost := _decode(before).keys() - _decode(after).keys():
-                keys.append(key)
-                names |= lost
+        for first in range(0, len(changed), cells.BATCH):
+            rows = changed[first : first + cells.BATCH]
+            before, after = (_decode_all(table[column].take(rows)) for table in (old, new))
+            for row, had, has in zip(rows.tolist(), before, after):
+                if not had.keys() <= has.keys():
+                    keys.append(old["key"][row].as_py())
+                    names |= had.keys() - has.keys()
         if keys:
             found[f"{column} ({text.some(map(repr, sorted(names)), 3)})"] = keys
     return found

@@ -66,7 +66,9 @@ class PendingVideos:
     def checked(self, row: Row) -> Row:
         """Keys are unique, and a store's classes are all names or all bare numbers."""
         label, classes = row["label"], self._transaction.classes
-        if text.normal(row["key"]) in self._keys:
+        if (key := text.normal(row["key"])) in self._keys:
+            if key in map(text.normal, self._transaction.removed_keys()):
+                raise BadVideoError("that key was removed from the store; choose another")
             raise BadVideoError("the store has that key; choose another")
         if isinstance(label, str) and self._numbered:
             raise BadVideoError(f"its label is {label!r}, and the store's are numbers; give one")

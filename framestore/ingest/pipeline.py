@@ -11,7 +11,7 @@ import pyarrow as pa
 from framestore.common import progress, text
 from framestore.common.text import Problem, problem_lines
 from framestore.errors import BuildError, FrameStoreWarning
-from framestore.format.index import Row
+from framestore.format.index import Row, not_removed
 from framestore.ingest import estimate, labelling, packing, resume, tasks
 from framestore.ingest.options import BuildOptions
 from framestore.ingest.plan import BuildPlan, State
@@ -154,12 +154,13 @@ def _check_problems(
 def _describe(
     report: BuildReport, plan: BuildPlan, transaction: Transaction, found: Found, labels: Labels
 ) -> None:
-    table, decoded = transaction.table, plan.in_state(State.DECODED)
+    table, decoded = not_removed(transaction.table), plan.in_state(State.DECODED)
     sums = totals(table)
     report.videos, report.frames, report.bytes = len(table), sums.frames, sums.bytes
     report.sizes, report.rates = sums.sizes, sums.rates
     report.replaced = sorted(key for key, v in decoded.items() if v.stored and not v.damaged)
     report.classes, report.unlabelled = transaction.classes, table["label"].null_count
-    report.unlisted, report.rows_without_video = len(labels.unlisted), labels.rows_without_video
+    report.unlisted = len(labels.unlisted.difference(transaction.removed_keys()))
+    report.rows_without_video, report.removed = labels.rows_without_video, len(plan.removed)
     report.passed_over, report.missing_sidecars = found.passed_over, found.missing_sidecars
     report.failed, report.warnings = transaction.failures, _video_warnings(plan, table, found)

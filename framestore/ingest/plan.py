@@ -94,6 +94,8 @@ class BuildPlan:
                 video.finished += (row,)
         for key, reason in found.failed.items():
             self.videos.setdefault(key, PlannedVideo(None)).fail(reason)
+        self.removed = self.videos.keys() & transaction.removed_keys()  # Those that SOURCE has.
+        self.leave_out(self.removed)
 
     def in_state(self, state: State) -> dict[str, PlannedVideo]:
         return {key: video for key, video in self.videos.items() if video.state is state}

@@ -32,6 +32,7 @@ class BuildReport:
         missing_sidecars: How many videos lack a sidecar, by its suffix.
         failed: A `{"key", "reason"}` for each video that could not be read.
         warnings: The same for each video that is stored, but damaged.
+        removed: The videos of SOURCE that were left out, because `remove` took them from the store.
 
     Example:
         >>> report = fs.build("videos", "videos.store", quiet=True)
@@ -59,6 +60,7 @@ class BuildReport:
     warnings: list[Problem] = field(default_factory=list)
     passed_over: dict[str, int] = field(default_factory=dict)
     missing_sidecars: dict[str, int] = field(default_factory=dict)
+    removed: int = 0
 
     def __str__(self) -> str:
         held = f"{text.count(self.videos, 'video')}, {text.count(self.frames, 'frame')}"
@@ -92,6 +94,7 @@ class BuildReport:
             (self.unlisted, "video", "not listed in the label files"),
             (self.unlabelled if self.classes else 0, "video", "stored with no label"),
             (self.rows_without_video, "label row", "with no video"),
+            (self.removed, "removed video", "left out"),
             (len(self.failed), "video", "failed"),
             (len(self.warnings), "video", "stored with a warning"),
         ):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from framestore.common import progress, text
 from framestore.common.names import digest
-from framestore.common.shapes import Ints
+from framestore.common.shapes import Bools, Ints
 from framestore.errors import FrameStoreWarning
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest, Settings
@@ -42,9 +42,9 @@ class Transaction:
     change never leave Arrow.
 
         with Workspace(root) as workspace:
-            workspace.refuse_if_unfinished("It cannot be updated yet.")
+            workspace.refuse_if_unfinished("Nothing can be removed yet.")
             transaction = Transaction(workspace)
-            transaction.update(rows)
+            transaction.set_removed(ids, True)
             transaction.commit()
     """
 
@@ -96,11 +96,29 @@ class Transaction:
         if self._offer(rows, EditableRow.take_copy):
             self._causes.add(_COPY)
 
-    def update(self, rows: pa.Table) -> None:
-        """Set what a user's table says, so that later builds keep it. A null changes nothing."""
-        old = self.table.select(_VALUES).take(self._ids(rows["key"]))
-        filled = {name: pc.coalesce(rows[name], old[name]) for name in _VALUES}
-        self._offer(pa.table({"key": rows["key"], **filled}), EditableRow.take_update)
+    def update(self, ids: Ints, offered: Mapping[str, pa.Array]) -> dict[str, Bools]:
+        """Set a user's columns, so that later builds keep them. A null changes nothing.
+
+        They are named as `Values` are, but a label is a number. Returns where each made a change.
+        """
+        old = self.table.select([*_VALUES, "updated"]).take(ids)
+        changed = {name: np.zeros(len(ids), bool) for name in offered}
+        parts = [old[:0]]
+        for first in range(0, len(ids), _ROWS_AT_A_TIME):
+            rows = slice(first, first + _ROWS_AT_A_TIME)
+            batch = changes.EditableBatch(old[rows], self.classes)
+            for name, column in offered.items():
+                changed[name][rows] = batch.take_update(name, column[rows])
+            parts.append(batch.table())
+        self._set_rows(ids, pa.concat_tables(parts))
+        return changed
+
+    def set_removed(self, ids: Ints, removed: bool) -> None:
+        marks = pa.repeat(pa.scalar(removed or None, pa.bool_()), len(ids))
+        self._set_rows(ids, pa.table({"removed": marks}))
+
+    def removed_keys(self) -> list[str]:
+        return list(self.table["key"].filter(self.table["removed"]).to_pylist())
 
     def set_sidecars(
         self, found: Mapping[str, Mapping[str, dict[str, Any]]], suffixes: Collection[str]
@@ -165,7 +183,10 @@ class Transaction:
         if self.before:  # Ids never change.
             return changes.losses(old, self.table[: len(old)])
         same_key = pc.index_in(old["key"], value_set=self.table["key"])
-        return changes.losses(old, self.table.take(same_key))
+        found = changes.losses(old, self.table.take(same_key))
+        if back := old["key"].filter(pc.and_(old["removed"], same_key.is_valid())).to_pylist():
+            found["the mark of `remove`, and come back"] = back
+        return found
 
     def warn(self, stacklevel: int) -> None:
         """Give the one warning that counts what goes, unless it has been given."""
@@ -187,7 +208,8 @@ class Transaction:
         if old.format_version == layout.FORMAT_VERSION:
             same_rows = self.table.equals(rows) and old.failures == self.failures
         else:  # Bookkeeping alone is no reason to lock earlier releases out of a store.
-            same_rows = self.table.select(index.SCHEMA.names).equals(self.before.index.table)
+            seen = index.not_removed(self.table).select(index.SCHEMA.names)
+            same_rows = seen.equals(self.before.index.table)
         return bool(
             same_rows
             and (old.shard_size, old.classes) == (self.shard_size, self.classes)

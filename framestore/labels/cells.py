@@ -93,6 +93,16 @@ def to_python(column: pa.Array) -> list[Any]:
     return [value for batch in batches(column) for value in batch]
 
 
+def as_stored(column: pa.Array) -> list[Any]:
+    """The values as JSON would give them back, and None for a blank: null, NaN or only space."""
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.float64())
+    values = to_python(column)
+    if not (is_number(column) or column.type in (TEXT, JSON)):
+        values = json.loads(json.dumps(values, default=_for_json))
+    return [None if v != v or (isinstance(v, str) and not v.strip()) else v for v in values]
+
+
 def trimmed(column: pa.Array) -> pa.Array:
     """Text without the space around it, and null where it is blank. Other types stay."""
     if column.type != TEXT:

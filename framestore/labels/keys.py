@@ -7,7 +7,10 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from framestore.common.names import is_video_name
+from framestore.common.shapes import Ints
 from framestore.common.text import as_key, normal
 
 _RAW_BYTES = re.compile(r"[\udc80-\udcff]+")  # How Python writes a name that is not UTF-8 to JSON.
@@ -210,15 +213,35 @@ class KeyFinder:
     """A name may give a key's `--prefix` and tar, or leave them out."""
 
     def __init__(self, keys: Sequence[str], prefixes: Prefixes) -> None:
-        self.keys, self._prefixes, self._whole = keys, prefixes, _PathIndex(keys)
-        self._plain: _PlainIndex | None = None
-        if any(prefixes.plain(key) != key for key in keys):
-            self._plain = _PlainIndex(keys, prefixes)
-        current = [key for key in keys if prefixes.current and prefixes.of(key) == prefixes.current]
-        self._current = _PlainIndex(current, prefixes)
+        self.keys, self._prefixes = keys, prefixes
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(self.keys, range(len(self.keys))))
+
+    @cached_property
+    def _whole(self) -> _PathIndex:
+        return _PathIndex(self.keys)
+
+    @cached_property
+    def _plain(self) -> _PlainIndex | None:
+        differs = any(self._prefixes.plain(key) != key for key in self.keys)
+        return _PlainIndex(self.keys, self._prefixes) if differs else None
+
+    @cached_property
+    def _current(self) -> _PlainIndex:
+        prefix, of = self._prefixes.current, self._prefixes.of
+        return _PlainIndex([k for k in self.keys if prefix and of(k) == prefix], self._prefixes)
+
+    def positions(self, videos: Sequence[str]) -> Ints | None:
+        """Where these are among the keys, if each is a whole key."""
+        found = list(map(self._positions.get, videos))
+        return None if None in found else np.array(found, np.int64)
 
     def is_known(self, video: str) -> bool:
         """Whether some video has this name, in whichever folder."""
+        if video in self._positions:
+            return True
         return any(index and index.is_known(video) for index in (self._whole, self._plain))
 
     def is_folder(self, name: str) -> bool:

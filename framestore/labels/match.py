@@ -131,6 +131,17 @@ def match_rows(
     return matches
 
 
+def match_stored(
+    table: Table, finder: KeyFinder, column: str | None, option: str, used: Collection[str]
+) -> tuple[Matched, Ints]:
+    """As `match_rows`, with each row's id or NO_VIDEO. A table of whole keys needs no search."""
+    matched = _read_names(table, finder, column, option, used)
+    if (ids := finder.positions(matched.names)) is not None:
+        return matched, ids[matched.of_row]
+    [matched] = match_rows([table], finder, column, option, used)
+    return matched, matched.positions(finder.keys)
+
+
 def _read_names(
     table: Table, finder: KeyFinder, chosen: str | None, option: str, used: Collection[str]
 ) -> Matched:

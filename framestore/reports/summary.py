@@ -24,7 +24,7 @@ _MAX_ROWS = 65_536
 
 
 def _unused_bytes(snapshot: Snapshot, used: int) -> int:
-    """Bytes of videos that were changed or repaired since."""
+    """Bytes of videos that were changed, repaired or removed since."""
     on_disk, storage, settings = 0, snapshot.storage, snapshot.manifest.settings
     for number in range(len(snapshot.index.shard_names)):
         with suppress(StoreError):  # It is reported as missing.
@@ -54,6 +54,7 @@ def describe(store: FrameStore) -> dict[str, Any]:
     return {
         "format_version": manifest.format_version,
         "videos": len(table),
+        "removed": store.selection.snapshot.index.removed_keys(),
         **total._asdict(),
         "unused_bytes": _unused_bytes(store.selection.snapshot, total.bytes),
         "duration": float(table["duration"].to_numpy().sum()),
@@ -77,7 +78,8 @@ def describe(store: FrameStore) -> dict[str, Any]:
 
 def video_list(store: FrameStore) -> list[dict[str, Any]]:
     columns = ["key", "frames", "width", "height", "fps", "duration", "label", "split", "warning"]
-    return [{"id": n, **row} for n, row in enumerate(store.table.select(columns).to_pylist())]
+    rows = store.table.select(columns).to_pylist()
+    return [{"id": n, **row} for n, row in zip(store.selection.ids.tolist(), rows)]
 
 
 def channel_stats(store: FrameStore) -> dict[str, Any]:
@@ -132,6 +134,8 @@ def lines(summary: dict[str, Any]) -> Iterator[str]:
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "videos", f"{summary['videos']:,}"
+    if removed := summary["removed"]:
+        yield "removed", f"{len(removed):,} more: {text.some(map(text.printable, removed), 3)}"
     yield "frames", f"{summary['frames']:,}"
     yield "duration", text.duration(summary["duration"])
     yield "bytes", f"{text.size(summary['bytes'])} in {text.count(summary['shards'], 'shard')}"

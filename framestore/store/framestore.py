@@ -140,7 +140,7 @@ class FrameStore(Sequence[Video]):
         """The whole video with an id, as it is stored, whether or not it is in this selection.
 
         Args:
-            n: An id, such as a sample's `video_id`.
+            n: An id, such as a sample's `video_id`. That of a removed video is refused.
 
         Example:
             >>> fs.FrameStore("videos.store")[:1].by_id(2).key
@@ -152,10 +152,12 @@ class FrameStore(Sequence[Video]):
         n = ids.item()
         if not 0 <= n < len(index):
             raise RangeError(f"No video has id {n}: ids run from 0 to {len(index) - 1}.")
-        one = ids.reshape(1)
-        return Video(
-            Selection(self._snapshot, one, 0 * one, index.frames[one], index.label[one]), 0
-        )
+        if index.removed[n]:
+            raise UnknownNameError(
+                f"Video {n}, {index.keys[n].as_py()!r}, was removed from the store. "
+                "`framestore remove --undo` brings it back."
+            )
+        return Video(Selection.of(self._snapshot, ids.reshape(1)), 0)
 
     def _ids(self, keys: Iterable[str]) -> Ints:
         return np.array([self._snapshot.index.id_of(key) for key in keys], np.int64)
@@ -199,9 +201,9 @@ class FrameStore(Sequence[Video]):
         if ids is not None and keys is not None:
             raise OptionError("select takes ids or keys, not both. Leave one out.")
         if keys is not None:
-            at = self._positions(self._ids(_listed(keys)), "key")
+            at = self._positions(self._ids(listed(keys)), "key")
         elif ids is not None:
-            at = self._positions(checks.integers("ids", _listed(ids)), "id")
+            at = self._positions(checks.integers("ids", listed(ids)), "id")
         else:
             at = np.arange(len(self))
         if split is not None:
@@ -242,7 +244,8 @@ class FrameStore(Sequence[Video]):
     def random_split(self, lengths: Sequence[float], seed: int = 0) -> list["FrameStore"]:
         """Deal the videos into a selection for each length.
 
-        The segments or rows of one video stay together, so that no frame is on both sides.
+        The segments or rows of one video stay together, so that no frame is on both sides. With
+        fractions of a whole store, `remove` moves no other video to another part.
 
         Args:
             lengths: Fractions that sum to 1, or counts that sum to the number of videos.
@@ -252,9 +255,12 @@ class FrameStore(Sequence[Video]):
             >>> [len(part) for part in fs.FrameStore("videos.store").random_split([0.5, 0.5])]
             [3, 3]
         """
-        videos, owner = np.unique(self.selection.ids, return_inverse=True)
+        ids, removed = self.selection.ids, self._snapshot.index.removed
+        videos = np.unique(ids)
         shares = np.asarray(lengths, np.float64)
         if shares.ndim == 1 and (shares > 0).all() and math.isclose(shares.sum(), 1):
+            if len(videos) + removed.sum() == len(removed):
+                videos = np.arange(len(removed))
             shares = shares * len(videos)
         elif shares.ndim != 1 or (shares % 1).any() or shares.sum() != len(videos):
             rows = " The rows or segments of a video count as one." * (len(videos) < len(self))
@@ -263,16 +269,15 @@ class FrameStore(Sequence[Video]):
                 f"{len(videos)}; got {lengths!r}.{rows}"
             )
         ends = np.floor(np.cumsum(shares) + 0.5)
-        if (np.diff(ends, prepend=0) < 1).any():
-            raise OptionError(
-                f"Splitting {text.count(len(videos), 'video')} by {lengths!r} leaves a part empty. "
-                "Give it a larger share."
-            )
         place = draws.permutation(len(videos), checks.seed(seed), draws.SPLIT)
-        part = np.searchsorted(ends, place, side="right")[owner]
-        return [
-            self._with(self.selection.take(np.flatnonzero(part == p))) for p in range(len(ends))
-        ]
+        part = np.searchsorted(ends, place, side="right")[np.searchsorted(videos, ids)]
+        parts = [np.flatnonzero(part == p) for p in range(len(ends))]
+        if (shares <= 0).any() or not all(map(len, parts)):
+            raise OptionError(
+                f"Splitting {text.count(len(np.unique(ids)), 'video')} by {lengths!r} leaves a "
+                "part empty. Give it a larger share."
+            )
+        return [self._with(self.selection.take(positions)) for positions in parts]
 
     def segments(
         self,
@@ -294,15 +299,15 @@ class FrameStore(Sequence[Video]):
             >>> [len(part) for part in store.segments(["cats/a.mp4"] * 2, [0, 30], [8, 40])]
             [8, 10]
         """
-        index, ids = self._snapshot.index, self._ids(_listed(keys))
+        index, ids = self._snapshot.index, self._ids(listed(keys))
         at_hand = self.selection.take(self._positions(np.unique(ids), "key"))
         if (at_hand.frames != index.frames[at_hand.ids]).any():
             raise OptionError("These videos are segments already. Cut from the whole store.")
-        first = checks.integers("start", _listed(start))
-        end = checks.integers("stop", _listed(stop))
+        first = checks.integers("start", listed(start))
+        end = checks.integers("stop", listed(stop))
         of = at_hand.whole_videos()
         of = of.take(np.searchsorted(of.ids, ids))
-        numbers = of.labels if labels is None else self._label_numbers(_listed(labels))
+        numbers = of.labels if labels is None else self._label_numbers(listed(labels))
         if not len(ids) == len(first) == len(end) == len(numbers) > 0:
             raise OptionError(
                 f"segments needs lists of one length, above 0; got {len(ids)} keys, "
@@ -366,7 +371,7 @@ class FrameStore(Sequence[Video]):
                 f"classes must be a file, or a list of names in their order; got {classes!r:.80}."
             )
         if not (classes is None or isinstance(classes, str | os.PathLike)):
-            classes = _listed(classes)
+            classes = listed(classes)
         return self._with(annotated(self.selection, table, columns, unit, classes))
 
     def _label_numbers(self, labels: list[Any]) -> Ints:
@@ -389,7 +394,7 @@ class FrameStore(Sequence[Video]):
 _NO_SPLITS = "There are no splits here: build with split folders or --labels, or use random_split."
 
 
-def _listed(values: Any) -> list[Any]:
+def listed(values: Any) -> list[Any]:
     """One value, or a list, array, tensor or Arrow column of them, as a list."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return list(values.to_pylist())

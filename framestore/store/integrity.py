@@ -31,8 +31,8 @@ class VerifyReport:
 
 
 def verify(snapshot: Snapshot) -> VerifyReport:
-    index = snapshot.index
-    return VerifyReport(len(index), int(index.frames.sum()), find_damage(snapshot))
+    frames = AllVideos(snapshot).frames
+    return VerifyReport(len(frames), int(frames.sum()), find_damage(snapshot))
 
 
 def find_damage(
@@ -50,7 +50,7 @@ def find_damage(
             raise CancelledError
         advance(frames)
 
-    with progress.bar("Verifying", int(snapshot.index.frames.sum()), quiet) as advance:
+    with progress.bar("Verifying", int(AllVideos(snapshot).frames.sum()), quiet) as advance:
         try:
             return _check_shards(snapshot, check, threads)
         finally:
@@ -75,9 +75,9 @@ def _check_shards(
     snapshot: Snapshot, check: Callable[[Ints], Damage], threads: int
 ) -> list[Problem]:
     """Call `check` with the videos of each shard."""
-    pool = ThreadPoolExecutor(threads)
+    pool, videos = ThreadPoolExecutor(threads), AllVideos(snapshot)
     try:
-        results = list(pool.map(check, AllVideos(snapshot).by_shard()))
+        results = list(pool.map(check, (videos.ids[at] for at in videos.by_shard())))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for a stalled read.
     damage = sorted(found for result in results for found in result)

@@ -70,6 +70,12 @@ class Selection:
         self.snapshot, self.annotations = snapshot, annotations
         self.ids, self.first, self.frames, self.labels = ids, first, frames, labels
 
+    @staticmethod
+    def of(snapshot: Snapshot, ids: Ints) -> "Selection":
+        """Whole videos, as they are stored."""
+        index = snapshot.index
+        return Selection(snapshot, ids, np.zeros_like(ids), index.frames[ids], index.label[ids])
+
     def take(self, which: Ints | slice) -> "Selection":
         ids, first, frames, labels = self.ids, self.first, self.frames, self.labels
         rows = np.arange(*which.indices(len(ids))) if isinstance(which, slice) else which
@@ -150,7 +156,7 @@ class Selection:
         order, ids = self.by_id
         if np.diff(ids).all() and (self.frames == self.snapshot.index.frames[self.ids]).all():
             return self.take(order)
-        return AllVideos(self.snapshot).take(np.unique(ids)).with_camera(self.camera)
+        return Selection.of(self.snapshot, np.unique(ids)).with_camera(self.camera)
 
     @property
     def classes(self) -> list[str]:
@@ -217,7 +223,7 @@ class Selection:
 
 
 class AllVideos(Selection):
-    """Every video. Its columns are the index's, so they stay out of a pickle."""
+    """Every video that is not removed. Its columns are the index's, so no pickle holds them."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -230,10 +236,13 @@ class AllVideos(Selection):
         if name not in ("ids", "first", "frames", "labels"):
             raise AttributeError(name)
         index = self.snapshot.index
-        nothing = np.broadcast_to(np.int64(0), len(index))
-        super().__init__(self.snapshot, np.arange(len(index)), nothing, index.frames, index.label)
+        ids = np.flatnonzero(~index.removed)
+        rows = ids if len(ids) < len(index) else slice(None)  # A slice copies nothing.
+        nothing = np.broadcast_to(np.int64(0), len(ids))
+        super().__init__(self.snapshot, ids, nothing, index.frames[rows], index.label[rows])
         column: Ints = getattr(self, name)
         return column
 
     def table(self) -> pa.Table:
-        return self.snapshot.index.table
+        table = self.snapshot.index.table
+        return table.take(self.ids) if len(self.ids) < len(table) else table

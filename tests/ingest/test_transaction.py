@@ -1,13 +1,11 @@
 """What a store holds is kept, unless a command asks for it to go; then one warning counts it."""
 
-import json
 import shutil
 import tempfile
 import warnings
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -16,8 +14,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 import cards
 import framestore as fs
 import originals
-from framestore.ingest.transaction import Transaction
-from framestore.ingest.workspace import Workspace
 
 CLIP = originals.frames(2, size=(24, 16))
 
@@ -53,15 +49,7 @@ def held(folder):
 
 
 def update(folder, key, label=None, split=None, **meta):
-    with Workspace(folder) as workspace:
-        transaction = Transaction(workspace)
-        if label and label not in transaction.classes:
-            transaction.classes.append(label)
-        number = transaction.classes.index(label) if label else None
-        row = {"key": key, "label": number, "split": split, "meta": json.dumps(meta)}
-        schema = transaction.table.select(list(row)).schema
-        transaction.update(pa.Table.from_pylist([row], schema))
-        transaction.commit()
+    fs.update(folder, [{"key": key, "label": label, "split": split, **meta}])
 
 
 def table(folder, content):
