@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
-import torch
 
 from framestore.common.shapes import Ints
 from framestore.errors import FrameStoreError
@@ -13,6 +12,7 @@ from framestore.training import memory, nesting, samples
 from framestore.training.collate import collate
 from framestore.training.epoch import BatchContext, carried
 from framestore.training.frame_dataset import FetchedBatch, FrameDataset, with_video_key
+from framestore.training.normalize import Normalizer
 from framestore.training.samples import DecodedBatch, Samples
 
 Collate = Callable[[Any], Any]
@@ -21,8 +21,10 @@ Collate = Callable[[Any], Any]
 class BatchReader:
     """What the batches of one Loader share."""
 
-    def __init__(self, dataset: Any, collate_fn: Collate, pool: memory.Pool) -> None:
-        self.dataset, self.pool = dataset, pool
+    def __init__(
+        self, dataset: Any, collate_fn: Collate, pool: memory.Pool, normalize: Normalizer | None
+    ) -> None:
+        self.dataset, self.pool, self.normalize = dataset, pool, normalize
         self.is_wrapped = not all(map(_is_ours, nesting.reached(dataset)))
         function = collate_fn.func if isinstance(collate_fn, partial) else collate_fn
         self.collate_is_ours = function is collate
@@ -75,10 +77,8 @@ class BatchTask:
             return self._batch.pop()
         with carried(self._context):  # For wrappers, transforms and collate_fn.
             batch = self._collated(self._parts or self._fetched_parts())
-        # Frames are pinned from the start. This pins the small fields, and what a transform made.
-        if self._reader.pool.is_pinned:
-            return memory.map_tensors(torch.Tensor.pin_memory, batch)
-        return batch
+        normalize = self._reader.normalize
+        return normalize(batch, self._reader.pool) if normalize else batch
 
     def _fetched_parts(self) -> Iterator[_Part]:
         """In order, since they draw from one series of seeds."""

@@ -3,19 +3,23 @@
 Page faults on fresh memory cost more than copying the pixels, so large buffers are recycled.
 """
 
+import copy
+import dataclasses
 import fcntl
 import math
 import mmap
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import get_worker_info
 
 from framestore.common.shapes import Pixels
@@ -38,6 +42,14 @@ class Pool:
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         tensor = self.bytes([math.prod(shape) * dtype.itemsize or dtype.itemsize])[0]
         return tensor.view(dtype)[: math.prod(shape)].view(tuple(shape))
+
+    def empty_like(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        """With its axes in the same order in memory, and no gaps."""
+        strides = torch.empty_like(tensor, device="meta").stride()
+        return self.empty([tensor.numel()], dtype).as_strided(tensor.shape, strides)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pool, (self._free.maxlen, self.is_pinned)
 
     def bytes(self, shape: Sequence[int]) -> tuple[Tensor, Pixels]:
         """A uint8 tensor, and an array to fill it through while the tensor is held."""
@@ -63,6 +75,9 @@ class Pool:
                 if size <= len(buffer) <= 2 * size:
                     return buffer
                 self._free.appendleft(buffer)
+        return self._allocate(size)
+
+    def _allocate(self, size: int) -> Pixels:
         return aligned(size)
 
     def _lend_shared(self, size: int, shape: Sequence[int]) -> tuple[Tensor, Pixels]:
@@ -102,15 +117,47 @@ class _Shared:
         return tensor, self.pixels[:size].reshape(shape)
 
 
+def map_leaves(function: Callable[[Any, Any], Any], value: Any, name: Any = None) -> Any:
+    """A copy of a batch's mappings, lists, tuples and dataclasses, of the same types.
+
+    Each value in them is replaced by `function(value, the nearest key or field that it is under)`.
+    """
+    if isinstance(value, Tensor | str):
+        return function(value, name)
+    if isinstance(value, Mapping):
+        return _with_items(value, {key: map_leaves(function, value[key], key) for key in value})
+    if isinstance(value, PackedSequence):  # Its batch sizes must stay on the CPU.
+        data, sizes, *orders = value
+        return PackedSequence(function(data, name), sizes, *map_leaves(function, orders, name))
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*map(partial(map_leaves, function), value, value._fields))
+    if isinstance(value, list | tuple):
+        items = [map_leaves(function, item, name) for item in value]
+        return items if isinstance(value, list) else type(value)(items)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        clone = copy.copy(value)  # `replace` would run `__post_init__` again.
+        for field in dataclasses.fields(value):
+            item = map_leaves(function, getattr(value, field.name), field.name)
+            object.__setattr__(clone, field.name, item)
+        return clone
+    return function(value, name)
+
+
+def _with_items(mapping: Any, items: dict[Any, Any]) -> Any:
+    if isinstance(mapping, MutableMapping):  # A copy keeps its attributes.
+        clone = copy.copy(mapping)
+        for key, item in items.items():
+            clone[key] = item
+        return clone
+    try:
+        return type(mapping)(items)
+    except TypeError:
+        return items
+
+
 def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """`value` with `function` applied to the CPU tensors in its dicts, lists and tuples."""
-    if isinstance(value, Tensor):
-        return function(value) if value.is_cpu else value
-    if type(value) is dict:
-        return {name: map_tensors(function, field) for name, field in value.items()}
-    if isinstance(value, list):
-        return [map_tensors(function, item) for item in value]
-    return tuple(map_tensors(function, list(value))) if type(value) is tuple else value
+    """`value` with `function` applied to the tensors that `map_leaves` finds."""
+    return map_leaves(lambda leaf, _: function(leaf) if isinstance(leaf, Tensor) else leaf, value)
 
 
 def total_bytes(value: Any) -> int:

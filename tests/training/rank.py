@@ -18,9 +18,9 @@ def stripes():
     return fs.StripeDataset(store, 2, 4, shuffle=True)
 
 
-if framework == "gloo":
+if framework.startswith("gloo"):
     torch.distributed.init_process_group("gloo")
-    loader = fs.Loader(stripes())
+    loader = fs.Loader(stripes(), num_workers=2 if framework == "gloo with workers" else 0)
     for seen in epochs:
         for batch in loader:
             torch.distributed.all_reduce(torch.ones(1))  # Hangs unless both take every step.
@@ -86,7 +86,7 @@ else:
                 return DataLoader(clips, batch_sampler=sampler, collate_fn=fs.collate)
             dataset = stripes()
             if framework == "lightning with Loader":
-                return fs.Loader(dataset)
+                return fs.Loader(dataset, num_workers=1)
             sampler = fs.EpochSampler(dataset)
             return DataLoader(dataset, batch_size=2, sampler=sampler, collate_fn=fs.collate)
 

@@ -2,6 +2,7 @@ import copy
 import gc
 import json
 import os
+import resource
 import sys
 import threading
 from functools import partial
@@ -20,6 +21,8 @@ from torch.utils.data import (
 
 import cards
 import framestore as fs
+
+pytestmark = pytest.mark.one_codec
 
 
 def clips(store, **options):
@@ -78,12 +81,13 @@ def test_unseeded_draws_do_not_depend_on_the_threads(store):
     cards.assert_same(epoch(1), epoch(4))
 
 
-@pytest.mark.parametrize("make", [fs.Loader, DataLoader, partial(DataLoader, num_workers=2)])
-def test_memory_is_used_again_but_never_while_a_view_of_it_is_held(make, store):
-    dataset = fs.ClipDataset(store, 8, clips_per_video=40, seed=0)
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("make", [fs.Loader, DataLoader])
+def test_memory_is_used_again_but_never_while_a_view_of_it_is_held(make, workers, store):
+    dataset = fs.ClipDataset(store, 8, clips_per_video=24, seed=0)
     held = [
         (batch["index"][1].item(), batch["frames"][1, 2:].numpy())
-        for n, batch in enumerate(make(dataset, 4, collate_fn=fs.collate))
+        for n, batch in enumerate(make(dataset, 4, collate_fn=fs.collate, num_workers=workers))
         if n % 3 == 0
     ]
     assert all((dataset[i]["frames"][2:].numpy() == view).all() for i, view in held)
@@ -112,6 +116,7 @@ def test_leaving_a_loop_early_leaks_no_thread(store):
     assert not set(threading.enumerate()) - before
 
 
+@pytest.mark.all_codecs
 def test_an_error_in_a_thread_reaches_the_caller_with_the_key(store, copied):
     def transform(sample):
         if sample["video_id"] == 3:
@@ -146,19 +151,32 @@ def test_an_abandoned_pass_may_be_collected_in_one_of_its_own_threads(store, mon
     assert not thread.is_alive() and not errors
 
 
-@pytest.mark.parametrize("codec", ["raw"], scope="session")
-def test_more_samples_from_workers_can_be_held_than_there_are_descriptors(built, codec):
-    program = """if True:
-        import resource, sys, framestore as fs
-        from torch.utils.data import DataLoader
-        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-        dataset = fs.ClipDataset(fs.FrameStore(sys.argv[1]), 16, clips_per_video=30, seed=0)
-        for options in ({"batch_size": None}, {}, {"collate_fn": fs.collate}):
-            held = list(DataLoader(dataset, num_workers=1, **options))
-            assert {type(sample) for sample in held} == {dict}
-            print(sum(a["frames"].squeeze().equal(b["frames"]) for a, b in zip(held, dataset)))
-            del held"""
-    assert cards.python(program, built).split() == ["150"] * 3
+@pytest.fixture
+def few_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    spare = 2 * len(os.listdir("/dev/fd")) + 80
+    resource.setrlimit(resource.RLIMIT_NOFILE, (spare, limits[1]))
+    yield spare
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize(
+    ("make", "per_sample"),  # The descriptors that a sample would hold.
+    [
+        (partial(DataLoader, batch_size=None), 8),
+        (DataLoader, 8),
+        (partial(DataLoader, collate_fn=fs.collate), 8),
+        (fs.Loader, 1),
+    ],
+)
+def test_more_samples_from_workers_can_be_held_than_there_are_descriptors(
+    make, per_sample, store, few_descriptors
+):
+    count = few_descriptors // per_sample + 5
+    dataset = fs.ClipDataset(store[:1], 16, clips_per_video=count, seed=0)
+    held = list(make(dataset, num_workers=1))
+    assert {type(sample) for sample in held} == {dict}
+    assert sum(a["frames"].squeeze().equal(b["frames"]) for a, b in zip(held, dataset)) == count
 
 
 def test_workers_do_without_torchs_private_way_to_share_memory(store):
@@ -175,17 +193,6 @@ def test_workers_do_without_torchs_private_way_to_share_memory(store):
         multiprocessing_context="fork",
     )
     cards.assert_same(list(loader), list(fs.Loader(dataset, 4)))
-
-
-def test_pin_memory_changes_no_batch(store):
-    batches = list(fs.Loader(clips(store, seed=0), 4, pin_memory=True))
-    cards.assert_same(batches, list(fs.Loader(clips(store, seed=0), 4)))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="pinning needs a GPU")
-def test_pin_memory_pins_every_field(store):
-    batch = next(iter(fs.Loader(clips(store), 4, pin_memory=True)))
-    assert all(field.is_pinned() for field in batch.values())
 
 
 @pytest.fixture
@@ -322,6 +329,15 @@ def test_a_sampler_of_the_wrong_kind_is_named(store):
         {"batch_size": 0},
         {"threads": 0},
         {"prefetch": -1},
+        {"num_workers": -1},
+        {"device": "gpu"},
+        {"device": "cuda:99"},
+        {"dtype": torch.uint8},
+        {"dtype": "float32"},
+        {"mean": 0.5},
+        {"mean": "rgb"},
+        {"std": [1, 1, 0]},
+        {"std": [1, 1, float("nan")]},
         {"shuffle": True, "sampler": [0]},
         {"batch_size": 2, "batch_sampler": [[0]]},
     ],

@@ -41,7 +41,9 @@ def read_by_two(framework, out, tmp_path):
     return list(zip(*(torch.load(tmp_path / f"{rank}.pt") for rank in "01"), strict=True))
 
 
-@pytest.mark.parametrize("framework", ["gloo", "accelerate", "lightning", "lightning with Loader"])
+@pytest.mark.parametrize(
+    "framework", ["gloo", "gloo with workers", "accelerate", "lightning", "lightning with Loader"]
+)
 def test_two_ranks_have_continuous_rows_and_each_frame_once(framework, videos, tmp_path, out):
     whole = fs.Loader(fs.StripeDataset(cards.build(videos, out), 4, 4, shuffle=True))
     for ranks in read_by_two(framework, out, tmp_path):
