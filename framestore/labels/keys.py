@@ -150,6 +150,8 @@ class _PathIndex:
         `ep2/rgb.mp4`. Where no folder agrees, the file is for another layout, and names decide.
         """
         found = {video: f for video in dict.fromkeys(videos) if (f := self._look_up(video)).keys}
+        if not any(f.root for f in found.values()):
+            return found
 
         def agreement(f: Candidates) -> float:
             return math.inf if f.shared and not f.differs else f.shared

@@ -15,7 +15,7 @@ from framestore.errors import InputError
 from framestore.labels import files, match, tables
 from framestore.labels.cells import from_python
 from framestore.labels.files import NO_SPLIT, Entry, LabelFile
-from framestore.labels.keys import KeyFinder, clean
+from framestore.labels.keys import KeyFinder
 from framestore.labels.match import LABEL_COLUMNS, Matched
 from framestore.labels.tables import Table, plain
 
@@ -24,6 +24,7 @@ _HMDB_TAGS = {"0": NO_SPLIT, "1": "train", "2": "test"}
 _ENDINGS = "|".join(re.escape(extension) for extension in sorted(EXTENSIONS))
 _AFTER_EXTENSION = re.compile(rf"(.+(?:{_ENDINGS}))\s+(.+)", re.I)
 _TWO_NUMBERS = re.compile(r"[ \t][0-9]+[ \t]+-?[0-9]")
+_CELL_THEN_FOLDER = re.compile(r"([^/\\]*[,;\t| ]([^,;\t| /\\]+))[/\\]")
 _CLASS_WORD = re.compile(r"label|class|categor|action|activity|target|tag", re.I)
 _MAX_LINES_ABOVE = 3  # A title and a header. More lines are rows whose videos are missing.
 Cells = list[str]
@@ -162,39 +163,42 @@ def _merged(first: Entry, second: Entry, key: str) -> Entry:
 
 def read_list(path: Path, content: str, finder: KeyFinder, frame_folders: bool = False) -> Table:
     """A file with no header: paths, `path label`, mmaction2's `folder count label`, or HMDB51's."""
-    numbered = list(files.lines(content))
+    name, numbered = quoted(path), list(files.lines(content))
     splitters = _splitters(content)
     best = _best_splitter(splitters, [line for _, line in numbered], finder)
     has_folders = not all(map(is_video_name, finder.keys))
     hmdb = _HMDB_NAME.fullmatch(as_key(path.name))
     columns: dict[str, list[str | None]] = {"video": [], "label": [], "split": []}
     for number, line in numbered:
-        # A line in another style is read in that style, not passed over.
-        readings = (splitter(line) for splitter in (best, *splitters))
-        known = next((cells for cells in readings if finder.is_known(cells[0])), None)
-        video, *rest = known or best(line)
+        video, *rest = best(line)
+        if not finder.is_known(video):  # A line in another style is read in that style.
+            readings = (splitter(line) for splitter in splitters)
+            video, *rest = next((c for c in readings if finder.is_known(c[0])), [video, *rest])
         label = split = None
-        if known or is_video_name(video):  # Any other line may be a title.
-            place = f"{quoted(path)}, line {number}"
-            is_folder = frame_folders or (has_folders and not is_video_name(video))
-            label = _list_label(rest, is_folder, f"{place} ({line[:200]!r})")
-            if label is None and _follows_a_cell(video, finder):
+        if finder.is_known(video) or is_video_name(video):  # Any other line may be a title.
+            if rest:
+                is_folder = frame_folders or (has_folders and not is_video_name(video))
+                label = _list_label(rest, is_folder, f"{name}, line {number} ({line[:200]!r})")
+            elif _follows_a_cell(video, finder):
                 raise InputError(
-                    f"{place} ({line[:200]!r}), has something before the path. Put the path "
-                    "first, or add a header such as label,path."
+                    f"{name}, line {number} ({line[:200]!r}), has something before the path. Put "
+                    "the path first, or add a header such as label,path."
                 )
-            if hmdb and label not in _HMDB_TAGS:
-                raise InputError(f"{place}, is in a file named like HMDB51's. End it in 0, 1 or 2.")
             if hmdb:
-                video, label, split = f"{hmdb[1]}/{video}", hmdb[1], _HMDB_TAGS[str(label)]
+                if label is None or label not in _HMDB_TAGS:
+                    raise InputError(
+                        f"{name} is named like HMDB51's files, so line {number} must end in 0, 1 "
+                        "or 2."
+                    )
+                video, label, split = f"{hmdb[1]}/{video}", hmdb[1], _HMDB_TAGS[label]
         for column, value in zip(columns.values(), (video, label, split)):
             column.append(value)
     _refuse_unknown_header(path, numbered, best, columns["label"])
     if not hmdb:
         del columns["split"]
     return Table(
-        quoted(path),
-        {name: from_python(values) for name, values in columns.items()},
+        name,
+        {column: from_python(values) for column, values in columns.items()},
         "line",
         np.array([number for number, _ in numbered]),
         folder=path.absolute().parent,
@@ -204,12 +208,11 @@ def read_list(path: Path, content: str, finder: KeyFinder, frame_folders: bool =
 
 def _follows_a_cell(video: str, finder: KeyFinder) -> bool:
     """`run,cats/1.mp4` would pass for a path whose first folder is `run,cats`."""
-    folder, slash, _ = clean(video).partition("/")
-    *before, last = re.split(r"[,;\t| ]", folder)
-    return bool(slash and before) and not finder.is_folder(folder) and finder.is_folder(last)
+    found = _CELL_THEN_FOLDER.match(video)
+    return found is not None and not finder.is_folder(found[1]) and finder.is_folder(found[2])
 
 
-def _list_label(rest: Cells, is_folder: bool, place: str) -> str | None:
+def _list_label(rest: Cells, is_folder: bool, place: str) -> str:
     """The label, from the cells after the path. A folder's number of frames may come first."""
     counted = re.fullmatch(r"[0-9]+\s+(-?[0-9]+)", " ".join(rest))
     if counted and is_folder:
@@ -219,7 +222,7 @@ def _list_label(rest: Cells, is_folder: bool, place: str) -> str | None:
             f"{place} has more than a path and a label. Keep one label, or add a header such as "
             "path,label,split."
         )
-    return rest[0] if rest else None
+    return rest[0]
 
 
 def _refuse_unknown_header(

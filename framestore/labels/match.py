@@ -31,6 +31,7 @@ _OTHER_COLUMNS = (
     "id",  # Last, since it is often only a row number.
 )
 _SAMPLE_ROWS = 1000
+_NO_CANDIDATES = Candidates()
 # What a spreadsheet makes of an id that looks like a formula or a long number.
 _MANGLED = re.compile(r"#NAME\?.*|[0-9][.,][0-9]+E\+[0-9]+(_.*)?")
 
@@ -109,7 +110,7 @@ def match_rows(
     chosen: dict[tuple[str, ...], Sequence[str]] = {}
     for table, matched, candidates in zip(tables, matches, found):
         for name, row in zip(matched.names, matched.first_rows.tolist()):
-            keys, _, _, differs = candidates.get(name, Candidates())
+            keys, _, _, differs = candidates.get(name, _NO_CANDIDATES)
             if differs and len(keys) == 1 and keys[0] in sure:  # Another row has it by its path.
                 keys = ()
             elif len(keys) > 1:

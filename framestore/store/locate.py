@@ -4,6 +4,7 @@ A slot is a place for one row in a batch. Here the slots of a stream are one fla
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -41,14 +42,14 @@ def locate_rows(snapshot: Snapshot, name: str, video: Ints, row: Ints) -> Locati
 
     Rows 3 4 4 900 of one video are the ranges 3-4 and 900, and the slots' sources 0 1 1 2.
     """
-    [example], _ = _streams(snapshot, name, video[:1])
+    gap = _LARGEST_GAP // stream_of(snapshot, name, video.item(0)).row_bytes if len(video) else 0
     is_real = row >= 0
     source = np.full(len(row), -1)
     if not is_real.all():
         video, row = video[is_real], row[is_real]
     step = np.ones(len(row), np.int64)
     np.subtract(row[1:], row[:-1], out=step[1:])
-    is_first = (step < 0) | (step > 1 + _LARGEST_GAP // example.row_bytes)
+    is_first = (step < 0) | (step > 1 + gap)
     is_first[1:] |= video[1:] != video[:-1]
     is_first[:1] = True
     step[is_first] = 1
@@ -136,8 +137,12 @@ def stream_of(snapshot: Snapshot, name: str, video: int) -> Stream:
 
 def _streams(snapshot: Snapshot, name: str, video: Ints) -> tuple[list[Stream], Ints]:
     """The stream in each shard that holds one of these videos, and which is each video's."""
-    first, file = distinct(snapshot.index.shard[video])
-    return [stream_of(snapshot, name, example) for example in video[first].tolist()], file
+    shards = snapshot.index.shard[video]
+    first, file = distinct(shards)
+    try:
+        return [snapshot.shard(number).streams[name] for number in shards[first].tolist()], file
+    except StoreError:  # Again, more slowly, for an error that names the video.
+        return [stream_of(snapshot, name, example) for example in video[first].tolist()], file
 
 
 def distinct(values: Ints) -> tuple[Ints, Ints]:
@@ -148,7 +153,7 @@ def distinct(values: Ints) -> tuple[Ints, Ints]:
 
 def _columns(of_files: Sequence[tuple[int, ...]], file: Ints, count: int) -> Ints:
     """(count, N), from a tuple of `count` numbers for each file."""
-    return np.array(of_files, np.int64).reshape(-1, count)[file].T
+    return np.fromiter(chain.from_iterable(of_files), np.int64).reshape(-1, count)[file].T
 
 
 def _refuse(snapshot: Snapshot, video: Ints, is_wrong: Bools, cause: str) -> None:

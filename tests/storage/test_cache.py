@@ -32,7 +32,8 @@ def held(folder):
 def requests_to_read_all(web, path, folder, **options):
     far = web.open(path, cache=folder, **options)
     web.log.clear()
-    assert all((a[:] == b[:]).all() for a, b in zip(far, fs.FrameStore(path), strict=True))
+    for there, here in zip(far, fs.FrameStore(path), strict=True):
+        assert (there[:] == here[:]).all() and (there.times == here.times).all()
     return len(web.log)
 
 

@@ -86,7 +86,7 @@ def test_the_error_names_the_video_whose_range_failed(web, built, store):
 def test_a_refusal_fails_at_once_and_says_which(scheme, status, said, part, web, built):
     web.fail(status, part=part)
     with pytest.raises(fs.StoreError, match=said) as caught:
-        getattr(web, scheme)(built)[1][0]
+        fs.VideoDataset(getattr(web, scheme)(built))[1]
     assert sum(part in name for name in web.asked) == 1 and "--repair" not in str(caught.value)
 
 
