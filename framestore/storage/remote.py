@@ -76,7 +76,7 @@ class RemoteStorage:
                 transfer.users += 1
         try:
             for transfer in transfers:
-                transfer.start(session.client)
+                transfer.start(session.client.get)
             return [_received(n, ranges, assigned[n]) for n, ranges in enumerate(wanted)]
         finally:
             with session.lock:

@@ -2,17 +2,13 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from framestore.storage.cache import BLOCK, Blocks, Cache
 from framestore.storage.storage import Bytes, wait_for
-
-if TYPE_CHECKING:
-    from framestore.storage.client import Client
 
 # A request costs as much as some hundred kilobytes do, so smaller gaps are fetched too.
 _LARGEST_GAP = 128 << 10
@@ -51,7 +47,8 @@ class Transfer:
     def _bytes_of(self, numbers: range) -> range:
         return range(numbers.start * BLOCK, min(numbers.stop * BLOCK, self._size))
 
-    def start(self, client: "Client") -> None:
+    def start(self, get: Callable[[str, range, int], Future[bytes]]) -> None:
+        """`get` requests a span of a file, by its name and its size."""
         with self._lock:
             if self._request or self._data is not None:
                 return
@@ -63,7 +60,7 @@ class Transfer:
                     return
                 self._lacking = range(lacking[0], lacking[-1] + 1)
                 asked = self._bytes_of(self._lacking)
-            self._request = client.get(self.name, asked, self._size)
+            self._request = get(self.name, asked, self._size)
 
     def _assemble(self) -> None:
         self._data = np.frombuffer(b"".join(map(self._blocks.pop, self._numbers)), np.uint8)

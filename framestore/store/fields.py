@@ -256,7 +256,7 @@ class Affine(Field):
         return values
 
 
-class Sound(NamedTuple):
+class SoundBatch(NamedTuple):
     """The sound of a batch."""
 
     values: NDArray[np.float32]  # (B, channels, the longest)
@@ -306,7 +306,7 @@ class Audio(Field):
         each = zip(plan.length.tolist(), real, self._per_slot(selection, ids).tolist())
         return [SoundExtent(round(n * rate), round(r * rate), rate) for n, r, rate in each]
 
-    def values(self, selection: Selection, plan: Plan, data: Any) -> Sound:
+    def values(self, selection: Selection, plan: Plan, data: Any) -> SoundBatch:
         extents = self._extents(selection, plan)
         longest = max(extent.length for extent in extents)
         values = np.empty((len(data), data[0].shape[1], longest), np.float32)
@@ -314,7 +314,7 @@ class Audio(Field):
         for out, samples in zip(values, data):
             out[:, : len(samples)], out[:, len(samples) :] = samples.T, 0
             out *= 1 / timing.FULL_SCALE
-        return Sound(values, extents)
+        return SoundBatch(values, extents)
 
 
 def video_ids(selection: Selection, video: Ints) -> Ints:

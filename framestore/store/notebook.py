@@ -3,7 +3,7 @@
 import base64
 import html
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from framestore.common.shapes import Pixels
 from framestore.format import layout
 from framestore.format.index import NO_LABEL
 from framestore.store.selection import Selection
-
-if TYPE_CHECKING:
-    from framestore.store.video import Video
 
 _FRAMES, _SIDE, _LONGEST_TEXT = 8, 128, 400
 
@@ -45,7 +42,8 @@ def of_store(selection: Selection) -> str:
     return _view(f"FrameStore {snapshot.storage.describe()}", "", rows)
 
 
-def of_video(video: "Video", classes: list[str]) -> str:
+def of_video(video: Any, classes: list[str]) -> str:
+    """Of a `Video`, whose module imports this one."""
     count, height, width, _ = video.shape
     cameras = video.cameras
     strip = _strip(video)
@@ -64,7 +62,7 @@ def of_video(video: "Video", classes: list[str]) -> str:
     return _view(video.key, f"<div>{strip}</div>", rows | meta)
 
 
-def _strip(video: "Video") -> str:
+def _strip(video: Any) -> str:
     shown = np.linspace(0, len(video) - 1, min(len(video), _FRAMES)).round().astype(np.int64)
     return "".join(
         f'<div style="display:inline-block;margin:1px;font-size:smaller"><img alt="frame {n}" '

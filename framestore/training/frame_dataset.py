@@ -26,7 +26,7 @@ from framestore.store import (
     timing,
 )
 from framestore.store.field_names import CropsOption, FieldsOption, SampleShape
-from framestore.store.fields import Field, Sound, built_in
+from framestore.store.fields import Field, SoundBatch, built_in
 from framestore.store.framestore import FrameStore
 from framestore.store.groups import GroupCache
 from framestore.store.reader import ReadPlan, Rows
@@ -270,7 +270,7 @@ class FrameDataset(Dataset[Any]):
         columns, sounds = {}, {}
         for name, field in self._fields.items():
             values = field.values(self.store.selection, batch.plan, data.get(name))
-            if isinstance(values, Sound):
+            if isinstance(values, SoundBatch):
                 values, sounds[name] = values
             if field.spec.kind != "pixels":
                 columns[name] = values if isinstance(values, list) else torch.from_numpy(values)
