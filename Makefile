@@ -4,9 +4,12 @@ TORCH ?= torch==2.13.0
 PARTS ?= speed large_sources curve fidelity remote sources
 BIN := .venv/bin
 MOTO := .venv-moto
+LEROBOT := .venv-lerobot
+# Some wheels would load the system's C++ library first, which is too old for conda-forge's builds.
+LEROBOT_PYTHON := LD_PRELOAD=$(CURDIR)/$(LEROBOT)/lib/libstdc++.so.6 HF_HUB_OFFLINE=1 $(LEROBOT)/bin/python
 export MOTO_PYTHON := $(CURDIR)/$(MOTO)/bin/python
 
-.PHONY: demo test test-slow lint docs bench bench-scale test-oldest
+.PHONY: demo test test-slow test-lerobot lint docs bench bench-robots bench-scale test-oldest
 
 demo: .venv/has-torch
 	$(BIN)/framestore build data_samples demo.store --size 48
@@ -18,6 +21,9 @@ test: .venv/has-dev
 
 test-slow: .venv/has-dev $(MOTO)/ready
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow
+
+test-lerobot: $(LEROBOT)/ready
+	$(LEROBOT_PYTHON) -m pytest -q tests/lerobot
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -32,6 +38,10 @@ bench: .venv/has-bench
 	for part in $(PARTS); do $(BIN)/python -m benchmarks.$$part "$${VIDEOS:?give a folder of videos}" $(OPTIONS) || exit; done
 export VIDEOS
 
+bench-robots: $(LEROBOT)/ready
+	$(LEROBOT_PYTHON) -m benchmarks.robots "$${ROBOTS:?give the folder of a LeRobot data set}" $(OPTIONS)
+export ROBOTS
+
 bench-scale: .venv/has-torch
 	$(BIN)/python -m benchmarks.scale $(OPTIONS)
 
@@ -45,6 +55,19 @@ test-oldest: $(MOTO)/ready
 $(MOTO)/ready:
 	$(PYTHON) -m venv $(MOTO)
 	$(MOTO)/bin/pip install -q 'moto[s3]>=5.0.15' flask flask-cors
+	touch $@
+
+# lerobot needs Python 3.12, and a torch, torchvision and torchcodec that were built for each other.
+$(LEROBOT)/bin/python:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH. Install it first." >&2; exit 1; }
+	micromamba create -q -y -p $(CURDIR)/$(LEROBOT) --override-channels -c conda-forge \
+		python=3.12 'pytorch=*=cpu*' 'torchvision=*=cpu*' 'torchcodec=*=cpu*' pip
+
+$(LEROBOT)/ready: pyproject.toml | $(LEROBOT)/bin/python
+	$(LEROBOT)/bin/pip install -q -e . pytest hypothesis \
+		'datasets>=4.8,<6' 'av>=15,<16' 'draccus>=0.11.6,<0.12' 'opencv-python-headless<4.15' \
+		'huggingface-hub>=1.31,<3' einops gymnasium safetensors termcolor jsonlines accelerate deepdiff requests
+	$(LEROBOT)/bin/pip install -q --no-deps lerobot==0.7.1
 	touch $@
 
 $(BIN)/python:

@@ -10,6 +10,11 @@ SHARDS = "shards"
 INDEX_NAME = re.compile(r"index-([0-9]+)\.parquet")
 SHARD_NAME = re.compile(r"[0-9a-f]{24}")
 
+# What makes a store a LeRobot data set too. It is derived, and no part of a commit.
+META_INFO, META_STATS, META_TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
+META_EPISODES = "meta/episodes/chunk-000/file-000.parquet"
+META_STAMP = "meta/framestore.json"  # Which videos the others describe.
+
 # Inside a shard.
 METADATA = "zarr.json"
 FRAMES, TIME, SOURCE_FRAME, ARRAYS, AUDIO = "frames", "time", "source_frame", "arrays", "audio"

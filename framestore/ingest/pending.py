@@ -17,7 +17,7 @@ from framestore.format import index
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import ShardWriter
-from framestore.ingest import packing, tasks
+from framestore.ingest import deriving, packing, tasks
 from framestore.ingest.options import BuildOptions, resolve_settings
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workspace import Workspace
@@ -125,3 +125,4 @@ class PendingVideos:
         transaction.put(rows.set_column(at, rows.field(at), pa.array(numbers, pa.int64())))
         with self._workspace.moved_in(self._finished):
             transaction.commit(stacklevel=stacklevel + 1)
+        deriving.refresh(self._workspace, transaction.table)

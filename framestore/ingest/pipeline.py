@@ -12,14 +12,15 @@ from framestore.common import progress, text
 from framestore.common.text import Problem, problem_lines
 from framestore.errors import BuildError, FrameStoreWarning
 from framestore.format.index import Row, not_removed
-from framestore.ingest import estimate, labelling, packing, resume, tasks
-from framestore.ingest.options import BuildOptions
+from framestore.ingest import deriving, estimate, labelling, packing, resume, tasks
+from framestore.ingest.options import BuildOptions, resolve_settings
 from framestore.ingest.plan import BuildPlan, State
 from framestore.ingest.report import BuildReport
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workers import Workers, start_workers
 from framestore.ingest.workspace import Workspace
 from framestore.labels.assign import Labels
+from framestore.sources import origins
 from framestore.sources.found import Found, Origin, Wanted
 from framestore.store.totals import totals
 
@@ -33,7 +34,12 @@ _NO_SOUND = (
 
 def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: BuildReport) -> None:
     """Bring the store up to date, and fill in `report`."""
-    options, settings, finished = resume.continue_from(typed, origin.settings, workspace)
+    options = resume.continue_from(typed, workspace)
+    prefix, is_kept = options.prefix or "", not options.overwrite
+    held = (key.removeprefix(prefix) for key in (workspace.all_keys() if is_kept else ()))
+    origin = origins.recognised(origin, bool(options.include or options.images), held)
+    settings = resolve_settings(options, workspace.settings if is_kept else None, origin.settings)
+    finished = workspace.finished.get(settings, [])
     transaction, quiet = Transaction(workspace), options.quiet
     transaction.settings = settings
     transaction.shard_size = options.shard_size or transaction.shard_size
@@ -47,7 +53,7 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
                 settings.suffixes,
                 settings.camera_names,
             )
-            found = origin.find(wanted).under(options.prefix or "")
+            found = origin.find(wanted).under(prefix)
             tools = set(filter(None, (source.tools() for source in found.sources.values())))
             paths = workspace.paths(options.source)
             workers = stack.enter_context(start_workers(options, paths, tools))
@@ -84,6 +90,8 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
     labelling.add_decoded(plan, transaction, found, labels)
     transaction.failures = plan.failures()
     transaction.commit(quiet, _AT_CALLER)
+    if not options.dry_run:
+        deriving.refresh(workspace, transaction.table, found.derive, prefix)
     report.decoded = sum(plan.videos[job.key].state is State.DECODED for job in jobs)
     _describe(report, plan, transaction, found, labels)
     progress.say(quiet, *problem_lines(report.failed, report.warnings))

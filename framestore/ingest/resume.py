@@ -5,22 +5,18 @@ from posixpath import dirname
 
 from framestore.common import progress, text
 from framestore.format.index import Row
-from framestore.format.manifest import Settings
-from framestore.ingest.options import BuildOptions, resolve_settings
+from framestore.ingest.options import BuildOptions
 from framestore.ingest.plan import BuildPlan, State
 from framestore.ingest.workspace import Workspace
 from framestore.sources.globs import Globs
 
 
-def continue_from(
-    typed: BuildOptions, defaults: Settings, workspace: Workspace
-) -> tuple[BuildOptions, Settings, list[Row]]:
-    """The command to run, its settings, and the rows that are finished with those."""
+def continue_from(typed: BuildOptions, workspace: Workspace) -> BuildOptions:
+    """The command to run."""
     killed, finished, committed = workspace.journal.command, workspace.finished, workspace.committed
-    stored = committed.manifest.settings if committed else next(iter(finished), None)
     if not typed.overwrite:
         # A journal of version 0.1 has no command, and names only its label flags.
-        if committed and ((killed and killed.overwrite) or finished.keys() - {stored}):
+        if committed and ((killed and killed.overwrite) or finished.keys() - {workspace.settings}):
             workspace.refuse("It replaces the whole store, so it needs --overwrite again.")
         lacking = [flag for flag in workspace.journal.label_flags if flag not in typed.words()]
         if finished and lacking:
@@ -30,8 +26,7 @@ def continue_from(
         command = typed.filled_from(killed)
         if command != typed:
             progress.say(typed.quiet, f"note: Going on as: {command.line(workspace.root)}")
-    settings = resolve_settings(command, None if command.overwrite else stored, defaults)
-    return command, settings, finished.get(settings, [])
+    return command
 
 
 def _continues(typed: BuildOptions, killed: BuildOptions, has_finished_shards: bool) -> bool:

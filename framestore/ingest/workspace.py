@@ -90,6 +90,19 @@ class Workspace:
         if not self.overwrite:
             self._refuse_an_outdated_manifest()
 
+    @property
+    def settings(self) -> Settings | None:
+        """The store's, or else those of its finished shards."""
+        if self.committed:
+            return self.committed.manifest.settings
+        return next(iter(self.finished), None)
+
+    def all_keys(self) -> Iterator[str]:
+        """Of the committed videos and the finished ones."""
+        if self.committed:
+            yield from self.committed.index.keys.to_pylist()
+        yield from (row["key"] for rows in self.finished.values() for row in rows)
+
     def committed_names(self) -> set[str]:
         """The indexes and shards that the store's readers may need, now or from earlier."""
         if self.committed is None:

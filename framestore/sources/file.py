@@ -43,6 +43,10 @@ class InputFile(NamedTuple):
         with self.reading() as (file, size):
             return file.read(min(length, size))
 
+    def version(self) -> "FileVersion":
+        with self.reading() as (_, size):
+            return FileVersion(self, size, os.stat(self.path).st_ctime_ns)
+
     def fingerprint(self) -> str:
         """The size and a hash of the two ends. Copying or touching a file does not change it."""
         with self.reading() as (file, size):
@@ -53,6 +57,14 @@ class InputFile(NamedTuple):
             start = file.read(_HEAD_BYTES)
             file.seek(size - _HEAD_BYTES)
             return f"{size}-{digest(start + file.read(_HEAD_BYTES))}"
+
+
+class FileVersion(NamedTuple):
+    """A key for what is cached of a file that holds many videos."""
+
+    file: InputFile
+    size: int
+    changed: int
 
 
 class _MemberReader(io.RawIOBase):

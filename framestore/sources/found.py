@@ -1,7 +1,8 @@
 """What a build finds in SOURCE, be that files or a store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from framestore.format.manifest import Settings
@@ -9,6 +10,11 @@ from framestore.labels.assign import InheritedLabels
 from framestore.sources.source import Source
 
 T = TypeVar("T")
+Derive = Callable[[Path, str], Mapping[str, bytes]]  # From a committed store and --prefix, by name.
+
+
+class NotDerivedError(Exception):
+    """The store cannot have the meta/ that SOURCE leads one to expect. The message says why."""
 
 
 class Wanted(NamedTuple):
@@ -30,6 +36,7 @@ class Found:
     missing_sidecars: dict[str, int] = field(default_factory=dict)  # Videos, by suffix.
     empty_folders: list[str] = field(default_factory=list)  # That could have named a class.
     inherited: InheritedLabels | None = None  # The videos' own labels, if they have any.
+    derive: Derive | None = None  # Makes the files of the store's meta/.
 
     def under(self, prefix: str) -> "Found":
         def moved(by_key: Mapping[str, T]) -> dict[str, T]:

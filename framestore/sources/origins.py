@@ -1,6 +1,7 @@
 """Telling what kind of thing SOURCE is."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from framestore.common.text import quoted
@@ -8,6 +9,8 @@ from framestore.errors import InputError, OptionError
 from framestore.format import layout
 from framestore.sources.discover import Files
 from framestore.sources.found import Origin
+from framestore.sources.lerobot.dataset import LeRobotSet
+from framestore.sources.lerobot.info import is_lerobot
 from framestore.sources.stored.selection import Stored
 from framestore.store.framestore import FrameStore
 
@@ -33,3 +36,13 @@ def opened(source: str | FrameStore, store: Path) -> Origin:
             f"STORE {quoted(store)} is its own SOURCE, or lies in it. Build into another folder."
         )
     return origin
+
+
+def recognised(origin: Origin, names_files: bool, held: Iterable[str]) -> Origin:
+    """A folder may be a LeRobot set, unless the command or the store's keys name files in it."""
+    root = Path(origin.name)
+    if not isinstance(origin, Files) or names_files or not is_lerobot(root):
+        return origin
+    if any(os.path.isfile(root / key) for key in held):
+        return origin
+    return LeRobotSet(origin.name)

@@ -19,10 +19,13 @@ _FLOATING_POINT = 3
 
 
 def decode(path: str) -> Pixels:
+    return decode_bytes(InputFile(path).head(_LARGEST_FILE))
+
+
+def decode_bytes(data: bytes) -> Pixels:
     """As 8-bit BGR, rotated as its EXIF says, and without alpha."""
     import cv2  # It is slow to import.
 
-    data = InputFile(path).head(_LARGEST_FILE)
     if data.startswith(_JPEG_START) and _is_truncated_jpeg(data):
         raise BadVideoError("truncated")  # The decoder would fill the rest with grey.
     with suppress(cv2.error, struct.error, OverflowError):

@@ -1,23 +1,27 @@
 """The videos of a FrameStore as sources, with their labels."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from framestore.common.names import extension
 from framestore.common.text import quoted
 from framestore.errors import InputError, OptionError
+from framestore.format import layout
 from framestore.format.index import FULL_SCHEMA, NO_LABEL
 from framestore.format.manifest import Settings
 from framestore.format.shard import DamageError
 from framestore.labels.assign import InheritedLabels, Labelling
 from framestore.labels.classes import MAX_LABEL
 from framestore.labels.files import VideoLabels
-from framestore.sources.found import Found, Wanted
+from framestore.sources.found import Found, NotDerivedError, Wanted
 from framestore.sources.globs import Globs
 from framestore.sources.stored.original import Original, reason
 from framestore.sources.stored.video import StoredVideo
+from framestore.storage.storage import exists
 from framestore.store import timing
 from framestore.store.framestore import FrameStore
 from framestore.store.video import Video
@@ -80,7 +84,17 @@ class Stored:
                 "--include and --exclude must match the whole key, as 'train/*' does."
             )
         found.inherited = InheritedLabels(labels, classes, labelling)
+        found.derive = self._no_meta
         return found
+
+    def _no_meta(self, store: Path, prefix: str) -> dict[str, bytes]:
+        with suppress(OSError):  # Some servers refuse to say whether they have a file.
+            if exists(self._snapshot.storage, layout.META_STAMP):
+                raise NotDerivedError(
+                    "a copy leaves it out. If the copy has whole episodes of one set, a build from "
+                    "that set adds it."
+                )
+        return {}
 
     def _classes(self) -> tuple[list[str], Labelling]:
         manifest, classes = self._snapshot.manifest, self._store.classes

@@ -66,8 +66,9 @@ def command(
     stamps: int,
 ) -> list[str]:
     """Frames go to stdout, and each one's time in microseconds to the descriptor `stamps`."""
-    recent = is_recent(program)
+    recent, span = is_recent(program), properties.span
     graph = [
+        *([f"trim=end_frame={span.frames}"] if span else []),
         *filters(properties, settings, recent),
         "settb=AVTB",
         "metadata=add:key=k:value=1",  # Only frames that have metadata are printed.
@@ -80,6 +81,7 @@ def command(
         **({"apply_cropping": "codec"} if recent else {}),
         **(properties.colour.input_options(properties.codec) if recent else {}),
         **({"flags2": "+showall"} if properties.start is Start.NO_KEYFRAME else {}),
+        **({"seek_timestamp": 1, "ss": f"{span.after:.6f}"} if span else {}),
         noautorotate=None,
         reinit_filter=0,  # Rebuilding the graph midway would lose the frame that bwdif holds.
         max_pixels=MAX_PIXELS,

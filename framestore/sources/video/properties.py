@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
+from typing import NamedTuple
 
 from framestore.format.manifest import Settings
 from framestore.sampling import ticks
@@ -17,6 +18,13 @@ class Start(Enum):
     LATE_KEYFRAME = auto()  # After packets that refer to pictures that are gone.
     REFRESH = auto()  # The same, but a sweep of intra blocks completes it, and no keyframe.
     NO_KEYFRAME = auto()  # Nothing says when it is complete.
+
+
+class Span(NamedTuple):
+    """Part of a file: so many frames, from the first after a time."""
+
+    after: float  # On the container's clock, in seconds.
+    frames: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +49,7 @@ class Properties:
     has_sound: bool
     truncated: bool
     other_codecs: frozenset[str]  # Of sound and cover art, whose complaints do not matter.
+    span: Span | None = None  # If not all of it is to be decoded.
 
     def geometry(self, settings: Settings) -> Geometry:
         height, width = Fraction(self.height), self.width * self.pixel_aspect

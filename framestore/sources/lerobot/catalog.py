@@ -1,0 +1,195 @@
+"""What meta/ lists: the tasks, the episodes and where each lies, and their splits."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from framestore.format.layout import META_INFO
+from framestore.sources.lerobot.info import Feature, Info, json_lines, read_info, refusing
+from framestore.sources.lerobot.stats import Stats, read_stats
+
+MAX_EPISODES = 10_000_000  # The store's meta/ has a row for every number up to the highest.
+
+
+class VideoPlace(NamedTuple):
+    """Where one camera's frames of an episode lie."""
+
+    path: str  # Below the set's folder.
+    start: float | None = None  # In seconds. None if the episode is the whole file.
+
+
+class ListedEpisode(NamedTuple):
+    number: int
+    length: int
+    data_path: str
+    videos: dict[str, VideoPlace]  # By feature.
+    fault: str | None = None  # If meta/ contradicts itself.
+
+    @property
+    def key(self) -> str:
+        return f"episode_{self.number:06d}"
+
+
+class Catalog(NamedTuple):
+    info: Info
+    features: list[Feature]  # To store: the chosen cameras, and then the arrays.
+    tasks: dict[int, str]  # By `task_index`.
+    table: pa.Table  # A row for each episode, as the set has it.
+    episodes: list[ListedEpisode]
+    splits: dict[str, range]
+    stats: Stats
+
+
+def read_catalog(root: Path, wanted_cameras: Sequence[str]) -> Catalog:
+    info = read_info(root)
+    cameras, table = info.cameras(wanted_cameras), _episode_table(root, info)
+    return Catalog(
+        info,
+        [*cameras, *(feature for feature in info.features if not feature.is_camera)],
+        _tasks(root, info),
+        table,
+        _episodes(root, info, table, cameras),
+        _splits(root, info),
+        read_stats(root, info),
+    )
+
+
+def _tasks(root: Path, info: Info) -> dict[int, str]:
+    path = root / ("meta/tasks.parquet" if info.version == "3.0" else "meta/tasks.jsonl")
+    with refusing(path):
+        if info.version == "3.0":
+            with path.open("rb") as file:
+                rows = pq.ParquetFile(file).read().to_pylist()
+        else:
+            rows = list(json_lines(path))
+        # Early writers left the index of pandas, which holds the text, with no name.
+        return {
+            int(row["task_index"]): str(row.get("__index_level_0__") or row.get("task", ""))
+            for row in rows
+        }
+
+
+def _episode_table(root: Path, info: Info) -> pa.Table:
+    """A row for each episode, in the order of their numbers, without its statistics."""
+    path = root / ("meta/episodes" if info.version == "3.0" else "meta/episodes.jsonl")
+    with refusing(path):
+        if info.version == "3.0":
+            parts = [_without_stats(file) for file in sorted(path.glob("*/[!.]*.parquet"))]
+            table = pa.concat_tables(parts or [pa.table({})], promote_options="permissive")
+        else:
+            rows = list(json_lines(path))
+            table = pa.table({n: [row[n] for row in rows] for n in ("episode_index", "length")})
+            table = table.append_column("tasks", [[row.get("tasks") for row in rows]])
+        if not len(table):
+            raise ValueError("it lists no episode")
+        for name in "episode_index", "length":
+            if name not in table.column_names or table[name].null_count:
+                raise KeyError(name)
+        if not pa.types.is_integer(table["length"].type):
+            raise ValueError("its lengths are not whole numbers")
+        for number, times in Counter(table["episode_index"].to_pylist()).items():
+            if type(number) is not int or not 0 <= number < MAX_EPISODES:
+                raise ValueError(f"its episode_index {number!r} is not 0 to {MAX_EPISODES - 1:,}")
+            if times > 1:
+                raise ValueError(f"it lists episode {number} more than once")
+        return table.sort_by("episode_index")
+
+
+def _without_stats(path: Path) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(
+            [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+        )
+
+
+def _episodes(
+    root: Path, info: Info, table: pa.Table, cameras: Sequence[Feature]
+) -> list[ListedEpisode]:
+    keys = [camera.key for camera in cameras if camera.dtype == "video"]
+    rows = table.to_pylist()
+    if info.version != "3.0":
+        with refusing(root / META_INFO):
+            return [_in_own_files(info, row, keys) for row in rows]
+    with refusing(root / META_INFO):  # So that a wrong template is not blamed on each episode.
+        info.path("data_path", chunk_index=0, file_index=0)
+        for key in keys:
+            info.path("video_path", video_key=key, chunk_index=0, file_index=0)
+    with refusing(root / "meta/episodes"):
+        listed = [_in_shared_files(info, row, keys) for row in rows]
+        starts = {
+            (place.path, round((place.start or 0) * info.fps))
+            for episode in listed
+            for place in episode.videos.values()
+        }
+        return [
+            episode._replace(fault=episode.fault or _span_fault(episode, row, starts, info.fps))
+            for episode, row in zip(listed, rows)
+        ]
+
+
+def _in_own_files(info: Info, row: Mapping[str, Any], keys: Sequence[str]) -> ListedEpisode:
+    number, in_a_chunk = row["episode_index"], info.document.get("chunks_size", 1000)
+    if type(in_a_chunk) is not int or in_a_chunk < 1:
+        raise ValueError(f"its chunks_size is {in_a_chunk!r:.60}, and must be 1 or more")
+    fields = {"episode_chunk": number // in_a_chunk, "episode_index": number}
+    videos = {key: VideoPlace(info.path("video_path", video_key=key, **fields)) for key in keys}
+    return ListedEpisode(number, row["length"], info.path("data_path", **fields), videos)
+
+
+def _in_shared_files(info: Info, row: Mapping[str, Any], keys: Sequence[str]) -> ListedEpisode:
+    number, length = row["episode_index"], row["length"]
+    needed = ["data/chunk_index", "data/file_index"]
+    for key in keys:
+        needed += [f"videos/{key}/{end}" for end in ("chunk_index", "file_index", "from_timestamp")]
+    for name in needed:
+        if row[name] is None or not 0 <= row[name] < math.inf:
+            return ListedEpisode(number, length, "", {}, f"its {name} is {row[name]}")
+
+    def file_of(part: str) -> dict[str, int]:
+        return {name: int(row[f"{part}/{name}"]) for name in ("chunk_index", "file_index")}
+
+    videos = {
+        key: VideoPlace(
+            info.path("video_path", video_key=key, **file_of(f"videos/{key}")),
+            row[f"videos/{key}/from_timestamp"],
+        )
+        for key in keys
+    }
+    return ListedEpisode(number, length, info.path("data_path", **file_of("data")), videos)
+
+
+def _span_fault(
+    episode: ListedEpisode, row: Mapping[str, Any], starts: set[tuple[str, int]], fps: float
+) -> str | None:
+    """In a shared file, too many rows would silently get the next episode's frames."""
+    for key, (path, start) in episode.videos.items():
+        stop = row.get(f"videos/{key}/to_timestamp")
+        if stop is None or start is None or not math.isfinite(stop):
+            continue
+        frames = round((stop - start) * fps)
+        # Some converters write the last frame's time. Then no other episode starts there.
+        another_starts = frames > 0 and (path, round(stop * fps)) in starts
+        if frames != episode.length and (frames != episode.length - 1 or another_starts):
+            return (
+                f"its length is {episode.length:,} rows, and {key} has {frames:,} frames from "
+                "its from_timestamp to its to_timestamp"
+            )
+    return None
+
+
+def _splits(root: Path, info: Info) -> dict[str, range]:
+    """The numbers of each split's episodes, from spans such as "0:100"."""
+    found = {}
+    with refusing(root / META_INFO):
+        for name, span in (info.document.get("splits") or {}).items():
+            ends = re.fullmatch(r"\s*([0-9]*)\s*:\s*([0-9]*)\s*", str(span))
+            if not ends:
+                raise ValueError(f"its split {name!r} is {span!r:.60}, and no span such as '0:50'")
+            found[name.lower()] = range(int(ends[1] or 0), int(ends[2] or MAX_EPISODES))
+    return found
