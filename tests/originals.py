@@ -56,6 +56,11 @@ def for_the_docs(folder, clip):
     for name, data in sample.items():
         (folder / "robot" / name).write_bytes(data)
     np.save(folder / "robot/a.action.npy", np.zeros((8, 7)))
+    for episode in ("ep1", "ep2"):
+        (folder / "demos" / episode).mkdir(parents=True)
+        np.save(folder / "demos" / episode / "action.npy", np.zeros((8, 7)))
+        for camera in ("top", "wrist"):
+            (folder / "demos" / episode / f"{camera}.mp4").write_bytes(clip.read_bytes())
 
 
 def named(store):

@@ -190,6 +190,11 @@ def differs(one: pa.ChunkedArray, other: pa.ChunkedArray) -> Bools:
     return np.asarray(pc.coalesce(pc.not_equal(one, other), either_null))
 
 
+def _names(held: dict[str, Any] | list[dict[str, Any]]) -> set[str]:
+    """Those of an object's members, or of a list of cameras."""
+    return set(held) if isinstance(held, dict) else {camera["name"] for camera in held}
+
+
 def losses(old: pa.Table, new: pa.Table) -> Losses:
     """What the rows of `old` have that the same rows of `new` lack. Only changed JSON is parsed."""
     found: Losses = {}
@@ -205,16 +210,16 @@ def losses(old: pa.Table, new: pa.Table) -> Losses:
         if keys := old["key"].filter(pc.and_not(had, has)).to_pylist():
             found[what] = keys
 
-    for column in ("meta", "arrays"):
+    for column in ("meta", "arrays", "cameras"):
         changed = np.flatnonzero(differs(old[column], new[column]) & old[column].is_valid())
         keys, names = [], set[str]()
         for first in range(0, len(changed), cells.BATCH):
             rows = changed[first : first + cells.BATCH]
             before, after = (_decode_all(table[column].take(rows)) for table in (old, new))
             for row, had, has in zip(rows.tolist(), before, after):
-                if not had.keys() <= has.keys():
+                if lost := _names(had) - _names(has):
                     keys.append(old["key"][row].as_py())
-                    names |= had.keys() - has.keys()
+                    names |= lost
         if keys:
             found[f"{column} ({text.some(map(repr, sorted(names)), 3)})"] = keys
     return found

@@ -10,6 +10,7 @@ import numpy as np
 from framestore.common import checks, text
 from framestore.common.shapes import Pixels
 from framestore.errors import InputError, OptionError
+from framestore.format import layout
 from framestore.sampling.stripes import Stripes
 from framestore.storage.locations import local_path
 from framestore.store.framestore import FrameStore
@@ -45,15 +46,10 @@ def write_contact_sheet(store: FrameStore, out: Path, key: str | None, rows: int
     if rows is not None:
         strips = _stripes(store, checks.integer("--stripes", rows, 1, _MAX_ROWS))
     elif key is not None:
-        video = store[key]
-        cells = _sample_cells(video, _FRAMES)
-        strips = [
-            Strip("" if at else _title(store, video), cells[at : at + _COLUMNS])
-            for at in range(0, len(cells), _COLUMNS)
-        ]
+        strips = _video_strips(store, store[key], _FRAMES)
     else:
-        videos = (store[n] for n in _evenly_spaced(len(store), _VIDEOS))
-        strips = [Strip(_title(store, video), _sample_cells(video, _COLUMNS)) for video in videos]
+        chosen = _evenly_spaced(len(store), _VIDEOS)
+        strips = [strip for n in chosen for strip in _video_strips(store, store[n], _COLUMNS)]
     png = cv2.imencode(".png", _draw(strips)[..., ::-1])[1]
     try:
         out.write_bytes(png.tobytes())
@@ -69,14 +65,19 @@ def _name(store: FrameStore, video: Video) -> str:
     return video.key if video.label is None else f"{video.key} [{store.classes[video.label]}]"
 
 
-def _title(store: FrameStore, video: Video) -> str:
-    frames, height, width, _ = video.shape
-    return f"{_name(store, video)}   {text.count(frames, 'frame')}, {width}x{height}"
-
-
-def _sample_cells(video: Video, limit: int) -> list[Cell]:
-    times = video.times
-    return [Cell(video, n, f"#{n}  {times[n]:.2f} s") for n in _evenly_spaced(len(video), limit)]
+def _video_strips(store: FrameStore, video: Video, limit: int) -> list[Strip]:
+    """Up to `limit` frames, with each camera below the one before."""
+    strips, times, shown = [], video.times, _evenly_spaced(len(video), limit)
+    for at in range(0, len(shown), _COLUMNS):
+        for name, camera in video.cameras.items():
+            frames, height, width, _ = camera.shape
+            title = f"{_name(store, video)}   {text.count(frames, 'frame')}, {width}x{height}"
+            words = [title] if at == 0 else []
+            if name != layout.FRAMES:
+                words.append(name)
+            cells = [Cell(camera, n, f"#{n}  {times[n]:.2f} s") for n in shown[at : at + _COLUMNS]]
+            strips.append(Strip("   ".join(words), cells))
+    return strips
 
 
 def _stripes(store: FrameStore, rows: int) -> list[Strip]:

@@ -10,7 +10,7 @@ import numpy as np
 from framestore.common import checks, text
 from framestore.common.text import Problem, problem_lines
 from framestore.errors import StoreError
-from framestore.format import layout
+from framestore.format import contents, layout
 from framestore.format.shard import Shard, attributes
 from framestore.format.snapshot import Snapshot
 from framestore.sampling import draws
@@ -45,6 +45,24 @@ def _sound(store: FrameStore) -> dict[str, Any] | None:
     return {"rate": rate, "channels": channels, "videos": videos, "duration": duration}
 
 
+def _cameras(store: FrameStore) -> dict[str, dict[str, int]]:
+    """By camera: how many videos have each size."""
+    selection = store.selection
+    return {
+        name: {f"{w}x{h}": n for (h, w), n in selection.sizes(name).items() if h}
+        for name in selection.camera_names()
+    }
+
+
+def _arrays(store: FrameStore) -> dict[str, list[str]]:
+    """By array: what its rows are, as in `float32[7]`."""
+    kinds: dict[str, set[str]] = {}
+    for cell in store.table["arrays"].unique().to_pylist():
+        for name, (dtype, shape) in contents.decode_arrays(cell).items():
+            kinds.setdefault(name, set()).add(f"{dtype}{list(shape) or ''}")
+    return {name: sorted(kinds[name]) for name in sorted(kinds)}
+
+
 def describe(store: FrameStore) -> dict[str, Any]:
     table, manifest = store.table, store.selection.snapshot.manifest
     total, lengths = totals(table), table["frames"].to_numpy()
@@ -68,6 +86,8 @@ def describe(store: FrameStore) -> dict[str, Any]:
         "class_counts": dict(zip(manifest.classes, labels.tolist())),
         "unlabelled": table["label"].null_count,
         "splits": dict(Counter(table["split"].drop_null().to_pylist()).most_common()),
+        "cameras": _cameras(store),
+        "arrays": _arrays(store),
         "audio": _sound(store),
         "settings": manifest.settings.encode(),
         "damaged": damaged,
@@ -141,10 +161,16 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "bytes", f"{text.size(summary['bytes'])} in {text.count(summary['shards'], 'shard')}"
     if unused := summary["unused_bytes"]:
         yield "unused", f"{text.size(unused)} that no video uses; a build from this store drops it"
-    yield "frame sizes", text.tally({s.replace("x", "×"): n for s, n in summary["sizes"].items()})
+    if list(summary["cameras"]) == [layout.FRAMES]:
+        yield "frame sizes", _sizes(summary["sizes"])
+    else:
+        for name, sizes in summary["cameras"].items():
+            yield "camera", f"{name}: {_sizes(sizes)}"
     yield "frame rates", text.tally(summary["rates"])
     lengths = ", ".join(f"{name} {n:,.10g}" for name, n in summary["lengths"].items())
     yield "lengths", f"{lengths} frames"
+    if arrays := summary["arrays"]:
+        yield "arrays", text.some((f"{n} {' or '.join(kinds)}" for n, kinds in arrays.items()), 20)
     if sound := summary["audio"]:
         kind = f"{sound['rate']:,} Hz, {text.count(sound['channels'], 'channel')}"
         amount = f"{text.duration(sound['duration'])} in {text.count(sound['videos'], 'video')}"
@@ -172,6 +198,10 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
             f"{damaged[0]['reason']}. Finish copying the store, or build with --repair."
         )
         yield "DAMAGED", text.printable(message)
+
+
+def _sizes(counts: dict[str, int]) -> str:
+    return text.tally({size.replace("x", "×"): n for size, n in counts.items()})
 
 
 def _channels(stats: dict[str, Any], name: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 from framestore.common import text
 from framestore.common.names import digest
@@ -70,23 +71,45 @@ def choose(wanted: Collection[str], names: Collection[str]) -> list[str]:
     return chosen or list(names)
 
 
+def split(path: str, names: Collection[str], is_file: bool) -> tuple[set[str], str]:
+    """The cameras that a path names, and the path without them.
+
+    `ep1/top.mp4` is of the video `ep1`, and `top/a.mp4` of `a.mp4`.
+    """
+    parts = path.split("/")
+    if is_file and (stem := PurePosixPath(path).stem) in names:
+        parts[-1] = stem
+    return {part for part in parts if part in names}, "/".join(p for p in parts if p not in names)
+
+
 @dataclass(frozen=True, slots=True)
 class Cameras(Source):
-    sources: Mapping[str, Source]  # Plain videos of one kind, by camera.
+    """Plain videos of one kind, as the cameras of one."""
+
+    found: Mapping[str, dict[str, Source]]  # By camera: what belongs to it, by path.
+
+    def _sources(self) -> Iterator[tuple[str, Source]]:
+        for name, sources in self.found.items():
+            if not sources:
+                raise BadVideoError(f"its camera {name!r} is missing; add it, or --exclude the key")
+            if len(sources) > 1:
+                paths = text.some(map(repr, sorted(sources)), 3)
+                raise BadVideoError(f"its camera {name!r} may be {paths}; --exclude all but one")
+            yield name, next(iter(sources.values()))
 
     def tools(self) -> Tools | None:
-        return next(iter(self.sources.values())).tools()
+        return next(each for sources in self.found.values() for each in sources.values()).tools()
 
     def fingerprint(self) -> str:
         parts = []
-        for name, source in self.sources.items():
+        for name, source in self._sources():
             with blamed(f"camera {name!r}"):
                 parts.append([name, source.fingerprint()])
         return digest(parts)
 
     def probe(self, settings: Settings) -> "ProbedCameras":
         probed = {}
-        for name, source in self.sources.items():
+        for name, source in self._sources():
             with blamed(f"camera {name!r}"):
                 probed[name] = source.probe(settings)
             settings = replace(settings, fps=None, audio=None, audio_channels=None)

@@ -11,7 +11,7 @@ from framestore.common.names import IMAGES, USUAL, extension
 from framestore.common.text import as_key, printable, quoted, some
 from framestore.errors import InputError, OptionError
 from framestore.format.manifest import Settings
-from framestore.sources import sidecars, tar
+from framestore.sources import cameras, sidecars, tar
 from framestore.sources.file import InputFile
 from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
@@ -30,7 +30,8 @@ class Files:
     settings = Settings()
 
     def find(self, wanted: Wanted) -> Found:
-        source, search = Path(self.name), _FileSearch(wanted)
+        source = Path(self.name)
+        search = _FileSearch(wanted, as_key(source.resolve().name))
         if source.is_dir():
             search.folder(source := source.resolve())
         elif wanted.images:
@@ -49,14 +50,15 @@ class Files:
 
 
 class _FileSearch:
-    def __init__(self, wanted: Wanted) -> None:
-        self.found, self._wanted = Found(), wanted
+    def __init__(self, wanted: Wanted, own_key: str) -> None:
+        """`own_key` is for a video that is the whole of SOURCE."""
+        self.found, self._wanted, self._own_key = Found(), wanted, own_key
         self._globs = Globs(wanted.include, wanted.exclude)
         self._passed_over: Counter[str] = Counter()
         self._empty: set[str] = set()
-        self._sidecars: dict[
-            str, InputFile
-        ] = {}  # The files that are named as sidecars are, by key.
+        self._sidecars: dict[str, InputFile] = {}  # The files that are named as such, by key.
+        self._cameras: dict[str, dict[str, dict[str, Source]]] = {}  # By key, camera and path.
+        self._folders: set[str] = set()  # The videos whose key is no file's name.
 
     def folder(self, root: Path) -> None:
         chosen = self._chosen(root, IMAGES if self._wanted.images else USUAL)
@@ -65,9 +67,9 @@ class _FileSearch:
                 self.take(as_key(relative), InputFile(f"{root}/{relative}"))
             return
         for folder, inside in groupby(chosen, os.path.dirname):
-            listing = "/".join(sorted(map(os.path.basename, inside)))
-            images = ImageFolder(f"{root}/{folder}", listing, self._wanted.images)
-            self._add(as_key(folder or root.name), images)
+            names = sorted(map(os.path.basename, inside))
+            images = ImageFolder(f"{root}/{folder}", "/".join(names), self._wanted.images)
+            self._add(as_key(folder) or self._own_key, images, names)
 
     def _chosen(self, root: Path, usual: frozenset[str]) -> Iterator[str]:
         for relative in _walk(root, self.found.failed):
@@ -86,7 +88,7 @@ class _FileSearch:
 
     def take(self, key: str, file: InputFile) -> None:
         if not tar.is_tar(key):
-            self._add(key, VideoFile(key, file))
+            self._add(key, VideoFile(key, file), [key])
             return
         try:
             files, others, warning = tar.members(file)
@@ -99,7 +101,7 @@ class _FileSearch:
         for name, member in files.items():
             inner = f"{key}/{name}"
             if extension(name) in USUAL and not self._globs.excludes(inner):
-                self._add(inner, VideoFile(inner, member))
+                self._add(inner, VideoFile(inner, member), [inner])
             else:
                 self._pass_over(inner, member)
 
@@ -109,12 +111,28 @@ class _FileSearch:
             if name.startswith(source.stem):
                 self._pass_over(as_key(name), InputFile(str(source.parent / name)), counted=False)
 
-    def _add(self, key: str, source: Source) -> None:
-        if self.found.sources.setdefault(key, source) is not source:
-            self.found.failed[f"{key} (second)"] = "another's name is spelled the same; rename one"
+    def _add(self, path: str, source: Source, files: Iterable[str]) -> None:
+        names, is_file = self._wanted.cameras, not self._wanted.images
+        named, key = cameras.split(path, names, is_file)
+        key = key or self._own_key
+        if not is_file or key.rpartition("/")[2] != path.rpartition("/")[2]:
+            self._folders.add(key)
+        if not names:
+            if self.found.sources.setdefault(key, source) is not source:
+                reason = "another's name is spelled the same; rename one"
+                self.found.failed[f"{key} (second)"] = reason
+        elif not named or self._globs.leaves_out(key):
+            self._passed_over.update(map(extension, files))
+        elif len(named) > 1:
+            self.found.failed[path] = "its path names more than one camera; rename a part of it"
+        else:
+            self._cameras.setdefault(key, {name: {} for name in names})[named.pop()][path] = source
 
     def _pass_over(self, key: str, file: InputFile, counted: bool = True) -> None:
         self._passed_over[extension(key)] += counted
+        folder, _, name = key.rpartition("/")
+        if self._wanted.cameras and name in self._wanted.sidecars:
+            key = f"{folder}.{name}"  # ep1/action.npy lies beside ep1/top.mp4.
         if sidecars.spelling(key, self._wanted.sidecars):
             self._sidecars[key] = file
 
@@ -124,7 +142,7 @@ class _FileSearch:
         files = {sidecars.spelling(key, suffixes) or "": key for key in self._sidecars}
         missing: Counter[str] = Counter()
         for key, source in sources.items():
-            own = sidecars.find(key, bool(self._wanted.images), suffixes, files)
+            own = sidecars.find(key, key in self._folders, suffixes, files)
             sources[key] = sidecars.WithSidecars(source, {s: self._sidecars[own[s]] for s in own})
             used.update(own.values())
             missing.update(suffix for suffix in suffixes if suffix not in own)
@@ -133,6 +151,7 @@ class _FileSearch:
 
     def finish(self) -> Found:
         found = self.found
+        found.sources |= {key: cameras.Cameras(each) for key, each in self._cameras.items()}
         if self._wanted.sidecars:
             self._passed_over.subtract(map(extension, self._add_sidecars()))
         counts = (+self._passed_over).items()
@@ -152,10 +171,15 @@ def _no_videos(source: str, found: Found, wanted: Wanted) -> str:
         return f"{message} that can be read: {key!r}: {cause}."
     if chosen:
         message += " that --include and --exclude let through"
+    if wanted.cameras:
+        message += f" for --cameras {','.join(wanted.cameras)}"
     if found.passed_over:
         message += f". Passed over: {describe_passed_over(found.passed_over)}"
     if not wanted.images and not IMAGES.isdisjoint(found.passed_over):
         return f"{message}. To store each folder of images as a video, add --images FPS."
+    if wanted.cameras:
+        first = wanted.cameras[0]
+        return f"{message}. Name files or folders by camera: ep1/{first}.mp4, or {first}/a.mp4."
     if chosen:
         return f"{message}. A glob must match the whole path below SOURCE, as 'train/*' does."
     if wanted.images:

@@ -75,7 +75,7 @@ def find(
     """The keys of a video's sidecars, by suffix. `files` has the candidates, by `spelling`."""
     folder, slash, name = key.rpartition("/")
     stems = [name] if is_folder else [name, name.rpartition(".")[0]]
-    if ".tar/" in key.lower():  # WebDataset's samples share a name up to its first dot.
+    if ".tar/" in key.lower() and not is_folder:  # WebDataset names a sample up to the first dot.
         stems.append(name.partition(".")[0])
     found = {}
     for suffix in suffixes:

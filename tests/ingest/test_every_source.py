@@ -16,7 +16,7 @@ from framestore.format.writer import ShardWriter
 from originals import REFERENCE
 
 
-@pytest.fixture(scope="module", params=["images", "tar", "sidecars", "store"])
+@pytest.fixture(scope="module", params=["images", "tar", "sidecars", "store", "cameras"])
 def kind(request, videos, tmp_path_factory):
     """SOURCE, and the options that it needs."""
     folder, options = tmp_path_factory.mktemp(request.param) / "source", {}
@@ -32,6 +32,10 @@ def kind(request, videos, tmp_path_factory):
         for name, count in REFERENCE.items():
             np.save(folder / f"{name}.action.npy", np.arange(count))
         options = {"sidecars": "action.npy"}
+    elif request.param == "cameras":
+        for camera in ("top", "wrist"):
+            shutil.copytree(videos, folder / camera)
+        options = {"cameras": "top,wrist"}
     else:
         cards.build(videos, folder)
     return folder, options
@@ -41,7 +45,8 @@ def assert_reference(store, step=1):
     assert [video.label for video in store] == [0, 0, 1, 1, 2] and store.classes == ["a", "b", "c"]
     for n, (video, count) in enumerate(zip(store, REFERENCE.values(), strict=True)):
         shown = np.arange(0, count, step)
-        assert cards.numbers(video[:]) == ((7 * n + shown) % 64).tolist()
+        for camera in video.cameras.values():
+            assert cards.numbers(camera[:]) == ((7 * n + shown) % 64).tolist()
         assert video.source_frames.tolist() == shown.tolist()
         np.testing.assert_allclose(video.times, shown / 10, atol=1e-6)
         assert (video.fps, video.source_size) == (10 / step, (64, 96))

@@ -24,7 +24,7 @@ class Codec(ABC):
     options: ClassVar[Mapping[str, Option]] = {}  # Each is a flag of `build`, and a setting.
     group = 1  # Frames in a new chunk. A reader takes it from the shard.
     checked: ClassVar[bool] = False  # Whether a CRC-32C follows each chunk in a shard.
-    typical_ratio: ClassVar[int]  # Raw size over stored size, good enough to plan shards by.
+    typical_ratio: int  # Raw size over stored size, good enough to plan shards by.
 
     def __init__(self, settings: Mapping[str, int]) -> None:
         """`settings` has a value for each of `options`."""

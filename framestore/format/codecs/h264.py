@@ -66,6 +66,11 @@ class H264(Codec):
         "colormatrix": "smpte170m",
     }
 
+    def __init__(self, settings: Mapping[str, int]) -> None:
+        super().__init__(settings)
+        # A keyframe takes about as much as five other frames. At the usual group, this is 60.
+        self.typical_ratio = 70 * self.group // (self.group + 4)
+
     def count(self, chunk: Bytes) -> int:
         return len(_packets(chunk))
 
