@@ -42,7 +42,7 @@ def build(
         str | None, _option("SUFFIX,...", "Files beside each video, as in txt,json,action.npy.")
     ] = None,
     cameras: Annotated[
-        str | None, _option("NAME,...", "The cameras of each video, as in top,wrist.")
+        list[str] | None, _option("NAME,...", "The cameras of each video, as in top,wrist.")
     ] = None,
     include: Annotated[
         list[str] | None, _option("GLOB", "Take just the files that match; repeatable.")
@@ -113,7 +113,7 @@ def build(
         audio=audio,
         audio_channels=audio_channels,
         sidecars=sidecars,
-        cameras=cameras,
+        cameras=cameras or None,
         include=include,
         exclude=exclude,
         images=images,

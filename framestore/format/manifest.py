@@ -1,7 +1,7 @@
 """manifest.json: the settings, the classes, and which index is the current one."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from framestore.common.names import digest
@@ -37,14 +37,16 @@ class Settings:
 
     @classmethod
     def decode(cls, saved: dict[str, Any]) -> "Settings":
-        return cls(**{"group": _usual_group(saved["codec"])} | saved)
+        return replace(cls(**saved), group=saved.get("group", _usual_group(saved["codec"])))
 
     def encode(self) -> dict[str, Any]:
         """Version 3's settings are there only if they are used. Shards are named by this."""
-        unused = {"cameras": None, "group": _usual_group(self.codec)}
-        return {
-            n: v for n, v in vars(self).items() if n not in unused or v not in (None, unused[n])
-        }
+        saved = asdict(self)
+        if self.cameras is None:
+            del saved["cameras"]
+        if self.group in (None, _usual_group(self.codec)):
+            del saved["group"]
+        return saved
 
     @property
     def coder(self) -> Codec:

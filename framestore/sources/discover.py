@@ -31,7 +31,7 @@ class Files:
 
     def find(self, wanted: Wanted) -> Found:
         source = Path(self.name)
-        search = _FileSearch(wanted, as_key(source.resolve().name))
+        search = _FileSearch(wanted, as_key((source.resolve() if source.is_dir() else source).name))
         if source.is_dir():
             search.folder(source := source.resolve())
         elif wanted.images:
