@@ -133,7 +133,7 @@ def test_a_bad_camera_is_named_and_stops_no_other_video(lay_out, out):
 
 def test_the_store_keeps_its_cameras_and_follows_each(lay_out, clips, out):
     source = lay_out("a/top.mp4", "a/wrist.mp4")
-    options = "--cameras top --cameras wrist --size 48".split()
+    options = ["--cameras", "top", "--cameras", "wrist", "--size", "48"]
     assert cards.run("build", source, out, *options).returncode == 0
     lay_out("b/top.mp4", "b/wrist.mp4")
     shutil.copy(clips["top"], source / "a/wrist.mp4")
