@@ -1,6 +1,5 @@
 """Labelling a build's videos, which also decides which of them are stored."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
@@ -8,15 +7,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from framestore.common import progress, text
-from framestore.errors import FrameStoreWarning, InputError
+from framestore.errors import InputError, warn_at_caller
 from framestore.format import index
 from framestore.format.index import Row
-from framestore.ingest import tasks
 from framestore.ingest.options import BuildOptions
 from framestore.ingest.plan import BuildPlan, State
 from framestore.ingest.tasks import Health
 from framestore.ingest.transaction import Transaction
-from framestore.ingest.workers import Workers
 from framestore.labels.assign import LabelOptions, Labels, assign
 from framestore.labels.files import VideoLabels, expand
 from framestore.sources.found import Found
@@ -26,7 +23,7 @@ _COLUMNS = ("key", "label", "split", "meta")
 
 
 def label_stored(
-    options: BuildOptions, plan: BuildPlan, transaction: Transaction, found: Found, workers: Workers
+    options: BuildOptions, plan: BuildPlan, transaction: Transaction, found: Found
 ) -> Labels:
     """Work out all labels, and give the stored videos theirs.
 
@@ -42,7 +39,7 @@ def label_stored(
             transaction.follow_copy(_table(_copied(found, keys, numbers)))
 
     stored = _stored_labels(transaction)
-    labels = _assign(options, plan, transaction, stored, found, workers)
+    labels = _assign(options, plan, transaction, stored, found)
     transaction.renumber(labels.classes, labels.renumbered)
     transaction.labelling = labels.labelling
     transaction.relabel(_table({key: row for key, row in labels.of.items() if key in stored}))
@@ -50,10 +47,10 @@ def label_stored(
     if labels.labelling.only_listed:
         plan.leave_out(labels.unlisted - stored.keys())
     if options.labels:
-        _refuse_wipe(stored, labels, plan, transaction, workers)
+        _refuse_wipe(stored, labels, plan, transaction)
     progress.say(options.quiet, *(f"note: {note}" for note in labels.notes))
     for warning in labels.warnings:
-        warnings.warn(warning, FrameStoreWarning, stacklevel=4)  # At the call of `build`.
+        warn_at_caller(warning)
     return labels
 
 
@@ -104,7 +101,6 @@ def _assign(
     transaction: Transaction,
     stored: dict[str, VideoLabels],
     found: Found,
-    workers: Workers,
 ) -> Labels:
     chosen: dict[Copies, str] = {}
     assigned = partial(
@@ -130,7 +126,7 @@ def _assign(
     )
     # The first pass learns which clips have copies, so that the workers can try all at once.
     labels = assigned()
-    best = _best_copies(list(chosen), plan, workers, options.quiet)
+    best = _best_copies(list(chosen), plan)
     if best != chosen:
         chosen |= best
         labels = assigned()
@@ -138,17 +134,13 @@ def _assign(
 
 
 def _refuse_wipe(
-    stored: Mapping[str, VideoLabels],
-    labels: Labels,
-    plan: BuildPlan,
-    transaction: Transaction,
-    workers: Workers,
+    stored: Mapping[str, VideoLabels], labels: Labels, plan: BuildPlan, transaction: Transaction
 ) -> None:
     """A label file that comes with new videos, and lists no stored one, was meant to add."""
     labelled = {key for key, own in stored.items() if own.label is not None}
     if not labelled and labels.unlisted >= stored.keys():
         labelled = set().union(*transaction.losses().values())
-    if labelled and labelled <= labels.unlisted and _adds_videos(plan, transaction, workers):
+    if labelled and labelled <= labels.unlisted and _adds_videos(plan, transaction):
         raise InputError(
             f"--labels replaces all labels, splits and meta, and lists none of the store's "
             f"{text.count(len(labelled), 'labelled video')}.\nUse --add-labels to keep theirs, or "
@@ -156,7 +148,7 @@ def _refuse_wipe(
         )
 
 
-def _adds_videos(plan: BuildPlan, transaction: Transaction, workers: Workers) -> bool:
+def _adds_videos(plan: BuildPlan, transaction: Transaction) -> bool:
     """Only those that failed in the last build are doubted, and tried."""
     new = {key: video for key, video in plan.videos.items() if video.source and not video.stored}
     if new.keys() - {problem["key"] for problem in transaction.failures}:
@@ -164,31 +156,21 @@ def _adds_videos(plan: BuildPlan, transaction: Transaction, workers: Workers) ->
     plan.examine(new)
     if any(video.row for video in new.values()):
         return True
-    jobs = [video.job for video in new.values() if video.job]
-    [(_, tried)] = workers.map(tasks.try_until_whole, [(jobs, workers.decode_slots)])
-    return any(health is not Health.UNREADABLE for health in tried.values())
+    plan.try_until_whole([list(new)])
+    return any(video.health is not Health.UNREADABLE for video in new.values())
 
 
-def _best_copies(
-    clips: list[Copies], plan: BuildPlan, workers: Workers, quiet: bool
-) -> dict[Copies, str]:
+def _best_copies(clips: list[Copies], plan: BuildPlan) -> dict[Copies, str]:
     """The healthiest copy of each clip; of equals, one that is finished, or else the first."""
-    plan.examine(key for copies in clips for key in copies)
-    health: dict[str, Health] = {}
-    trials = []
-    for copies in clips:
-        jobs = [job for key in copies if (job := plan.videos[key].job)]
-        done = {key: Health.of(row) for key in copies if (row := plan.videos[key].row)}
-        health |= {job.key: Health.UNTRIED for job in jobs} | done
-        # Most broken copies fail their probe, which leaves nothing to choose by decoding.
-        if jobs and len(jobs) + len(done) > 1 and Health.WHOLE not in done.values():
-            trials.append((jobs, workers.decode_slots))
-    with progress.bar("Comparing copies", len(trials), quiet, "clips", delay=3) as advance:
-        for _, tried in workers.map(tasks.try_until_whole, trials):
-            health |= tried
-            advance(1)
+
+    def is_unsure(copies: Copies) -> bool:
+        """Most broken copies fail their probe, which leaves nothing to choose by decoding."""
+        found = [plan.videos[key].health for key in copies]
+        return Health.WHOLE not in found and len(found) - found.count(Health.UNREADABLE) > 1
 
     def rank(key: str) -> tuple[Health, bool]:
-        return health.get(key, Health.UNREADABLE), plan.videos[key].row is None
+        return plan.videos[key].health, plan.videos[key].row is None
 
+    plan.examine(key for copies in clips for key in copies)
+    plan.try_until_whole(filter(is_unsure, clips))
     return {copies: min(copies, key=rank) for copies in clips}

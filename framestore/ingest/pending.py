@@ -18,7 +18,7 @@ from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import ShardWriter
 from framestore.ingest import deriving, packing, tasks
-from framestore.ingest.options import BuildOptions, resolve_settings
+from framestore.ingest.options import BuildOptions
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workspace import Workspace
 from framestore.labels.classes import MAX_LABEL, number_labels
@@ -41,13 +41,11 @@ class PendingVideos:
         try:
             self._workspace.refuse_if_unfinished("A Writer cannot add to it.")
             self._transaction = transaction = Transaction(self._workspace)
-            stored = transaction.settings if transaction.before else None
-            self.settings = resolve_settings(options, stored, Settings(size="native"))
+            transaction.configure(options, Settings(size="native"))
         except BaseException:
             self._workspace.close()
             raise
-        transaction.settings = self.settings
-        transaction.shard_size = options.shard_size or transaction.shard_size
+        self.settings = transaction.settings
         self._keys = set(map(text.normal, transaction.table["key"].to_pylist()))
         self._labels: dict[str, str | int | None] = {}  # Of the new videos, in id order.
         self._numbered = transaction.labelling.numbered
@@ -112,7 +110,7 @@ class PendingVideos:
                 folder = self._workspace.scratch / secrets.token_hex(12)
                 self._finished[folder] = index.to_table(out.finish(folder, rows, attributes))
 
-    def commit(self, stacklevel: int) -> None:
+    def commit(self) -> None:
         transaction = self._transaction
         for kind in list(self._open):
             self._finish(kind)
@@ -124,5 +122,5 @@ class PendingVideos:
         at = rows.schema.get_field_index("label")
         transaction.put(rows.set_column(at, rows.field(at), pa.array(numbers, pa.int64())))
         with self._workspace.moved_in(self._finished):
-            transaction.commit(stacklevel=stacklevel + 1)
+            transaction.commit()
         deriving.refresh(self._workspace, transaction.table)

@@ -2,7 +2,6 @@
 in which videos they find already done."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -10,10 +9,10 @@ import pyarrow as pa
 
 from framestore.common import progress, text
 from framestore.common.text import Problem, problem_lines
-from framestore.errors import BuildError, FrameStoreWarning
+from framestore.errors import BuildError, warn_at_caller
 from framestore.format.index import Row, not_removed
 from framestore.ingest import deriving, estimate, labelling, packing, resume, tasks
-from framestore.ingest.options import BuildOptions, resolve_settings
+from framestore.ingest.options import BuildOptions
 from framestore.ingest.plan import BuildPlan, State
 from framestore.ingest.report import BuildReport
 from framestore.ingest.transaction import Transaction
@@ -25,7 +24,6 @@ from framestore.sources.found import Found, Origin, Wanted
 from framestore.store.totals import totals
 
 _MOST_THREADS = 16
-_AT_CALLER = 3  # The stack level, in `run`, of the call of `build`.
 _NO_SOUND = (
     "SOURCE was built without --audio, so its videos are silent here, and stay so in later builds. "
     "For their sound, build a new store from the video files."
@@ -38,11 +36,10 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
     prefix, is_kept = options.prefix or "", not options.overwrite
     held = (key.removeprefix(prefix) for key in (workspace.all_keys() if is_kept else ()))
     origin = origins.recognised(origin, bool(options.include or options.images), held)
-    settings = resolve_settings(options, workspace.settings if is_kept else None, origin.settings)
-    finished = workspace.finished.get(settings, [])
     transaction, quiet = Transaction(workspace), options.quiet
-    transaction.settings = settings
-    transaction.shard_size = options.shard_size or transaction.shard_size
+    transaction.configure(options, origin.settings)
+    settings = transaction.settings
+    finished = workspace.finished.get(settings, [])
     workspace.record(options, workspace.journal.to_decode)
     with ExitStack() as stack:
         with workspace.forgotten_if_refused():
@@ -62,12 +59,12 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             if options.repair:
                 plan.find_damage()
             resume.protect(finished, plan, options, workspace)
-            labels = labelling.label_stored(options, plan, transaction, found, workers)
+            labels = labelling.label_stored(options, plan, transaction, found)
             plan.examine(plan.videos)
             jobs = plan.jobs()
             _check_problems(plan, transaction, found, options)
             if jobs and found.inherited and settings.audio and not origin.settings.audio:
-                warnings.warn(_NO_SOUND, FrameStoreWarning, stacklevel=_AT_CALLER)
+                warn_at_caller(_NO_SOUND)
             if jobs:
                 report.estimated_bytes, report.free_bytes = estimate.fit(jobs, settings, workers)
             if jobs and workers.share_memory and not options.dry_run:
@@ -89,7 +86,7 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
 
     labelling.add_decoded(plan, transaction, found, labels)
     transaction.failures = plan.failures()
-    transaction.commit(quiet, _AT_CALLER)
+    transaction.commit(quiet)
     if not options.dry_run:
         deriving.refresh(workspace, transaction.table, found.derive, prefix)
     report.decoded = sum(plan.videos[job.key].state is State.DECODED for job in jobs)

@@ -14,6 +14,7 @@ from framestore.format import contents
 from framestore.format.index import Row
 from framestore.ingest import changes, tasks
 from framestore.ingest.packing import Job
+from framestore.ingest.tasks import Health
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workers import Workers
 from framestore.sources import given, sidecars
@@ -45,12 +46,14 @@ class PlannedVideo:
     job: Job | None = None  # If TO_DECODE.
     row: Row | None = None  # If DECODED.
     reason: str = ""  # If FAILED.
+    health: Health = Health.UNREADABLE  # As far as this build has read it.
 
     def fail(self, reason: str) -> None:
         self.state, self.reason, self.job = State.FAILED, reason, None
 
     def set_decoded(self, row: Row) -> None:
         self.state, self.row, self.job = State.DECODED, row, None
+        self.health = Health.of(row)
 
     def reusable(self) -> dict[str, Row | None]:
         """By fingerprint, the finished rows that would spare decoding; None for the stored one.
@@ -159,9 +162,19 @@ class BuildPlan:
                 f"{text.some(map(repr, clashes), 3)}.\nPass --prefix to keep both."
             )
 
+    def try_until_whole(self, groups: Iterable[Sequence[str]]) -> None:
+        """Learn the health of each group's examined videos, up to the first that has no fault."""
+        jobs = ([job for key in keys if (job := self.videos[key].job)] for keys in groups)
+        calls = [(group, self._workers.decode_slots) for group in jobs if group]
+        with progress.bar("Trying", len(calls), self._quiet, "videos", delay=3) as advance:
+            for _, tried in self._workers.map(tasks.try_until_whole, calls):
+                for key, health in tried.items():
+                    self.videos[key].health = health
+                advance(1)
+
     def _schedule(self, video: PlannedVideo, job: Job) -> None:
         """Decode it, unless that would cost the stored video arrays that nothing asked to go."""
-        video.state, video.job = State.TO_DECODE, job
+        video.state, video.job, video.health = State.TO_DECODE, job, Health.UNTRIED
         if video.stored is None:
             return
         if job.source.copy_of():

@@ -1,6 +1,5 @@
 """The one way to change a store: edit a draft of its index, compare it with the old, commit."""
 
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -12,12 +11,12 @@ import pyarrow.compute as pc
 from framestore.common import progress, text
 from framestore.common.names import digest
 from framestore.common.shapes import Bools, Ints
-from framestore.errors import FrameStoreWarning
+from framestore.errors import warn_at_caller
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest, Settings
 from framestore.ingest import changes
 from framestore.ingest.changes import EditableRow, Values
-from framestore.ingest.options import SHARD_SIZE
+from framestore.ingest.options import SHARD_SIZE, BuildOptions, resolve_settings
 from framestore.ingest.workspace import Workspace, index_number
 from framestore.labels.assign import Labelling
 
@@ -57,7 +56,12 @@ class Transaction:
         self.classes = list(old.classes)  # Append to it, or call `renumber`.
         self.labelling = Labelling.from_manifest(old.labelling)
         self._causes = {_OVERWRITE} if workspace.overwrite else set()
-        self._warned_of: changes.Losses = {}
+
+    def configure(self, options: BuildOptions, defaults: Settings) -> None:
+        """Take a command's settings. Those left out are the store's, or its unfinished build's."""
+        kept = None if options.overwrite else self._workspace.settings
+        self.settings = resolve_settings(options, kept, defaults)
+        self.shard_size = options.shard_size or self.shard_size
 
     def put(self, rows: pa.Table) -> None:
         """Append whole index rows. One whose key is stored takes its place, and its labels."""
@@ -188,19 +192,15 @@ class Transaction:
             found["the mark of `remove`, and come back"] = back
         return found
 
-    def warn(self, stacklevel: int) -> None:
-        """Give the one warning that counts what goes, unless it has been given."""
-        losses = self.losses()
-        if losses and losses != self._warned_of:
-            self._warned_of = losses
-            lines = []
-            for what, keys in losses.items():
-                videos, examples = text.count(len(keys), "video"), text.some(map(repr, keys), 3)
-                lines.append(f"{videos} will lose {what}: {examples}.")
-            message = " ".join([*lines, *sorted(self._causes)])
-            warnings.warn(message, FrameStoreWarning, stacklevel=stacklevel + 1)
+    def _warn_of_losses(self) -> None:
+        lines = [
+            f"{text.count(len(keys), 'video')} will lose {what}: {text.some(map(repr, keys), 3)}."
+            for what, keys in self.losses().items()
+        ]
+        if lines:
+            warn_at_caller(" ".join([*lines, *sorted(self._causes)]))
 
-    def is_unchanged(self) -> bool:
+    def _is_unchanged(self) -> bool:
         """Whether a commit would write nothing."""
         if self.before is None:
             return False
@@ -217,16 +217,16 @@ class Transaction:
             and Labelling.from_manifest(old.labelling) == self.labelling
         )
 
-    def commit(self, quiet: bool = False, stacklevel: int = 2) -> None:
+    def commit(self, quiet: bool = False) -> None:
         """Warn of what goes, and publish. Replacing manifest.json is the step that readers see.
 
-        A dry run only warns. `stacklevel` is as for `warnings.warn` in the caller.
+        A dry run only warns.
         """
         workspace = self._workspace
-        self.warn(stacklevel + 1)
+        self._warn_of_losses()
         if workspace.dry_run:
             return
-        if self.is_unchanged():
+        if self._is_unchanged():
             workspace.end(keep=workspace.committed_names())
             return
         name, checksum = self._write_index()

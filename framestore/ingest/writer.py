@@ -212,7 +212,7 @@ class Writer:
             raise BuildError(f"An earlier write to {quoted(self._root)} failed. {_LOST}")
         if self._pending:  # It has videos.
             with self._saving(WriterState.FAILED):
-                self._pending.commit(stacklevel=3)
+                self._pending.commit()
                 self._options = replace(self._options, overwrite=False)
                 self._close()
             if self._in_block:  # So that no one else takes the store meanwhile.

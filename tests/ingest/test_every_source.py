@@ -16,7 +16,10 @@ from framestore.format.writer import ShardWriter
 from originals import REFERENCE
 
 
-@pytest.fixture(scope="module", params=["images", "tar", "sidecars", "store", "cameras"])
+@pytest.fixture(
+    scope="module",
+    params=["images", "tar", "sidecars", "store", pytest.param("cameras", marks=pytest.mark.slow)],
+)
 def kind(request, videos, tmp_path_factory):
     """SOURCE, and the options that it needs."""
     folder, options = tmp_path_factory.mktemp(request.param) / "source", {}
