@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. None needs a system ffmpeg, except bench's torchcodec.
+# Each target sets up what it needs in .venv. None needs a system ffmpeg, except for torchcodec.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 PARTS ?= speed large_sources curve fidelity remote sources
@@ -49,7 +49,7 @@ bench-scale: .venv/has-torch
 test-oldest: $(MOTO)/ready
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install -q $$($(PYTHON) .ci/oldest.py) mxnet==1.9.1 -e '.[test]'
-	.venv-oldest/bin/pytest -q -n auto --maxprocesses 8 -k "not lightning and not accelerate"
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 8 -k "not lightning and not accelerate and not torchcodec and not decords"
 
 # The tests' S3 server. It lives apart, since its boto3 and s3fs want different botocores.
 $(MOTO)/ready:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from framestore.sampling.crops import ThreeCrop as ThreeCrop
     from framestore.store.framestore import FrameStore as FrameStore
     from framestore.store.video import Video as Video
+    from framestore.store.video_reader import VideoReader as VideoReader
     from framestore.training.collate import collate as collate
     from framestore.training.dataiter import DataIter as DataIter
     from framestore.training.datasets import ClipDataset as ClipDataset
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from framestore.training.loader import Loader as Loader
     from framestore.training.samplers import BucketSampler as BucketSampler
     from framestore.training.samplers import EpochSampler as EpochSampler
+    from framestore.training.video_decoder import VideoDecoder as VideoDecoder
 
 _MODULES = {
     "ingest.build": ["build"],
@@ -48,12 +50,14 @@ _MODULES = {
     "ingest.writer": ["Writer"],
     "store.framestore": ["FrameStore"],
     "store.video": ["Video"],
+    "store.video_reader": ["VideoReader"],
     "sampling.crops": ["AspectCrop", "CenterCrop", "RandomCrop", "RandomResizedCrop", "ThreeCrop"],
     "training.collate": ["collate"],
     "training.dataiter": ["DataIter"],
     "training.datasets": ["ClipDataset", "StepDataset", "StripeDataset", "VideoDataset"],
     "training.loader": ["Loader"],
     "training.samplers": ["BucketSampler", "EpochSampler"],
+    "training.video_decoder": ["VideoDecoder"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [

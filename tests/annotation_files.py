@@ -12,6 +12,10 @@ P01_01_0,P01,P01_01,00:00:01.089,00:00:00.14,00:00:01.37,8,82,lift lid,lift,3,li
 P01_01_1,P01,P01_01,,00:00:02.00,00:00:03.50,120,210,"tip rice, oil",tip,9,rice,4,\
 "['rice', 'oil']","[4, 31]"
 """
+VERBS = ["take", "put", "wash", "lift", "close", "cut", "mix", "pour", "throw", "tip", "move"]
+EPIC_VERBS = "id,key,instances,category\n" + "".join(
+    f"{n},{verb},\"['{verb}', '{verb}-up']\",handle\n" for n, verb in enumerate(VERBS)
+)
 CHARADES = """\
 id,subject,scene,script,actions,length
 12E34,AB12,Kitchen,"Someone sits, then eats.",c092 1.10 2.20;c147 0.00 9.60,4.10
@@ -28,6 +32,7 @@ SENTENCES = [
 MOMENTS = {"duration": 4.1, "timestamps": [[0, 1.5], [1.2, 4.11]], "sentences": ["One.", " Two."]}
 FILES = {
     "EPIC_100_train.csv": EPIC,
+    "EPIC_100_verb_classes.csv": EPIC_VERBS,
     "train_val_videodatainfo.json": json.dumps({"info": {}, "videos": [], "sentences": SENTENCES}),
     "activitynet/train.json": json.dumps({"v_aB-cd": MOMENTS}),
     "Charades_v1_train.csv": CHARADES,
@@ -57,6 +62,7 @@ def check(names):
         return [row.nonzero().ravel().tolist() for row in batch["label"]]
 
     assert stretches(names["actions"]) == [(2, 12, 3), (20, 15, 9)]
+    assert names["actions"].classes == VERBS
     batch = names["epic"][[0, 1]]
     assert batch["noun_class"].tolist() == [6, 4]
     assert batch["narration"] == ["lift lid", "tip rice, oil"]

@@ -256,6 +256,15 @@ class Index:
         exact = {key: n for n, key in enumerate(self.keys.to_pylist())}
         return {normal(key): n for key, n in exact.items() if not key.isascii()} | exact
 
+    @cached_property
+    def ids_by_name(self) -> dict[str, tuple[int, ...]]:
+        """By the last part of their keys: the first few videos that have it."""
+        found: dict[str, tuple[int, ...]] = {}
+        for n, key in enumerate(self.keys.to_pylist()):
+            name = normal(key.rpartition("/")[2])
+            found[name] = (*found.get(name, ()), n)[:4]
+        return found
+
     def id_of(self, key: str) -> int:
         key = as_key(str(key))
         found = self._ids.get(key, self._ids.get(normal(key)))

@@ -103,7 +103,7 @@ class Video:
     @property
     def fps(self) -> float:
         """Frames a second; the mean, where the rate varies."""
-        return float(self._cell("fps"))
+        return float(self._index.numbers("fps")[self.id])
 
     @property
     def shape(self) -> tuple[int, int, int, int]:

@@ -1,0 +1,145 @@
+"""The stored video that stands in for a file: what `VideoDecoder` and `VideoReader` share."""
+
+import os
+from contextlib import suppress
+from difflib import SequenceMatcher
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from framestore.common import checks, text
+from framestore.common.shapes import Box, Floats, Ints, Pixels, Size
+from framestore.errors import OptionError, UnknownNameError, warn_at_caller
+from framestore.format import layout
+from framestore.format.index import Index
+from framestore.labels.files import Location
+from framestore.labels.keys import stem, tails
+from framestore.sampling.crops import Window
+from framestore.sampling.plan import SequentialHint
+from framestore.storage.urls import is_url
+from framestore.store import reader
+from framestore.store.framestore import FrameStore
+from framestore.store.groups import GroupCache
+from framestore.store.reader import Rows
+
+_IN_ORDER = SequentialHint(cursors=1, span=1, step=1)
+_MOST_COMPARED = 200  # Keys, in the search for the nearest.
+
+
+class VideoFile:
+    """Finds the video of a path, and reads its frames into new arrays."""
+
+    def __init__(self, path: Location, store: Location | FrameStore, device: object) -> None:
+        if device is not None and not str(device).startswith("cpu"):
+            raise OptionError(
+                f"A store is read on the CPU; got the device {device}. Leave it out, and move the "
+                "frames there."
+            )
+        if not isinstance(path, str | os.PathLike):
+            raise OptionError(
+                f"A stored video is found by its path; got a {type(path).__name__}. Pass the path."
+            )
+        opened = store if isinstance(store, FrameStore) else _open(store)
+        self._snapshot = snapshot = opened.selection.snapshot
+        chosen = opened.select(keys=[_key(os.fsdecode(path), snapshot.index)])
+        if len(chosen) > 1:
+            raise OptionError(
+                f"store has {len(chosen)} segments of this video. Pass the whole store."
+            )
+        self._selection, self.video = chosen.selection, chosen[0]
+        self.size = Size(*self.video.shape[1:3])  # Frames are resized to it.
+        self._whole = Box(0, 0, *self.size)
+        self.position = 0  # The frame after the last that was read.
+        self._cache = GroupCache()
+        if fps := snapshot.manifest.settings.fps:
+            warn_at_caller(
+                f"This store was built with --fps {fps:g}, so its frame numbers are not those of "
+                "the files. Choose frames by time or from len(), or build a store without --fps."
+            )
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """(T + 1,): frame t is on screen from bounds[t] to bounds[t + 1] seconds."""
+        times = self.video.times
+        stored = np.append(times, times[0] + self._selection.durations())
+        # The store rounds to microseconds. A script that asks for frame n at n / fps seconds
+        # compares exactly, so times that fall on the rate's ticks get their last digits back.
+        rate = Fraction(self.video.fps).limit_denominator(100_000)
+        ticks = np.round(stored * float(rate)) * rate.denominator / rate.numerator
+        return np.where(np.abs(ticks - stored) < 1e-6, ticks, stored)
+
+    def checked(self, indices: Any) -> Ints:
+        """As frame numbers from 0. Negative ones count from the end."""
+        return checks.indices("Frame", indices, len(self.video), repr(self.video.key))
+
+    def read(self, frames: Ints) -> Pixels:
+        """uint8 (T, H, W, 3), for checked frames."""
+        if not len(frames):
+            return np.empty((0, *self.size, 3), np.uint8)
+        # A script that walks frame by frame would otherwise decode each group again and again.
+        is_next = len(frames) == 1 and 0 < frames[0] == self.position
+        self.position = frames.item(-1) + 1
+        rows = Rows(
+            self._selection.stream(),
+            np.full_like(frames, self.video.id),
+            frames + self._selection.first.item(),
+            windows=[Window.of(self._whole, self.size)],
+            window=np.zeros_like(frames),
+        )
+        plan = reader.locate(self._snapshot, {"frames": rows}, _IN_ORDER if is_next else None)
+        pixels: Pixels = reader.decode(plan, reader.fetch(plan), cache=self._cache)["frames"]
+        return pixels
+
+
+def _open(store: Location) -> FrameStore:
+    """A process opens a store once, and one on a disk again after each commit."""
+    if is_url(store):
+        return _opened(os.fspath(store), None)
+    path = os.path.abspath(os.path.expanduser(store))
+    try:
+        status = os.stat(os.path.join(path, layout.MANIFEST))
+    except OSError:
+        return FrameStore(store)  # It says what is wrong.
+    return _opened(path, (status.st_ino, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=16)
+def _opened(location: str, commit: object) -> FrameStore:
+    return FrameStore(location)
+
+
+def _key(path: str, index: Index) -> str:
+    """The longest ending of `path` that is a key; or, for a bare name, the only key with it."""
+    tidy = os.path.normpath(path)
+    for tail in tails(tidy):
+        with suppress(UnknownNameError):
+            return str(index.keys[index.id_of(tail)].as_py())
+    namesakes = index.ids_by_name.get(text.normal(text.as_key(tidy)), ())
+    keys = [str(index.keys[n].as_py()) for n in namesakes]
+    if len(keys) == 1:
+        return keys[0]
+    if keys:
+        raise UnknownNameError(
+            f"{path!r} could be {text.some(map(repr, keys), 3)}. Give the path with its folders."
+        )
+    raise UnknownNameError(
+        f"No stored video has a key that {path!r} ends in. The nearest is "
+        f"{_nearest(text.as_key(tidy), index)!r}. Mend the path, or add the video to the store."
+    )
+
+
+def _nearest(path: str, index: Index) -> str:
+    """Of the keys that share most pieces with the path, the one that is most like its ending."""
+    parts, keys = path.split("/"), index.keys
+    name = stem(parts[-1])
+    for piece in (name, name[: len(name) // 2], name[len(name) // 2 :], *parts[-2:-4:-1]):
+        sharing = keys.filter(pc.match_substring(keys, piece))
+        keys = sharing if len(sharing) else keys
+
+    def likeness(key: str) -> float:
+        return SequenceMatcher(None, key, "/".join(parts[-1 - key.count("/") :])).ratio()
+
+    return str(max(keys[:_MOST_COMPARED].to_pylist(), key=likeness))
