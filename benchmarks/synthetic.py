@@ -1,5 +1,7 @@
 """Stores of very many tiny videos, written through the format layer with no ffmpeg."""
 
+import os
+import shutil
 from pathlib import Path
 from unittest.mock import patch
 
@@ -9,8 +11,9 @@ import pyarrow as pa
 from framestore.common.names import digest
 from framestore.common.shapes import Size
 from framestore.format import disk, index, layout
+from framestore.format.contents import Column
 from framestore.format.manifest import Manifest, Settings
-from framestore.format.writer import ShardWriter
+from framestore.format.writer import Chunk, ShardWriter
 
 FRAMES, SIDE = 4, 4
 
@@ -31,7 +34,36 @@ def write(root: Path, shards: int, videos_per_shard: int, codec: str = "raw") ->
                 rows.append(row | {"fps": 30.0, "duration": FRAMES / 30})
             rows = out.finish(layout.shard_path(root, name), rows, {"failures": []})
         tables.append(index.to_table(rows))
-    data, classes = index.encode(pa.concat_tables(tables)), [f"class{n}" for n in range(400)]
+    _commit(root, settings, tables, [f"class{n}" for n in range(400)])
+
+
+@patch.object(disk, "sync", lambda fd: None)
+def write_episodes(root: Path, shards: int, episodes_per_shard: int, steps: int) -> None:
+    """Episodes with an `action`. All shards are hard links to one, which spares the disk."""
+    (root / layout.SHARDS).mkdir(parents=True)
+    settings, first = Settings(str(SIDE)), layout.shard_path(root, digest(0))
+    frame_bytes, numbers = SIDE * SIDE * 3, range(steps)
+    frames = Chunk(bytes(steps * frame_bytes), numbers, numbers, lengths=[frame_bytes] * steps)
+    actions, columns = np.zeros((steps, 14), np.float32), {"action": Column("float32", (14,))}
+    about = {"key": "", "fingerprint": "", "fps": 1.0, "duration": float(steps)}
+    with ShardWriter(root / "new", Size(SIDE, SIDE), settings.coder, arrays=columns) as out:
+        rows = [
+            out.add_chunks([frames], {"action": [actions]}) | about
+            for _ in range(episodes_per_shard)
+        ]
+        rows = out.finish(first, rows, {"failures": []})
+    tables = []
+    for number in range(shards):
+        name = digest(number)
+        if number:
+            shutil.copytree(first, layout.shard_path(root, name), copy_function=os.link)
+        own = [row | {"shard": name, "key": f"{number}/{n}"} for n, row in enumerate(rows)]
+        tables.append(index.to_table(own))
+    _commit(root, settings, tables, [])
+
+
+def _commit(root: Path, settings: Settings, tables: list[pa.Table], classes: list[str]) -> None:
+    data = index.encode(pa.concat_tables(tables))
     disk.write(root / "index-1.parquet", data)
     manifest = Manifest("synthetic", settings, 1, "index-1.parquet", digest(data), classes)
     disk.write(root / layout.MANIFEST, manifest.encode())

@@ -14,6 +14,7 @@ import typer
 import annotation_files
 import cards
 import framestore as fs
+import lerobot_sets
 import originals
 from framestore.common.names import EXTENSIONS
 from framestore_cli.main import app
@@ -60,6 +61,7 @@ def home(videos, tmp_path_factory):
         else:
             (folder / name).write_text(content)
     originals.for_the_docs(folder, videos / "c/4.mp4")
+    lerobot_sets.write(folder / "my_set")
     annotation_files.write(folder, videos / "a/0.mp4")
     return folder
 

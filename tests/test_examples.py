@@ -34,6 +34,7 @@ def run(tmp_path_factory):
         "clip_captions",
         "bucketed_rnn",
         "simulator_actions",
+        "action_chunks",
         "sound_classifier",
         pytest.param("mxnet_module", marks=NO_MXNET),
     ],
