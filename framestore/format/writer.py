@@ -114,17 +114,10 @@ class ShardWriter:
         frames: Iterable[tuple[Pixels, float, int]],
         arrays: Mapping[str, Blocks] | None = None,
         audio: Blocks = (),
-        cameras: Mapping[str, Iterable[Pixels]] | None = None,
     ) -> Row:
-        """Append one video and return its place. If anything raises, nothing of it is kept.
-
-        `frames` are the first camera's, and the other `cameras` are read in step. `arrays` and
-        `audio` are read after, so they may be generators that depend on which frames there were.
-        """
-        others = [(cameras or {})[name] for name in list(self._empty.cameras)[1:]]
-        steps = zip(frames, *others, strict=True)
-        joined = (([pixels, *more], time, number) for (pixels, time, number), *more in steps)
-        return self.add_chunks(self.encoded(joined), arrays, audio)
+        """`add_chunks` for the frames of one camera, each with its time and source frame."""
+        alone = (([pixels], time, number) for pixels, time, number in frames)
+        return self.add_chunks(self.encoded(alone), arrays, audio)
 
     def add_chunks(
         self,
@@ -133,7 +126,11 @@ class ShardWriter:
         audio: Blocks = (),
         approve: Callable[[str], None] | None = None,
     ) -> Row:
-        """The same, for the chunks of all cameras, mixed or not. `approve` sees the checksum."""
+        """Append one video and return its place. If anything raises, nothing of it is kept.
+
+        The cameras' chunks may come mixed. `arrays` and `audio` are read after them, so they may
+        be generators that depend on which frames there were. `approve` may refuse the checksum.
+        """
         self._drop_partial_video()
         first = len(self._lengths[layout.FRAMES])
         ends = {name: file.end for name, file in self._files.items()}

@@ -172,5 +172,5 @@ def _best_copies(clips: list[Copies], plan: BuildPlan) -> dict[Copies, str]:
         return plan.videos[key].health, plan.videos[key].row is None
 
     plan.examine(key for copies in clips for key in copies)
-    plan.try_until_whole(filter(is_unsure, clips))
+    plan.try_until_whole(copies for copies in clips if is_unsure(copies))
     return {copies: min(copies, key=rank) for copies in clips}

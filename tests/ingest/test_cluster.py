@@ -71,6 +71,8 @@ def test_a_cluster_builds_from_every_kind_of_source(videos, tmp_path, out):
         cards.build(tmp_path / "shards/00001.tar", out, **options)
         store = cards.build(tmp_path / "robot", out, **options)
         copy = cards.build(store, tmp_path / "copy", scheduler=address)
+        demos = cards.build(tmp_path / "demos", tmp_path / "arm", cameras="top,wrist", **options)
+    assert cards.numbers(demos["ep2"].cameras["wrist"][:]) == cards.numbers(store[2][:])
     assert [len(video) for video in copy] == [20, 8, 8] and copy[1].meta == copy[2].meta != {}
     assert cards.contents(copy) == cards.contents(store) and list(copy[2].arrays) == ["action"]
 

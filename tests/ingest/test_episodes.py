@@ -90,6 +90,7 @@ def test_a_copy_has_the_same_bytes(robot, out):
     assert_episode(copy[2], 2)
 
 
+@pytest.mark.slow
 @pytest.mark.all_codecs
 @pytest.mark.parametrize(
     ("options", "shown"),
