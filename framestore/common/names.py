@@ -14,12 +14,13 @@ USUAL = frozenset(_USUAL.split())
 EXTENSIONS = USUAL | {".gif", ".lrv"}
 IMAGES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 SOUNDS = frozenset({".aac", ".flac", ".m4a", ".mka", ".mp3", ".oga", ".ogg", ".opus", ".wav"})
+_JSON = json.JSONEncoder(sort_keys=True)  # json.dumps would make one for each call.
 
 
 def extension(path: str) -> str:
     """In lower case and with its dot, or "" if the last part of `path` has none."""
-    _, dot, ending = path.rpartition("/")[2].rpartition(".")
-    return dot and dot + ending.lower()
+    _, dot, ending = path.rpartition(".")
+    return "" if not dot or "/" in ending else dot + ending.lower()
 
 
 def is_video_name(name: str) -> bool:
@@ -28,5 +29,5 @@ def is_video_name(name: str) -> bool:
 
 def digest(value: object) -> str:
     """24 hexadecimal digits that stand for bytes, or for anything that JSON can hold."""
-    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    data = value if isinstance(value, bytes) else _JSON.encode(value).encode()
     return xxhash.xxh3_128_hexdigest(data)[:24]

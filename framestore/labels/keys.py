@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -76,6 +76,12 @@ class Prefixes:
     def plain(self, key: str) -> str:
         return without_tars(key.removeprefix(self.of(key)))
 
+    def are_in(self, keys: Sequence[str]) -> bool:
+        """Whether `plain` changes any of these."""
+        if not any(self._known) and ".tar/" not in "\n".join(keys).lower():
+            return False
+        return any(self.plain(key) != key for key in keys)
+
 
 class Candidates(NamedTuple):
     """The videos whose paths end as a name does. Several make it ambiguous."""
@@ -92,21 +98,23 @@ class _TailIndex:
     Most files spell all their names alike, so tails of a length are listed when first asked for.
     """
 
-    def __init__(self, paths: Iterable[str | None], keys: Iterable[str]) -> None:
-        self._pairs = [(path, key) for path, key in zip(paths, keys) if path]
-        self._deepest = max((path.count("/") for path, _ in self._pairs), default=0)
+    def __init__(self, paths: Iterable[str | None], keys: Collection[str]) -> None:
+        self._paths, self._keys = [path or "" for path in paths], keys
+        self._deepest = max((path.count("/") for path in self._paths), default=0)
+        self._last_parts = {path.rpartition("/")[2] for path in self._paths if path}
         self._by_depth: dict[int, dict[str, list[str]]] = {}
 
     @cached_property
     def whole(self) -> dict[str, list[str]]:
-        return _grouped(self._pairs)
+        return _grouped(zip(self._paths, self._keys))
 
     def ending(self, tail: str) -> Sequence[str]:
-        if (depth := tail.count("/")) > self._deepest:
+        depth = tail.count("/")
+        if depth > self._deepest or tail.rpartition("/")[2] not in self._last_parts:
             return ()
         if depth not in self._by_depth:
-            ends = (("/".join(path.split("/")[-depth - 1 :]), key) for path, key in self._pairs)
-            self._by_depth[depth] = _grouped(ends)
+            ends = ("/".join(path.split("/")[-depth - 1 :]) for path in self._paths)
+            self._by_depth[depth] = _grouped(zip(ends, self._keys))
         return self._by_depth[depth].get(tail, ())
 
 
@@ -189,6 +197,8 @@ class _PathIndex:
         shared = tail.count("/")
         if not root and not shared and index is not self._names:
             return Candidates(keys)  # A bare stem is no more one video's than another's.
+        if not root and len(keys) == 1:
+            return Candidates(keys, shared)
         if (whole := index.whole.get(tail)) or not root:
             return Candidates(whole or keys, shared, root)
         # cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4.
@@ -227,7 +237,7 @@ class KeyFinder:
 
     @cached_property
     def _plain(self) -> _PlainIndex | None:
-        differs = any(self._prefixes.plain(key) != key for key in self.keys)
+        differs = self._prefixes.are_in(self.keys)
         return _PlainIndex(self.keys, self._prefixes) if differs else None
 
     @cached_property

@@ -178,17 +178,17 @@ def _names_in(table: Table, columns: list[str]) -> Matched:
     is_clip = plain(columns[0]) == YOUTUBE_ID and all(times)
     parts = [column, *map(table.first_of, times)] if is_clip else [column]
     first_rows, of_row = cells.groups(*parts)
-    names = []
-    for row, name, *its_times in zip(first_rows, *(table.texts(p, first_rows) for p in parts)):
-        if name and is_clip:
+    texts, *time_texts = (table.texts(part, first_rows) for part in parts)
+    names = [name or "" for name in texts]
+    for at, its_times in enumerate(map(list, zip(*time_texts))):
+        if names[at]:
             start, end = (files.integer(time or "") for time in its_times)
             if start is None or end is None:
                 raise InputError(
-                    f"{table.place(row)}: time_start and time_end are {its_times}. "
+                    f"{table.place(first_rows[at])}: time_start and time_end are {its_times}. "
                     "Give whole seconds."
                 )
-            name = f"{name}_{start:06}_{end:06}.mp4"
-        names.append(name or "")
+            names[at] += f"_{start:06}_{end:06}.mp4"
     return Matched(columns, names, first_rows, of_row)
 
 

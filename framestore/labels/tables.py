@@ -87,7 +87,10 @@ class Table:
 
     def texts(self, column: pa.Array, rows: Ints | None = None) -> list[str | None]:
         """Names, labels or splits as text, with None for a blank."""
-        values = cells.to_python(column if rows is None else column.take(rows))
+        column = column if rows is None else column.take(rows)
+        if column.type == cells.TEXT:
+            return cells.to_python(cells.trimmed(pc.utf8_rtrim(column, "\0")))
+        values = cells.to_python(column)
         for at, value in enumerate(values):
             if isinstance(value, list | dict):
                 raise InputError(
