@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from framestore.common.names import digest
 from framestore.common.shapes import Size
@@ -35,6 +36,27 @@ def write(root: Path, shards: int, videos_per_shard: int, codec: str = "raw") ->
             rows = out.finish(layout.shard_path(root, name), rows, {"failures": []})
         tables.append(index.to_table(rows))
     _commit(root, settings, tables, [f"class{n}" for n in range(400)])
+
+
+def write_linked(root: Path, shards: int, videos_per_shard: int) -> None:
+    """The keys of `write`, in far less time: all shards are hard links to the first."""
+    write(root, 1, videos_per_shard)
+    first, tables = pq.read_table(root / "index-1.parquet"), []
+    for number in range(shards):
+        if number:
+            original, link = (layout.shard_path(root, digest(n)) for n in (0, number))
+            shutil.copytree(original, link, copy_function=os.link)
+        ids = range(number * videos_per_shard, (number + 1) * videos_per_shard)
+        own = {
+            "key": [f"class{n % 400}/{digest(n)}.mp4" for n in ids],
+            "label": [n % 400 for n in ids],
+            "fingerprint": [f"1000-{digest(-n)}" for n in ids],
+            "shard": [digest(number)] * videos_per_shard,
+        }
+        tables.append(pa.table([own.get(c, first[c]) for c in first.column_names], first.schema))
+    for name in ("index-1.parquet", layout.MANIFEST):
+        (root / name).unlink()
+    _commit(root, Settings(str(SIDE)), tables, [f"class{n}" for n in range(400)])
 
 
 @patch.object(disk, "sync", lambda fd: None)

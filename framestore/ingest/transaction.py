@@ -56,6 +56,7 @@ class Transaction:
         self.classes = list(old.classes)  # Append to it, or call `renumber`.
         self.labelling = Labelling.from_manifest(old.labelling)
         self._causes = {_OVERWRITE} if workspace.overwrite else set()
+        self._lossless = self.table if self.before else None  # A draft that needs no comparing.
 
     def configure(self, options: BuildOptions, defaults: Settings) -> None:
         """Take a command's settings. Those left out are the store's, or its unfinished build's."""
@@ -114,7 +115,9 @@ class Transaction:
             for name, column in offered.items():
                 changed[name][rows] = batch.take_update(name, column[rows])
             parts.append(batch.table())
+        was_lossless = self.table is self._lossless
         self._set_rows(ids, pa.concat_tables(parts))
+        self._lossless = self.table if was_lossless else None
         return changed
 
     def set_removed(self, ids: Ints, removed: bool) -> None:
@@ -181,7 +184,7 @@ class Transaction:
 
     def losses(self) -> changes.Losses:
         """What the committed videos have, and the draft does not."""
-        if self._workspace.committed is None:
+        if self._workspace.committed is None or self.table is self._lossless:
             return {}
         old = self._workspace.committed.index.all_columns
         if self.before:  # Ids never change.
