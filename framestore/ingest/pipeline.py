@@ -25,8 +25,8 @@ from framestore.store.totals import totals
 
 _MOST_THREADS = 16
 _NO_SOUND = (
-    "SOURCE was built without --audio, so its videos are silent here, and stay so in later builds. "
-    "For their sound, build a new store from the video files."
+    "SOURCE gives no sound, like a store that was built without --audio, so its videos are silent "
+    "here, and stay so in later builds. For their sound, build a new store from the video files."
 )
 
 

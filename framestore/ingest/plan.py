@@ -181,7 +181,7 @@ class BuildPlan:
             # It can only be a repair, and a smaller copy must not pass for the video.
             video.job = replace(job, required_checksum=video.stored["checksum"])
             return
-        wanted = sidecars.array_names(self._settings.suffixes)
+        wanted = {*sidecars.array_names(self._settings.suffixes), *(job.info.arrays or ())}
         if not (kept := changes.unasked_arrays(video.stored, job.fingerprint, wanted)):
             return
         stored_names = contents.decode_arrays(video.stored["arrays"]).keys()

@@ -56,7 +56,7 @@ def assert_reference(store, step=1):
         assert all(rows.tolist() == shown.tolist() for rows in video.arrays.values())
 
 
-@pytest.mark.filterwarnings("ignore:SOURCE was built without --audio")
+@pytest.mark.filterwarnings("ignore:SOURCE gives no sound")
 def test_it_takes_every_codec_with_a_size_a_rate_and_sound(kind, codec, out):
     source, options = kind
     options = options | {"codec": codec, "size": 48, "fps": 5, "audio": 8000, "quiet": True}

@@ -180,6 +180,23 @@ def test_rows_and_frames_that_differ_in_number_fail_until_they_are_mended(origin
     assert (meta(out, "framestore")["failed"], meta(out, "info")["total_frames"]) == ([], 9)
 
 
+def test_a_file_that_was_cut_short_costs_only_its_last_episode(root, out):
+    path = cards.video(root / TOP_FILE, 20, f"{sets.GOP} -movflags +faststart")
+    path.write_bytes(path.read_bytes()[:-20])
+    report = build(root, out, cameras="top")
+    assert [problem["key"] for problem in report.failed] == [KEYS[2]]
+    assert_frames_match_rows(fs.FrameStore(out))
+
+
+def test_a_damaged_episode_is_repaired(images, out):
+    build(images, out, codec="h264", group=2)
+    stamp = meta(out, "framestore")
+    cards.flip(cards.frames_file(out, 1), 50)
+    assert build(images, out, repair=True).decoded == 1
+    assert meta(out, "framestore") == stamp
+    assert_frames_match_rows(fs.FrameStore(out))
+
+
 def test_a_shared_file_at_another_rate_is_not_cut(root, out):
     cards.video(root / TOP_FILE, 60, rate=30)
     with pytest.raises(fs.BuildError, match="are not 10 a second"):
