@@ -23,6 +23,7 @@ from benchmarks.scale import MB, in_new_process
 from benchmarks.targets import Rounds, Target, format_number, format_rounds, ratios
 
 BATCH, BATCHES = 8, 5  # In a round.
+WARM_UP = 80
 STORES: dict[str, tuple[dict[str, Any], float]] = {  # Options, and the speed that is aimed for.
     "raw": ({}, 10),
     "JPEG": ({"codec": "jpeg"}, 3.5),
@@ -44,6 +45,10 @@ def cpu_seconds(action: Callable[[], object]) -> float:
 def _timer(read: Callable[[list[int]], object], length: int, size: int, batches: int) -> Timer:
     """Seconds an item. All timers draw the same items, and new ones each round."""
     random = np.random.default_rng(0)
+    # As after the first seconds of training: decoders are open, and a store gives no hints to
+    # the disk once it finds its pages cached.
+    for index in random.integers(length, size=WARM_UP).tolist():
+        read([index])
 
     def timed() -> float:
         drawn = random.integers(length, size=(batches, size)).tolist()
@@ -53,7 +58,7 @@ def _timer(read: Callable[[list[int]], object], length: int, size: int, batches:
 
 
 def _rounds(timers: dict[Any, Timer], rounds: int) -> dict[Any, list[float]]:
-    measure.interleave(timers, 1)  # Opens the decoders, and maps the shards.
+    measure.interleave(timers, 1)  # It fills the pools of buffers.
     return measure.interleave(timers, rounds)
 
 

@@ -49,7 +49,7 @@ class Policy(nn.Module):
     def forward(self, top: Tensor, side: Tensor) -> Tensor:
         maps = [self.features(camera / 16).flatten(2).softmax(2) for camera in (top, side)]
         chunk: Tensor = self.head((torch.cat(maps, 1) @ self.places).flatten(1))
-        return chunk.unflatten(1, (CHUNK, 3))
+        return chunk.reshape(-1, CHUNK, 3)
 
 
 def loader(episodes: fs.FrameStore) -> fs.Loader:

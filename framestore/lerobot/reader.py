@@ -73,8 +73,9 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
         check_delta_timestamps(delta_timestamps or {}, meta.fps, tolerance_s)
         offsets = get_delta_indices(delta_timestamps or {}, meta.fps)
         self._dtypes = {key: meta.features[key]["dtype"] for key in stamp.names}
-        self._dtypes["task"] = "string"
-        self._steps = _steps(store, stamp.names | {"task": "task"}, self._dtypes, offsets)
+        self._steps = _steps(store, stamp.names, self._dtypes, offsets)
+        tasks = pq.read_table(root / layout.META_TASKS).to_pydict()
+        self._tasks = dict(zip(tasks["task_index"], tasks["task"]))
         self._cameras, self._return_uint8 = list(meta.camera_keys), return_uint8
         self.set_image_transforms(image_transforms)
 
@@ -107,6 +108,7 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
             columns[key] = self._as_lerobots(read[_field(key)], dtype)
             if (mask := read.get(f"{_field(key)}_mask")) is not None:
                 columns[f"{key}_is_pad"] = ~mask
+        columns["task"] = [self._tasks[number] for number in columns["task_index"].tolist()]
         items = [dict(zip(columns, row)) for row in zip(*columns.values())]
         if self._image_transforms is not None:
             for item in items:

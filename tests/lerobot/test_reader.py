@@ -96,14 +96,24 @@ def test_spawned_workers_give_the_same_batches(original, raw):
         assert_same(batch, expected)
 
 
-def test_transforms_can_be_set_later_and_rows_stay_out_of_a_pickle(raw):
+def test_transforms_can_be_set_and_cleared_later(raw):
     dataset = opened(raw)
-    size = len(pickle.dumps(dataset.reader))
     dataset.set_image_transforms(v2.CenterCrop(8))
     assert dataset[0]["observation.images.png"].shape == (3, 8, 8)
     dataset.clear_image_transforms()
     assert dataset[0]["observation.images.png"].shape == (3, 64, 96)
-    assert len(pickle.dumps(dataset.reader)) == size
+
+
+def test_the_reader_holds_no_rows(tmp_path):
+    sizes = []
+    for length in 10, 500:
+        root = tmp_path / f"{length:03}"
+        lerobot_sets.write(root / "set", "3.0", {0: length}, {lerobot_sets.WRIST: "video"})
+        fs.build(root / "set", root / "store", quiet=True)
+        reader = opened(root / "store").reader
+        assert reader.get_item(length - 1)["index"] == length - 1
+        sizes.append(len(pickle.dumps(reader)))
+    assert sizes[1] - sizes[0] < 100
 
 
 def sampled(dataset):
