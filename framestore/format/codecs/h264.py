@@ -8,8 +8,9 @@ costs itself and the reference frames before it, and the other B-frames are neve
 """
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from itertools import pairwise
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ _threads = threading.local()
 class _Packet(NamedTuple):
     number: int  # Of its frame, as shown.
     is_reference: bool
-    data: bytes
+    data: memoryview
 
 
 class H264(Codec):
@@ -97,15 +98,17 @@ class H264(Codec):
         units = b"".join(map(bytes, packets + encoder.encode(None))).split(_START)
         return _START.join(unit for unit in units if not unit or unit[0] & 31 != _SEI)
 
-    def decode(self, chunk: Bytes, picks: Sequence[int]) -> Iterator[tuple[int, "av.VideoFrame"]]:
-        """The frames stay YUV, which is half the size."""
+    def decode(self, chunk: Bytes, picks: Sequence[int]) -> Iterable[tuple[int, "av.VideoFrame"]]:
+        """The frames stay YUV, which is half the size.
+
+        All are decoded before any is converted: in turns, the two evict each other from the cache.
+        """
         wanted = set(picks)
-        for number, frame in _decoded(_needed(_packets(chunk), wanted)):
-            if number in wanted:
-                wanted.remove(number)
-                yield number, frame
-        if wanted:
+        frames = _decoded(_needed(_packets(chunk), wanted))
+        found = {frame.pts: frame for frame in frames if frame.pts in wanted}
+        if len(found) < len(wanted):
             raise ValueError("a frame cannot be decoded")
+        return found.items()
 
     def to_rgb(
         self, frame: "av.VideoFrame", size: Size, box: Box, out: Pixels | None = None
@@ -118,18 +121,25 @@ class H264(Codec):
         return out
 
 
+def _starts(chunk: Bytes) -> list[int]:
+    """Where each start code is. `bytes.split` takes three times as long, with the GIL held."""
+    [found] = (chunk[2:-1] == 1).nonzero()
+    starts: list[int] = found[(chunk[found] | chunk[1:][found]) == 0].tolist()
+    return starts
+
+
 def _packets(chunk: Bytes) -> list[_Packet]:
     """B-frames are stored in order, after the reference frame that is shown after them."""
-    stretches: list[list[bytes]] = []  # Each is a reference frame and those B-frames.
-    headers = b""
-    for unit in filter(None, chunk.tobytes().split(_START)):
-        if unit[0] & 31 not in (_SLICE, _KEY_SLICE):
-            headers += _START + unit
+    stretches: list[list[memoryview]] = []  # Each is a reference frame and those B-frames.
+    data, starts, begin = chunk.data, _starts(chunk), 0
+    for start, end in pairwise([*starts, len(data)]):
+        header = data[start + len(_START)]
+        if header & 31 not in (_SLICE, _KEY_SLICE):  # It goes with the next frame.
             continue
-        if unit[0] >> 5 or not stretches:
+        if header >> 5 or not stretches:
             stretches.append([])
-        stretches[-1].append(b"".join((headers, _START, unit)))
-        headers = b""
+        stretches[-1].append(data[begin:end])
+        begin = end
     packets: list[_Packet] = []
     for reference, *others in stretches:
         first = len(packets)
@@ -146,7 +156,7 @@ def _needed(packets: list[_Packet], wanted: set[int]) -> list[_Packet]:
     return [packet for packet in packets if packet.is_reference or packet.number in wanted]
 
 
-def _decoded(packets: list[_Packet]) -> Iterator[tuple[int, "av.VideoFrame"]]:
+def _decoded(packets: list[_Packet]) -> Iterator["av.VideoFrame"]:
     """Each thread keeps a decoder. It is put back only when drained, so no error can spoil it."""
     import av
 
@@ -159,8 +169,8 @@ def _decoded(packets: list[_Packet]) -> Iterator[tuple[int, "av.VideoFrame"]]:
             packet = av.Packet(len(data))  # Unlike our bytes, it has the padding that FFmpeg needs.
             packet.update(data)
             packet.pts = number
-            yield from ((frame.pts, frame) for frame in decoder.decode(packet))
-        yield from ((frame.pts, frame) for frame in decoder.decode(None))
+            yield from decoder.decode(packet)
+        yield from decoder.decode(None)
     except av.FFmpegError as error:
         raise ValueError(f"a frame cannot be decoded ({error.strerror})") from error
     decoder.flush_buffers()

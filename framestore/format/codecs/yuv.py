@@ -5,7 +5,7 @@ pixels that the whole would.
 """
 
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import av
 import cv2
@@ -35,43 +35,48 @@ def from_rgb(frame: Pixels) -> Pixels:
     return planes
 
 
+class _Tile(NamedTuple):
+    """One call of OpenCV: the rows and columns of each of its arrays."""
+
+    luma: tuple[slice, slice]
+    chroma: tuple[slice, slice]
+    out: tuple[slice, slice]
+
+
 @lru_cache(maxsize=256)
-def _tiles(size: Size) -> list[tuple[slice, slice]]:
-    """Rows and columns that cover a picture. To convert some twice is faster than a ragged end."""
-    whole = size.width - size.width % _VECTOR or size.width
+def _tiles(box: Box) -> tuple[Size, list[_Tile]]:
+    """The size of the 2×2 blocks that hold `box`, and tiles that cover them.
+
+    To convert some columns twice is faster than a ragged end.
+    """
+    top, left = box.top & ~1, box.left & ~1
+    height, width = even(Size(box.top - top + box.height, box.left - left + box.width))
+    whole = width - width % _VECTOR or width
     tiles = []
-    for left, right in [(0, whole)] + [(size.width - _VECTOR, size.width)] * (whole < size.width):
-        band = max(_SERIAL // (right - left) & ~1, 2)
-        tiles += [
-            (slice(top, top + band), slice(left, right)) for top in range(0, size.height, band)
-        ]
-    return tiles
+    for start, stop in [(0, whole)] + [(width - _VECTOR, width)] * (whole < width):
+        band = max(_SERIAL // (stop - start) & ~1, 2)
+        for row in range(0, height, band):
+            out = Box(row, start, min(band, height - row), stop - start)
+            luma = out._replace(top=top + row, left=left + start)
+            chroma = Box(*(number // 2 for number in luma))
+            tiles.append(_Tile(luma.slices, chroma.slices, out.slices))
+    return Size(height, width), tiles
 
 
 def to_rgb(frame: av.VideoFrame, size: Size, box: Box, out: Pixels) -> None:
     """Convert just `box` of a frame that was made from one of `size`."""
     if (frame.height, frame.width) != even(size) or frame.format.name != "yuv420p":
         raise ValueError("a frame has the wrong size")
-    top, left = box.top & ~1, box.left & ~1
-    height, width = even(Size(box.top - top + box.height, box.left - left + box.width))
-    blocks = out if out.shape[:2] == (height, width) else np.empty((height, width, 3), np.uint8)
-
-    def whole_rows(plane: Any, by: int) -> Pixels:
-        """With the decoder's margin: OpenCV merges one long row far faster than many short."""
-        step = plane.line_size
-        return np.ndarray((height // by, step), np.uint8, plane, top // by * step)
-
-    luma, blue, red = frame.planes
-    light = whole_rows(luma, 1)[:, left : left + width]
-    colour = cv2.merge((whole_rows(blue, 2), whole_rows(red, 2)))[
-        :, left // 2 : (left + width) // 2
-    ]
-    for rows, columns in _tiles(Size(height, width)):
-        halves = (
-            slice(rows.start // 2, rows.stop // 2),
-            slice(columns.start // 2, columns.stop // 2),
+    covered, tiles = _tiles(box)
+    blocks = out if out.shape[:2] == covered else np.empty((*covered, 3), np.uint8)
+    # With the decoder's margin: OpenCV merges one long row far faster than many short.
+    luma, blue, red = [np.ndarray((p.height, p.line_size), np.uint8, p) for p in frame.planes]
+    # At an even address OpenCV would write past the cache, and read that back slowly.
+    chroma = np.empty(2 * blue.size + 1, np.uint8)[1:].reshape(*blue.shape, 2)
+    cv2.merge((blue, red), chroma)
+    for tile in tiles:
+        cv2.cvtColorTwoPlane(
+            luma[tile.luma], chroma[tile.chroma], cv2.COLOR_YUV2RGB_NV12, blocks[tile.out]
         )
-        tile = rows, columns
-        cv2.cvtColorTwoPlane(light[tile], colour[halves], cv2.COLOR_YUV2RGB_NV12, blocks[tile])
     if blocks is not out:
-        np.copyto(out, blocks[box.top - top :, box.left - left :][: box.height, : box.width])
+        np.copyto(out, blocks[box.top % 2 :, box.left % 2 :][: box.height, : box.width])
