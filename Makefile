@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv. None needs a system ffmpeg, except for torchcodec.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
-PARTS ?= speed large_sources curve fidelity remote sources workflows
+PARTS ?= speed trainer large_sources curve fidelity remote sources workflows
 BIN := .venv/bin
 MOTO := .venv-moto
 LEROBOT := .venv-lerobot

@@ -6,7 +6,7 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
-from benchmarks import competitors, readers
+from benchmarks import competitors, race, readers
 from benchmarks.targets import format_number
 from benchmarks.throughput import Result
 
@@ -15,7 +15,7 @@ _OURS, _THEIRS = "#1f6fc5", "#8a8f98"
 
 
 def speeds(results: Mapping[str, Result], sizes: Mapping[str, float], path: Path) -> None:
-    rates = {name: median(results[name].warm["clips"]) for name in _SHOWN}
+    rates = {name: median(results[name].warm[race.KIND]) for name in _SHOWN}
     names = sorted(rates, key=lambda name: rates[name])
     figure = Figure(figsize=(8, 2.8), dpi=110, layout="constrained")
     axes = figure.subplots()
@@ -24,7 +24,7 @@ def speeds(results: Mapping[str, Result], sizes: Mapping[str, float], path: Path
     axes.bar_label(
         bars, [f"{rates[n]:,.0f}, at {format_number(sizes[n], '×')}" for n in names], padding=4
     )
-    title = f"Random clips a second on {readers.CORES} cores, and size over the videos'"
+    title = f"Clips a second through a training step on {readers.CORES} cores, and size"
     axes.set_title(title, loc="left", fontsize=10)
     axes.set_xticks([])
     axes.margins(x=0.25, y=0.01)

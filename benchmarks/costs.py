@@ -66,7 +66,9 @@ def sound(work: Path, rounds: int) -> Iterator[Target]:
         measure.warm_page_cache(store)
         patterns = replace(plain, fields=("audio",)), plain
         turns = {
-            p: partial(throughput.samples_per_second, readers.loader(store, p), 1.0)
+            p: partial(
+                throughput.samples_per_second, readers.loader(store, p), throughput.TURN_SECONDS
+            )
             for p in patterns
         }
         measure.interleave(turns, 1)

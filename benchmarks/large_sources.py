@@ -4,14 +4,11 @@ also scale. They are made by enlarging the videos in FOLDER."""
 from pathlib import Path
 
 from benchmarks import competitors, measure, report, throughput, workload
-from benchmarks.readers import CORES, Pattern
+from benchmarks.readers import Pattern
 from benchmarks.speed import fastest
 from benchmarks.targets import format_number, format_rounds, ratios
 
-_DECODERS = {
-    competitors.TORCHCODEC: f"{CORES}×1 threads exact",
-    competitors.SPDL: f"{CORES}×1 threads",
-}
+_DECODERS = {competitors.TORCHCODEC: "exact", competitors.SPDL: ""}
 
 
 def _row(videos: Path, work: Path, height: int, rounds: int) -> list[str]:

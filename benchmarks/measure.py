@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -42,6 +43,12 @@ def run(*command: object) -> Cost:
     before, words = cpu(), [str(word) for word in command]
     wall = seconds(lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL))
     return Cost(wall, (cpu() - before) / wall)
+
+
+def cpu_seconds(process: BaseProcess) -> float:
+    """Of a process that still runs."""
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def files(folder: Path) -> list[Path]:

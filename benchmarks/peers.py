@@ -126,6 +126,15 @@ def video_files(folder: Path, raw: Path, decoder: Decoder, prescaled: bool = Fal
     return open_video
 
 
+def jpeg_files(folder: Path, size: Size | None) -> Decode:
+    """One video's folder of JPEGs, which have the store's size already."""
+
+    def read(frame: int) -> Any:
+        return simplejpeg.decode_jpeg((folder / f"{frame:06}.jpg").read_bytes())
+
+    return lambda frames: np.stack([read(frame) for frame in frames])
+
+
 def torchcodec(path: Path, size: Size | None, seek_mode: str, threads: int) -> Decode:
     from torchcodec.decoders import VideoDecoder
     from torchcodec.transforms import Resize

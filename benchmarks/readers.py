@@ -26,6 +26,7 @@ from framestore.training.memory import aligned
 
 ROWS, CLIP, STRIDE = 8, 16, 4
 CORES = cores.available()
+CROP = fs.RandomResizedCrop(224, flip=True)
 Epoch = Callable[[], Generator[Any, None, None]]
 
 
@@ -37,13 +38,15 @@ class Pattern:
     clips_per_video: int = 1
     max_batches: int | None = None
     fields: tuple[str, ...] = ()
+    rows: int = ROWS
+    frames: int = CLIP
 
     def dataset(self, store: Path, crop: Crop | None = None) -> Any:
         if self.sampling == "stripes":
-            return fs.StripeDataset(fs.FrameStore(store), ROWS, CLIP, crop=crop)
+            return fs.StripeDataset(fs.FrameStore(store), self.rows, self.frames, crop=crop)
         return fs.ClipDataset(
             fs.FrameStore(store),
-            CLIP,
+            self.frames,
             stride=STRIDE,
             sampling=self.sampling,
             clips_per_video=self.clips_per_video,
@@ -55,7 +58,8 @@ class Pattern:
 
     def batches(self, dataset: Any) -> list[list[int]]:
         order = list(fs.EpochSampler(dataset, shuffle=self.sampling != "stripes"))
-        return [order[at : at + ROWS] for at in range(0, len(order), ROWS)][: self.max_batches]
+        starts = range(0, len(order), self.rows)[: self.max_batches]
+        return [order[start : start + self.rows] for start in starts]
 
 
 def stretches(plan: Plan) -> Iterator[tuple[int, slice, int, range]]:
@@ -73,14 +77,25 @@ def stretches(plan: Plan) -> Iterator[tuple[int, slice, int, range]]:
             first += count
 
 
-def loader(store: Path, pattern: Pattern, crop: Crop | None = None, threads: int = CORES) -> Epoch:
+def loader(store: Path, pattern: Pattern, crop: Crop | None = None, **options: Any) -> Epoch:
+    """With no options, it has a thread for each core."""
+    dataset, options = pattern.dataset(store, crop), options or {"threads": CORES}
+    batches = fs.Loader(dataset, batch_sampler=pattern.batches(dataset), **options)
+
+    def epoch() -> Generator[Any, None, None]:
+        batches.set_epoch(0)  # The peers read that one again and again.
+        return (batch["frames"] for batch in batches)
+
+    return epoch
+
+
+def touch_pages(frames: Any) -> None:
+    """So that the mapping of shared memory is timed too."""
+    frames.numpy().ravel()[:: mmap.PAGESIZE].max()
+
+
+def dataloader(store: Path, pattern: Pattern, workers: int, crop: Crop | None = None) -> Epoch:
     dataset = pattern.dataset(store, crop)
-    batches = fs.Loader(dataset, batch_sampler=pattern.batches(dataset), threads=threads)
-    return lambda: (batch["frames"] for batch in batches)
-
-
-def dataloader(store: Path, pattern: Pattern, workers: int) -> Epoch:
-    dataset = pattern.dataset(store)
     batches = DataLoader(
         dataset,
         batch_sampler=pattern.batches(dataset),
@@ -91,8 +106,8 @@ def dataloader(store: Path, pattern: Pattern, workers: int) -> Epoch:
 
     def epoch() -> Generator[Any, None, None]:
         for batch in batches:
-            if workers:  # Touch each page of shared memory, so that mapping it is timed too.
-                batch["frames"].numpy().ravel()[:: mmap.PAGESIZE].max()
+            if workers:
+                touch_pages(batch["frames"])
             yield batch["frames"]
 
     return epoch
@@ -123,7 +138,7 @@ def peer(
         return shares
 
     work = [(len(batch), shares_of(batch)) for batch in pattern.batches(dataset)]
-    shape = ROWS, CLIP, *(crop.window(*size, 0, 0).size if crop else size), 3
+    shape = pattern.rows, pattern.frames, *(crop.window(*size, 0, 0).size if crop else size), 3
     # Aligned like a Loader's batches, which can double the speed.
     outs = [aligned(math.prod(shape)).reshape(shape) for _ in range(buffers)]
     # A row of stripes stays with one thread, so that its decoder reads in order.

@@ -45,12 +45,14 @@ def ffmpeg_version() -> str:
     return output.split()[2].split("-")[0]
 
 
-def main(about: str | None, sections: Callable[[Path, Path, int, Path], dict[str, str]]) -> None:
+def main(
+    about: str | None, sections: Callable[[Path, Path, int, Path], dict[str, str]], rounds: int = 5
+) -> None:
     """Run a benchmark. `sections` takes the videos, a scratch folder, the rounds, and a folder
     for charts, and returns Markdown by the name of its mark."""
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--out", type=Path, default=ROOT, help="for the pages and the charts")
     options = parser.parse_args()
     charts = options.out / "docs"

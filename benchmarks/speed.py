@@ -12,6 +12,7 @@ from benchmarks import (
     costs,
     fidelity,
     measure,
+    race,
     readers,
     report,
     throughput,
@@ -23,6 +24,12 @@ from benchmarks.throughput import Result
 from framestore.common import text
 
 Results = Mapping[str, Result]
+_COLUMNS = {  # The kind of reading, and the state of the page cache.
+    "feeding a training step": (race.KIND, "warm"),
+    "clips alone": ("clips", "warm"),
+    "the same, cold cache": ("clips", "cold"),
+    "in order": ("stripes", "warm"),
+}
 
 
 def fastest(rates: Iterable[Rounds | None]) -> Rounds:
@@ -58,8 +65,8 @@ def reading_targets(results: Results, work: Path) -> Iterator[Target]:
         ("raw clips, over the fastest decoder", RAW, "clips", DECODERS, "×", 50),
         ("the same, DataLoader with workers", competitors.WORKERS, "clips", DECODERS, "×", 9),
         ("raw stripes, over torchcodec in order", RAW, "stripes", [torchcodec], "×", 6),
-        ("raw clips, of the faster bare copy", RAW, "clips", copies, "%", 0.75),
-        ("raw stripes, of the faster bare copy", RAW, "stripes", copies, "%", 0.75),
+        ("raw clips, of the faster bare copy", RAW, "clips", copies, "%", 0.8),
+        ("raw stripes, of the faster bare copy", RAW, "stripes", copies, "%", 0.8),
         (
             "the same, DataLoader with no workers",
             competitors.NO_WORKERS,
@@ -68,6 +75,7 @@ def reading_targets(results: Results, work: Path) -> Iterator[Target]:
             "%",
             0.35,
         ),
+        ("64 single raw frames, of the faster bare copy", RAW, "frames", copies, "%", 0.7),
         ("`RandomCrop` and flip, of no crop", competitors.CROPPED, "clips", [RAW], "%", 0.8),
         (
             "`RandomResizedCrop`, of bare OpenCV",
@@ -106,7 +114,7 @@ def codecs(results: Results, work: Path) -> str:
             return format_rounds(ratios(rates.pop(name), fastest(rates.values())), "×")
 
         pixels = fidelity.pixel_error(work / "raw", work / codec).decibels
-        speeds = gain("clips", "warm"), gain("clips", "cold"), gain("stripes", "warm")
+        speeds = (gain(*column) for column in _COLUMNS.values())
         return [
             f"`{codec}`",
             format_number(_relative_size(work, codec), "×"),
@@ -114,7 +122,7 @@ def codecs(results: Results, work: Path) -> str:
             _pixels(pixels),
         ]
 
-    header = ["`--codec`", "size", "random clips", "the same, cold cache", "in order", "pixels"]
+    header = ["`--codec`", "size", *_COLUMNS, "pixels"]
     return report.table(header, (row(*item) for item in competitors.STORES.items()))
 
 
@@ -124,18 +132,23 @@ def _pixels(decibels: float) -> str:
 
 def speeds(results: Results) -> str:
     def row(name: str, result: Result) -> list[str]:
-        rates = (by.get(kind) for by in (result.warm, result.cold) for kind in throughput.WARM)
-        best = "; ".join(dict.fromkeys(result.best.values()))
+        rates = [getattr(result, cache).get(kind) for kind, cache in _COLUMNS.values()]
+        rates.append(result.warm.get("frames"))
+        best = "; ".join(dict.fromkeys(filter(None, result.best.values())))
         return [name, *(format_rounds(rate) if rate else "" for rate in rates), best]
 
-    header = ["reader", "clips", "stripes", "cold clips", "cold stripes", "best settings"]
+    header = ["reader", *_COLUMNS, "single frames", "best settings"]
     return report.table(header, (row(*item) for item in results.items()))
 
 
 def payback(results: Results, work: Path, seconds: Mapping[str, Rounds]) -> str:
     """The table of how many epochs each format takes to save the time that it took to make."""
     store = fs.FrameStore(work / "raw")
-    samples = {"clips": len(store), "stripes": store.num_frames / readers.CLIP}
+    samples = {
+        race.KIND: len(store),
+        "clips": len(store),
+        "stripes": store.num_frames / readers.CLIP,
+    }
 
     def epochs(name: str, folder: str, kind: str, cache: str) -> str:
         """Both sides read from the same kind of cache."""
@@ -147,10 +160,7 @@ def payback(results: Results, work: Path, seconds: Mapping[str, Rounds]) -> str:
     for name, folder in (
         competitors.STORES | {competitors.FOLDER: "frames", competitors.SHORT_GOP: "short-gop"}
     ).items():
-        paid = (
-            " / ".join(epochs(name, folder, k, c) for c in ("warm", "cold"))
-            for k in throughput.WARM
-        )
+        paid = (epochs(name, folder, *column) for column in _COLUMNS.values())
         rows.append(
             [
                 name,
@@ -159,7 +169,7 @@ def payback(results: Results, work: Path, seconds: Mapping[str, Rounds]) -> str:
                 *paid,
             ]
         )
-    header = ["format", "size", "time to make", "epochs of clips", "epochs of stripes"]
+    header = ["format", "size", "time to make", *_COLUMNS]
     return report.table(header, rows)
 
 
@@ -167,12 +177,13 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
     measure.log("Converting the videos for each reader.")
     workload.copy(videos, work / "videos")
     startup = [*costs.startup_time()]  # Before builds keep the disk busy.
-    seconds = costs.convert_videos(work, min(rounds, 3))
+    seconds = costs.convert_videos(work, min(rounds, 2))
     found = [*costs.build_times(work, seconds), *startup, *costs.loader_memory(work / "raw")]
     found += costs.sound(work, rounds)
     compared = competitors.all_competitors(work)
     results = throughput.measure_warm(compared, work / "raw", throughput.WARM, rounds)
-    throughput.measure_cold(compared, results)
+    race.run(work, results, rounds)
+    throughput.measure_cold(compared, results, rounds)
     chart.speeds(
         results,
         {n: _relative_size(work, r.folder.name) for n, r in compared.items()},
@@ -192,4 +203,4 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
 
 
 if __name__ == "__main__":
-    report.main(__doc__, sections)
+    report.main(__doc__, sections, rounds=3)

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,20 +15,25 @@ import numpy as np
 from benchmarks import measure
 from benchmarks.competitors import Competitor
 from benchmarks.fidelity import psnr
-from benchmarks.readers import Epoch, Pattern
+from benchmarks.readers import CORES, Epoch, Pattern
 from benchmarks.targets import format_rounds
 
-WARM = {"clips": Pattern("random", 40), "stripes": Pattern("stripes")}
+WARM = {
+    "clips": Pattern("random", 40),
+    "stripes": Pattern("stripes"),
+    "frames": Pattern("random", 320, rows=64, frames=1),
+}
 # One epoch in which no frame comes twice, as in a data set far larger than memory.
-COLD = {"clips": Pattern("uniform", 4), "stripes": Pattern("stripes")}
+COLD = Pattern("uniform", 2)
+TURN_SECONDS = 0.7
+PASS_SECONDS = 1.5  # Of a pass that is timed whole.
 _MIN_PSNR = 28
-_MIN_SAMPLES = 96
-_COLD_ROUNDS = 3
+_MIN_SAMPLES, _MOST_SECONDS = 96, 2.5
 
 
 @dataclass
 class Result:
-    """One reader's figures. Each dict is keyed by the pattern: "clips" or "stripes"."""
+    """One reader's figures. Each dict is keyed by the kind of reading, such as "clips"."""
 
     decibels: float = math.inf
     best: dict[str, str] = field(default_factory=dict)  # The name of its fastest setting.
@@ -43,10 +48,10 @@ def frames_psnr(one: Any, other: Any) -> float:
 
 
 def first_batch_psnr(
-    make: Callable[[Pattern], Epoch], competitor: Competitor, raw: Path, sampling: str
+    make: Callable[[Pattern], Epoch], competitor: Competitor, raw: Path, pattern: Pattern
 ) -> float:
     """The PSNR of a first batch against the raw store's, or 0 if its frames are off by one."""
-    pattern = Pattern(sampling, max_batches=1)
+    pattern = replace(pattern, max_batches=1)
     dataset = pattern.dataset(raw, competitor.crop)
     expected, [found] = dataset[pattern.batches(dataset)[0]], make(pattern)()
     if competitor.crop:
@@ -63,7 +68,7 @@ def first_batch_psnr(
 
 
 def samples_per_second(epoch: Epoch, seconds: float) -> float:
-    """Read for at least `seconds`, and on to a dozen batches or the end of the epoch.
+    """Read for at least `seconds`, and on to a dozen batches unless that takes long.
 
     Batches that are half read at the end do not count, which would be unfair to a slow reader
     if it had finished only a few.
@@ -74,9 +79,30 @@ def samples_per_second(epoch: Epoch, seconds: float) -> float:
         with closing(epoch()) as batches:
             for frames in batches:
                 samples += len(frames)
-                if (spent := time.perf_counter() - began) > seconds and samples >= _MIN_SAMPLES:
+                spent = time.perf_counter() - began
+                if spent > (seconds if samples >= _MIN_SAMPLES else _MOST_SECONDS):
                     return samples / spent
     return samples / spent
+
+
+def whole_passes(epoch: Epoch, seconds: float = 0) -> float:
+    """Samples a second, in one pass or more. So nothing is read ahead while the clock stands."""
+    samples, began = 0, time.perf_counter()
+    while (spent := time.perf_counter() - began) < seconds or not samples:
+        samples += sum(map(len, epoch()))
+    return samples / spent
+
+
+def sized(make: Callable[[Pattern], Epoch], pattern: Pattern, readers: int) -> Epoch:
+    """An epoch of about PASS_SECONDS whose workers have started.
+
+    Each of so many readers gets the same number of batches, and at least three.
+    """
+    trial = make(replace(pattern, max_batches=readers))
+    batches = max(whole_passes(trial) for _ in range(2)) * PASS_SECONDS / pattern.rows
+    epoch = make(replace(pattern, max_batches=max(math.ceil(batches / readers), 3) * readers))
+    whole_passes(epoch)
+    return epoch
 
 
 def _cold_epoch(make: Callable[[], Epoch], folder: Path) -> tuple[float, float]:
@@ -92,12 +118,12 @@ def _cold_epoch(make: Callable[[], Epoch], folder: Path) -> tuple[float, float]:
     return sum(shape[0] for shape in shapes) / spent, read / sum(map(math.prod, shapes))
 
 
-def _best_setting(
+def best_setting(
     name: str, competitor: Competitor, pattern: Pattern, raw: Path
 ) -> tuple[str, float]:
     """The fastest of the settings that return the right frames, and its PSNR."""
     found = {
-        s: first_batch_psnr(make, competitor, raw, pattern.sampling)
+        s: first_batch_psnr(make, competitor, raw, pattern)
         for s, make in competitor.settings.items()
     }
     right = [s for s in found if found[s] >= _MIN_PSNR]
@@ -105,9 +131,8 @@ def _best_setting(
         raise SystemExit(f"{name} returns other frames than the store: PSNR {found}.")
 
     def speed(setting: str) -> float:
-        few = Pattern(pattern.sampling, pattern.clips_per_video, min(pattern.max_batches or 4, 4))
-        epoch = competitor.settings[setting](few)
-        return max(samples_per_second(epoch, 0.3) for _ in range(2))  # The first opens the files.
+        epoch = competitor.settings[setting](replace(pattern, max_batches=CORES))
+        return max(whole_passes(epoch, 0.2) for _ in range(2))  # The first opens the files.
 
     best = max(right, key=speed) if len(right) > 1 else right[0]
     return best, found[best]
@@ -123,12 +148,13 @@ def measure_warm(
     for kind, pattern in patterns.items():
         turns = {}
         for name, competitor in competitors.items():
-            if kind == "clips" or competitor.reads_stripes:
-                best, found = _best_setting(name, competitor, pattern, raw)
+            if kind in competitor.kinds:
+                best, found = best_setting(name, competitor, pattern, raw)
                 results[name].best[kind] = best
                 results[name].decibels = min(results[name].decibels, found)
                 measure.log(f"Checked {kind}: {name}: {found:.1f} dB {best}")
-                turns[name] = partial(samples_per_second, competitor.settings[best](pattern), 1.0)
+                epoch = competitor.settings[best](pattern)
+                turns[name] = partial(samples_per_second, epoch, TURN_SECONDS)
         measure.interleave(turns, 1)  # Starts the workers and opens the files.
         for name, speeds in measure.interleave(turns, rounds).items():
             results[name].warm[kind] = speeds
@@ -136,16 +162,15 @@ def measure_warm(
     return results
 
 
-def measure_cold(competitors: Mapping[str, Competitor], results: Mapping[str, Result]) -> None:
-    """Add figures for an empty page cache to `results`, with the settings chosen there."""
-    for kind, pattern in COLD.items():
-        turns = {
-            name: partial(
-                _cold_epoch, partial(competitor.settings[best], pattern), competitor.folder
-            )
-            for name, competitor in competitors.items()
-            if competitor.cold and (best := results[name].best.get(kind)) is not None
-        }
-        for name, runs in measure.interleave(turns, _COLD_ROUNDS).items():
-            results[name].cold[kind], results[name].from_disk[kind] = map(list, zip(*runs))
-            measure.log(f"Cold {kind}: {name}: {format_rounds(results[name].cold[kind])} a second")
+def measure_cold(
+    competitors: Mapping[str, Competitor], results: Mapping[str, Result], rounds: int
+) -> None:
+    """Add figures for clips from the disk to `results`, with the settings chosen there."""
+    turns = {}
+    for name, competitor in competitors.items():
+        if competitor.cold:
+            make = competitor.settings[results[name].best["clips"]]
+            turns[name] = partial(_cold_epoch, partial(make, COLD), competitor.folder)
+    for name, runs in measure.interleave(turns, rounds).items():
+        results[name].cold["clips"], results[name].from_disk["clips"] = map(list, zip(*runs))
+        measure.log(f"Cold clips: {name}: {format_rounds(results[name].cold['clips'])} a second")
