@@ -13,6 +13,7 @@ SAYS = {
     "right": ["the ball moves right", "a ball goes east", "it drifts to the right"],
 }
 CAPTIONS = [caption for captions in SAYS.values() for caption in captions]
+MEAN = 0.2, 0.2, 0.2
 WORDS = sorted({word for caption in CAPTIONS for word in caption.split()})
 
 
@@ -29,7 +30,7 @@ def captioned(videos: fs.FrameStore, sampling: str) -> fs.ClipDataset:
 
 
 def similarity(frames: Tensor, captions: list[str]) -> Tensor:
-    seen, said = see(frames / 255 - 0.2), read(bags(captions))
+    seen, said = see(frames), read(bags(captions))
     return 8 * nn.functional.normalize(seen) @ nn.functional.normalize(said).T
 
 
@@ -44,7 +45,7 @@ see = nn.Sequential(
 )
 read = nn.Linear(len(WORDS), 8)
 optimizer = torch.optim.Adam([*see.parameters(), *read.parameters()], 1e-2)
-loader = fs.Loader(captioned(train, "random"), batch_size=16, shuffle=True)
+loader = fs.Loader(captioned(train, "random"), batch_size=16, shuffle=True, mean=MEAN)
 for _ in range(15):
     for batch in loader:
         scores = similarity(batch["frames"], batch["caption"])
@@ -55,7 +56,7 @@ for _ in range(15):
         optimizer.step()
 
 right = []
-for batch in fs.Loader(captioned(validation, "uniform"), 16):
+for batch in fs.Loader(captioned(validation, "uniform"), 16, mean=MEAN):
     best = similarity(batch["frames"], CAPTIONS).argmax(1)
     right += [CAPTIONS[n] in SAYS[train.classes[c]] for n, c in zip(best, batch["label"])]
 print(f"the best caption is true of {sum(right) / len(right):.0%} of clips (chance is 25%)")

@@ -6,6 +6,8 @@ from toy import train_and_validation
 
 import framestore as fs
 
+MEAN = 0.2, 0.2, 0.2
+
 torch.manual_seed(0)
 train, validation = train_and_validation()
 model = nn.Sequential(
@@ -17,10 +19,10 @@ model = nn.Sequential(
 )
 optimizer = torch.optim.Adam(model.parameters(), 1e-2)
 clips = fs.ClipDataset(train, 4, stride=2, clips_per_video=4, crop=fs.RandomCrop(22), layout="CTHW")
-loader = fs.Loader(clips, batch_size=16, shuffle=True)
+loader = fs.Loader(clips, batch_size=16, shuffle=True, mean=MEAN)
 for _ in range(15):
     for batch in loader:
-        loss = nn.functional.cross_entropy(model(batch["frames"] / 255 - 0.2), batch["label"])
+        loss = nn.functional.cross_entropy(model(batch["frames"]), batch["label"])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -29,5 +31,5 @@ clips = fs.ClipDataset(
     validation, 4, stride=2, sampling="uniform", clips_per_video=4, crop=22, layout="CTHW"
 )
 with torch.no_grad():
-    right = [model(b["frames"] / 255 - 0.2).argmax(1) == b["label"] for b in fs.Loader(clips, 16)]
+    right = [model(b["frames"]).argmax(1) == b["label"] for b in fs.Loader(clips, 16, mean=MEAN)]
 print(f"validation accuracy: {torch.cat(right).float().mean():.0%} of clips (chance is 25%)")
