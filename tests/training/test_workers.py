@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 from collections import OrderedDict
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -136,9 +135,12 @@ def test_workers_resume_the_state_of_threads(store):
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_workers_that_do_not_fork_give_the_same(method, store):
     multiprocessing.set_start_method(method, force=True)
-    # A new process cannot import this module, so the transform is a builtin.
-    dataset = Subset(clips(store, seed=0, crop=fs.RandomCrop(64), transform=dict), range(12))
-    make = partial(fs.Loader, dataset, 4, shuffle=True, mean=[0.1, 0.2, 0.3])
+
+    def make(**options):
+        # A new process cannot import this module, so the transform is a builtin.
+        dataset = clips(store, seed=0, crop=fs.RandomCrop(64), transform=dict)
+        return fs.Loader(Subset(dataset, range(12)), 4, shuffle=True, mean=[0, 0.2, 1], **options)
+
     assert_same(two_epochs(make(num_workers=1))[0], two_epochs(make())[0])
 
 
