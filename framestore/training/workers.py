@@ -19,6 +19,7 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import cycle, islice
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple, NoReturn
 
 import cv2
@@ -105,6 +106,22 @@ def _until_error(jobs: Iterator[Job], errors: list[Exception]) -> Iterator[Job]:
         errors.append(error)
 
 
+class _Inherited:
+    """The reader, for a worker that forks. Any other gets None, and then `pickles`.
+
+    Those go by our connection. Python's pipe would hang if the worker died before reading them.
+    """
+
+    def __init__(self, reader: BatchReader) -> None:
+        self.reader = reader
+        self.pickles: list[bytes] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Now, since shared memory and locks can be pickled only while a process is being started.
+        self.pickles.append(bytes(ForkingPickler.dumps(self.reader)))
+        return type(None), ()
+
+
 class _Worker:
     """The Loader's end of one worker."""
 
@@ -112,8 +129,10 @@ class _Worker:
         self.owner = os.getpid()  # A forked copy of the Loader must start workers of its own.
         self._connection, theirs = multiprocessing.Pipe()
         self._receiver = Receiver(self._connection)
+        self._inherited = _Inherited(reader)
+        arguments = theirs, self._inherited, config
         self._process = multiprocessing.Process(
-            target=_work, args=(theirs, reader, config), name="framestore-worker", daemon=True
+            target=_work, args=arguments, name="framestore-worker", daemon=True
         )
         with theirs:
             self._process.start()
@@ -121,6 +140,8 @@ class _Worker:
 
     def request(self, jobs: list[Job], start: Position | None = None) -> None:
         with suppress(ConnectionError):  # If it is dead, `receive` says so in its turn.
+            if self._inherited.pickles:
+                self._connection.send_bytes(self._inherited.pickles.pop())
             self._connection.send(_Request(start, jobs, self._receiver.returned()))
 
     def receive(self) -> Any:
@@ -158,8 +179,9 @@ def _kill(process: multiprocessing.Process, receiver: Receiver, owner: int) -> N
 # All below runs in the worker.
 
 
-def _work(connection: Connection, reader: BatchReader, config: PrefetchConfig) -> None:
+def _work(connection: Connection, inherited: _Inherited | None, config: PrefetchConfig) -> None:
     _set_up_process()
+    reader: BatchReader = inherited.reader if inherited else connection.recv()
     sender = Sender(connection)
     reader.pool = sender.pool
     jobs: deque[Job] = deque()

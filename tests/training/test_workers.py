@@ -144,6 +144,20 @@ def test_workers_that_do_not_fork_give_the_same(method, store):
     assert_same(two_epochs(make(num_workers=1))[0], two_epochs(make())[0])
 
 
+@pytest.mark.slow
+def test_a_spawned_worker_that_dies_as_it_starts_is_an_error(built, tmp_path):
+    (script := tmp_path / "train.py").write_text("""if True:
+        assert __name__ == "__main__"
+        import multiprocessing, sys, framestore as fs
+        multiprocessing.set_start_method("spawn")
+        clips = fs.ClipDataset(fs.FrameStore(sys.argv[1]), 8)
+        clips.more_than_a_pipe_holds = bytes(1 << 22)
+        list(fs.Loader(clips, num_workers=1))""")
+    command = [sys.executable, script, built]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "exited with status 1" in done.stderr
+
+
 def test_workers_fetch_ahead_from_a_url(built, store):
     server = Server(built.parent)
     try:
