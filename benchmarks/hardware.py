@@ -30,7 +30,8 @@ def scaling(work: Path, rounds: int) -> str:
     for codec, option in product(_CODECS, ("num_workers", "threads")):
         turns = {}
         for count in _COUNTS:
-            make = partial(readers.loader, work / codec, crop=CROP, **{option: count})
+            options: dict[str, Any] = {option: count}
+            make = partial(readers.loader, work / codec, crop=CROP, **options)
             epoch = throughput.sized(make, Pattern("random", 1000), count)
             turns[count] = partial(throughput.whole_passes, epoch)
         rates = measure.interleave(turns, rounds).values()
@@ -109,7 +110,8 @@ def _training_rows(name: str, work: Path, rounds: int, device: str) -> Iterable[
 
     resident = [next(iter(loader("raw")))] * (_WARM_UP + _STEPS)
     for codec in _CODECS:
-        sources = [resident, *(loader(codec, **{option: n}) for option, n in _feeders())]
+        sources: list[Iterable[Any]] = [resident]
+        sources += (loader(codec, **{option: n}) for option, n in _feeders())
         turns = {n: partial(rate, batches) for n, batches in enumerate(sources)}
         measure.interleave(turns, 1)
         own, *fed = measure.interleave(turns, rounds).values()

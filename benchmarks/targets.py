@@ -14,7 +14,7 @@ def ratios(one: Rounds, other: Rounds) -> list[float]:
 
 def format_number(value: float, unit: str = "") -> str:
     if unit == "%":
-        return f"{value:.1%}" if 0 < value < 0.25 else f"{value:.0%}"
+        return f"{100 * value:.3g}%" if 0 < value < 0.25 else f"{value:.0%}"
     digits = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return digits + (unit if unit in ("", "×") else f" {unit}")
 

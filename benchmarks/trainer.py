@@ -31,7 +31,7 @@ _NAMES = {"raw": "raw", "jpeg": "JPEG", "h264": "H.264"}
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def _loader(store: Path, **options: int) -> Epoch:
+def _loader(store: Path, **options: Any) -> Epoch:
     return throughput.sized(partial(readers.loader, store, crop=CROP, **options), _PATTERN, 2)
 
 
@@ -152,7 +152,8 @@ def conversion(raw: Path, rounds: int) -> Iterator[Target]:
     frames, mean, std = batch["frames"], torch.tensor(_MEAN), torch.tensor(_STD)
     ours = partial(Normalizer(dataset, torch.float32, _MEAN, _STD), batch, Pool(spare=2))
     bare = _bare_conversions(frames)
-    ways = bare | {"ours": ours, "formula": lambda: (frames / 255 - mean) / std}
+    ways: dict[str, Callable[[], object]] = {**bare, "ours": ours}
+    ways["formula"] = lambda: (frames / 255 - mean) / std
 
     def seconds(way: Callable[[], object]) -> float:
         return median(measure.seconds(way) for _ in range(3))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from framestore.common.text import some
-from framestore.errors import InputError, OptionError
+from framestore.errors import InputError, OptionError, warn_at_caller
 from framestore.training import nesting
 from framestore.training.memory import Pool, map_leaves
 
@@ -28,6 +28,8 @@ class Normalizer:
         mean, std = _three("mean", mean, 0), _three("std", std, 1)
         if min(std) <= 0:
             raise OptionError(f"std must be three numbers above 0; got {std}.")
+        if min(mean) > 1:
+            warn_at_caller(f"mean is {mean}, but pixels are from 0 to 1. Divide it and std by 255.")
         self._terms = [(1 / (255 * s), -m / s) for m, s in zip(mean, std)]  # Scale and shift.
         self._on_device: dict[torch.device, Tensor] = {}
         leaves = list(nesting.leaves(dataset, stacks=True))
@@ -111,7 +113,7 @@ def _convert_in_chunks(
     """torch is quick only along a long last axis, so this goes through memory in rows."""
     if not out.numel():
         return
-    order = sorted(range(out.ndim), key=lambda each: -out.stride(each))
+    order = sorted(range(out.ndim), key=lambda each: -out.stride()[each])
     pixels, out, axis = pixels.permute(order), out.permute(order), order.index(axis)
     if len(scale) == 1:
         row: tuple[int, ...] = (1,)

@@ -107,6 +107,11 @@ def test_dtype_alone_gives_pixels_from_0_to_1(store):
     assert (frames.min(), frames.max()) == (0, 1)
 
 
+def test_a_mean_on_the_scale_of_bytes_draws_a_warning(store):
+    with pytest.warns(fs.FrameStoreWarning, match="by 255"):
+        fs.Loader(clips(store), mean=[123.7, 116.3, 103.5], std=[58.4, 57.1, 57.4])
+
+
 def copied(sample):
     return sample | {"frames": sample["frames"].contiguous()}
 

@@ -167,7 +167,7 @@ def _decoded(packets: list[_Packet]) -> Iterator["av.VideoFrame"]:
     try:
         for number, _, data in packets:
             packet = av.Packet(len(data))  # Unlike our bytes, it has the padding that FFmpeg needs.
-            packet.update(data)
+            packet.update(data)  # type: ignore[arg-type]  # It takes any buffer.
             packet.pts = number
             yield from decoder.decode(packet)
         yield from decoder.decode(None)

@@ -5,7 +5,7 @@ pixels that the whole would.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -69,8 +69,9 @@ def to_rgb(frame: av.VideoFrame, size: Size, box: Box, out: Pixels) -> None:
         raise ValueError("a frame has the wrong size")
     covered, tiles = _tiles(box)
     blocks = out if out.shape[:2] == covered else np.empty((*covered, 3), np.uint8)
+    planes: Any = frame.planes  # PyAV's types do not say that they are buffers.
     # With the decoder's margin: OpenCV merges one long row far faster than many short.
-    luma, blue, red = [np.ndarray((p.height, p.line_size), np.uint8, p) for p in frame.planes]
+    luma, blue, red = [np.ndarray((p.height, p.line_size), np.uint8, p) for p in planes]
     # At an even address OpenCV would write past the cache, and read that back slowly.
     chroma = np.empty(2 * blue.size + 1, np.uint8)[1:].reshape(*blue.shape, 2)
     cv2.merge((blue, red), chroma)
