@@ -19,6 +19,7 @@ from torchcodec.decoders import VideoDecoder
 import framestore as fs
 from benchmarks import measure, report, synthetic, workload
 from benchmarks.targets import Target, ratios
+from framestore.common.shapes import Floats
 
 CLIP, STRIDE = 16, 4
 SHARDS, IN_A_SHARD = 1000, 1000
@@ -31,20 +32,27 @@ def views(work: Path, rounds: int) -> Iterator[Target]:
     small = fs.RandomResizedCrop(96, scale=(0.05, 0.4), flip=True)
     crops: dict[str, Any] = {"crop": large, "views": {"second": large, "local": [small] * 8}}
 
-    def turn(codec: str, **options: Any) -> Callable[[], float]:
+    def clips(codec: str, **options: Any) -> fs.ClipDataset:
         """With one seed, all read the same frames and take the same crops."""
         store = fs.FrameStore(work / codec)
         each = -(-2 * _CLIPS_A_TURN // len(store))
-        clips = fs.ClipDataset(store, CLIP, stride=STRIDE, clips_per_video=each, seed=0, **options)
-        return lambda: measure.seconds(lambda: sum(1 for n in range(len(clips)) if clips[n]))
+        return fs.ClipDataset(store, CLIP, stride=STRIDE, clips_per_video=each, seed=0, **options)
 
-    turns = {"views": turn("h264", **crops), "plain": turn("h264"), "raw": turn("raw", **crops)}
-    measure.interleave(turns, 1)
-    took = measure.interleave(turns, rounds)
-    parts = np.add(took["plain"], took["raw"]).tolist()
+    datasets = clips("h264", **crops), clips("h264"), clips("raw", **crops)
+
+    def one_round() -> Floats:
+        """They take turns clip by clip, since the target is finer than the machine's drift."""
+        took = [
+            [measure.seconds(partial(dataset.__getitem__, n)) for dataset in datasets]
+            for n in range(len(datasets[0]))
+        ]
+        return np.asarray(np.sum(took, axis=0))
+
+    one_round()
+    together, plain, from_raw = np.array([one_round() for _ in range(rounds)]).T
     name = "ten views from H.264: time over a plain read plus the same views from raw"
-    yield Target(name, ratios(took["views"], parts), at_most=1.15)
-    yield Target("the same, over a plain read", ratios(took["views"], took["plain"]))
+    yield Target(name, (together / (plain + from_raw)).tolist(), at_most=1.15)
+    yield Target("the same, over a plain read", (together / plain).tolist())
 
 
 def _with_torchcodec(

@@ -185,6 +185,21 @@ def as_numbers(column: pa.Array, separator: str) -> pa.Array:
     return text.cast(pa.int64() if (_matches(text, _WHOLE) == numbers).all() else pa.float64())
 
 
+def doubtful_number(column: pa.Array, typed: pa.Array, separator: str) -> tuple[int, str] | None:
+    """A row, and what became of it, if `as_numbers` may have misjudged this column."""
+    if typed.type != TEXT:
+        if separator != ";":
+            return None
+        dotted, grouped = _matches(column, r".*\..*"), _matches(column, r"-?[1-9]\d{0,2}\.\d{3}")
+        if not grouped.any() or (dotted & ~grouped).any():
+            return None
+        return int(grouped.argmax()), "is taken as a fraction, and not as thousands"
+    numbers, filled = _matches(column, _NUMBER), ~_matches(column, f"|{_MISSING}")
+    if not numbers.any() or 2 * (filled & ~_matches(column, r"\PL+")).sum() > filled.sum():
+        return None
+    return int((filled & ~numbers).argmax()), "is no plain number, so the whole column is text"
+
+
 def as_times(column: pa.Array, unit: str, separator: str | None) -> tuple[Floats, Bools]:
     """Seconds or numbers of frames, with NaN for a blank; and which rows hold something else."""
     if unit == "seconds" and (pa.types.is_duration(column.type) or pa.types.is_time(column.type)):

@@ -90,8 +90,17 @@ def read(
         elif tables.plain(name) == "split":
             names, _, of_row = _distinct(table, name, rows)
             values["split"] = pa.array([n and n.lower() for n in names], pa.string()).take(of_row)
+        elif table.separator is None:
+            meta[name] = table.columns[name].take(rows)
         else:
-            meta[name] = table.typed(name).take(rows)
+            column = table.columns[name].take(rows)
+            meta[name] = cells.as_numbers(column, table.separator)
+            if doubt := cells.doubtful_number(column, meta[name], table.separator):
+                at, outcome = doubt
+                warnings.append(
+                    f"{table.place(rows.item(at))}: {column[at].as_py()!r:.80} in {name!r} "
+                    f"{outcome}. If that is wrong, spell numbers as 1234.5, and update again."
+                )
     return Corrections(ids[rows], values, meta, classes, numbered, warnings)
 
 

@@ -327,3 +327,14 @@ def test_rows_with_no_video_are_counted_and_two_for_one_are_refused(copied):
         fs.update(copied, {"key": ["a/0.mp4", "a/1.mp4", "a/0"], "n": [1, 2, 3]})
     with pytest.raises(fs.InputError, match="only names videos"):
         fs.update(copied, {"key": ["a/0.mp4"]})
+
+
+@pytest.mark.parametrize(
+    ("cell", "words", "stored"),
+    [("#DIV/0!", "whole column is text", "7"), ("1.200", "not as thousands", 7.0)],
+)
+def test_a_doubtful_column_of_numbers_draws_a_warning(cell, words, stored, copied, tmp_path):
+    rows = f"video;n;caption\na/0;7;42\na/1;{cell};a cat\nb/2;8;a dog\n"
+    with pytest.warns(fs.FrameStoreWarning, match=f"line 3: '{cell}' in 'n' .*{words}"):
+        fs.update(copied, file(tmp_path, rows))
+    assert fs.FrameStore(copied)[0].meta == {"n": stored, "caption": "42"}
