@@ -89,7 +89,7 @@ def stand_ins(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
     ):
         turns = {c: turn(partial(read, ours, store=work / c)) for c in ("raw", "h264")}
         for mode in settings:
-            turns[mode] = turn(partial(read, real, **{"seek_mode": mode} if mode else {}))
+            turns[mode] = turn(partial(read, partial(real, seek_mode=mode) if mode else real))
         took = measure.interleave(turns, min(rounds, 3))
         fastest = min((took[mode] for mode in settings), key=median)
         for codec, name in (("raw", "raw"), ("h264", "H.264")):

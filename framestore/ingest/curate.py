@@ -1,5 +1,6 @@
 """`framestore.remove` and `framestore.update`, which change a store's index and no shard."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -91,6 +92,8 @@ def remove(
     """
     if keys is None and from_file is None:
         raise OptionError("No video is named. Give keys, or a file of them with --from.")
+    if isinstance(keys, os.PathLike):
+        raise OptionError(f"Pass {text.quoted(keys)} as a str if it is a key, or as from_file=.")
     remove = not checks.flag("undo", undo)
     with _transaction(store, dry_run) as (transaction, snapshot):
         index = snapshot.index
@@ -167,6 +170,8 @@ def update(
 
 @contextmanager
 def _transaction(store: Location, dry_run: bool) -> Iterator[tuple[Transaction, Snapshot]]:
+    if not isinstance(store, str | os.PathLike):
+        raise OptionError(f"store must be the store's path; got {store!r:.80}.")
     root = Path(local_path("STORE", store, _ON_A_DISK))
     manifest.read(LocalStorage(root))  # A Workspace would make a new store.
     try:

@@ -331,7 +331,7 @@ class VideoDataset(PerVideoDataset):
         picker = WholeVideos(available, stride, max_len, lengths, sampling)
         self._use_picker(picker, seed)
         if picker.choices and len(picker.left_out):
-            keys = text.some((repr(store.selection.key(n)) for n in picker.left_out), 3)
+            keys = text.some((repr(store.selection.key(int(n))) for n in picker.left_out), 3)
             warn_at_caller(
                 f"Left out {len(picker.left_out):,} of {text.count(len(store), 'video')} that "
                 f"cannot fill {picker.choices[0]:,} frames: {keys}. A shorter length takes them."

@@ -153,6 +153,10 @@ def test_a_key_is_no_pattern_and_a_refusal_changes_nothing(out):
         assert done.returncode == status and message in done.stdout + done.stderr
     with pytest.raises(fs.OptionError, match="A key is text"):
         fs.remove(out, fs.FrameStore(out)[:1])
+    with pytest.raises(fs.OptionError, match="from_file="):
+        fs.remove(out, out / "list.txt")
+    with pytest.raises(fs.OptionError, match="the store's path"):
+        fs.remove(fs.FrameStore(out), "*")
     assert fs.remove(out, []).changed == [] and cards.files(out) == before
     fs.remove(out, ["a[1].mp4", "*", unicodedata.normalize("NFD", "café")])
     assert keys(out) == ["a1.mp4"]

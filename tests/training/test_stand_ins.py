@@ -1,9 +1,10 @@
 """`VideoDecoder` and `VideoReader`; and, in the slow tests, the real ones on the same files."""
 
-import importlib
+import multiprocessing
 import platform
 import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -114,16 +115,11 @@ def test_a_reader_needs_neither_torch_nor_decord(built):
     assert cards.python(program, built) == "(64, 96, 3)\n"
 
 
-def peer(name):
-    """Where the `dev` extra installs them, to lack one is a failure."""
-    if (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("ffmpeg"):
-        pytest.skip("the real decoders need Linux on x86-64, and torchcodec a system ffmpeg")
-    return importlib.import_module(name)
-
-
 @pytest.fixture(scope="module", params=["10.mp4", "29.97.mp4", "25.mkv", "variable.mp4"])
 def pair(request, tmp_path_factory):
-    """A file, and its store."""
+    """A file, and its store. Where the `dev` extra installs the real ones, they must be there."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("ffmpeg"):
+        pytest.skip("the real decoders need Linux on x86-64, and torchcodec a system ffmpeg")
     path = tmp_path_factory.mktemp("peers") / "videos" / request.param
     rate = {"29.97": "30000/1001", "25": 25}.get(path.stem, 10)
     gaps = " -bf 0 -vf setpts=PTS+4*gte(N\\,10) -fps_mode vfr" * (path.stem == "variable")
@@ -168,8 +164,10 @@ def method(name, *arguments):
 @pytest.mark.slow
 @pytest.mark.parametrize("order", ["NCHW", "NHWC"])
 def test_a_decoder_does_what_torchcodecs_does(pair, order):
+    from torchcodec.decoders import VideoDecoder
+
     path, store = pair
-    theirs = peer("torchcodec.decoders").VideoDecoder(path, dimension_order=order)
+    theirs = VideoDecoder(path, dimension_order=order)
     ours = fs.VideoDecoder(path, store=store, dimension_order=order)
     for name in vars(theirs.metadata):
         if getattr(ours.metadata, name) is not None and not name.endswith("_from_header"):
@@ -195,8 +193,11 @@ def test_a_decoder_does_what_torchcodecs_does(pair, order):
 @pytest.mark.slow
 @pytest.mark.parametrize("policy", ["repeat_last", "wrap"])
 def test_torchcodecs_samplers_draw_the_same_clips_from_ours(pair, policy):
-    (path, store), samplers = pair, peer("torchcodec.samplers")
-    decoders = fs.VideoDecoder(path, store=store), peer("torchcodec.decoders").VideoDecoder(path)
+    from torchcodec import samplers
+    from torchcodec.decoders import VideoDecoder
+
+    path, store = pair
+    decoders = fs.VideoDecoder(path, store=store), VideoDecoder(path)
     by_index = {"num_clips": 3, "num_indices_between_frames": 5, "sampling_range_end": 40}
     by_time = {"seconds_between_frames": 0.2, "sampling_range_end": 1.3}
     for sampler in (
@@ -215,7 +216,14 @@ def test_torchcodecs_samplers_draw_the_same_clips_from_ours(pair, policy):
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [{}, {"width": 192}, {"width": 192, "height": 96}])
 def test_a_reader_does_what_decords_does(pair, size):
-    (path, store), decord = pair, peer("decord")
+    """In a child: decord makes its libraries global, and OpenCV then cannot read a PNG."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        pool.submit(compare_with_decord, *pair, size).result()
+
+
+def compare_with_decord(path, store, size):
+    import decord
+
     theirs = decord.VideoReader(path, decord.cpu(0), num_threads=1, **size)
     ours = fs.VideoReader(path, decord.cpu(0), num_threads=1, store=store, **size)
     following = method("next")
