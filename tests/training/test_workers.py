@@ -158,6 +158,7 @@ def test_a_spawned_worker_that_dies_as_it_starts_is_an_error(built, tmp_path):
     assert "exited with status 1" in done.stderr
 
 
+@pytest.mark.slow
 def test_workers_fetch_ahead_from_a_url(built, store):
     server = Server(built.parent)
     try:
