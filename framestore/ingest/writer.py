@@ -64,9 +64,9 @@ class Writer:
     Example:
         >>> import numpy as np
         >>> frames, actions = np.zeros((8, 48, 64, 3), np.uint8), np.ones((8, 2), np.float32)
-        >>> with fs.Writer("episodes.store", overwrite=True) as writer:
+        >>> with fs.Writer("runs.store", overwrite=True) as writer:
         ...     writer.add("run/0", frames, fps=10, label="won", arrays={"action": actions})
-        >>> fs.FrameStore("episodes.store")["run/0"].arrays["action"].shape
+        >>> fs.FrameStore("runs.store")["run/0"].arrays["action"].shape
         (8, 2)
     """
 
