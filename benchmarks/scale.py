@@ -88,7 +88,7 @@ def many_videos(work: Path) -> Iterator[Target]:
     small, large = work / "thousand", work / "million"
     synthetic.write(small, 1, 1000)
     synthetic.write(large, 1000, 1000)
-    for kind in ("stripes", "clips"):
+    for kind, limit in (("stripes", 1.2), ("clips", 1.5)):
         turns: dict[str, Callable[[], float]] = {
             "index": partial(in_new_process, _read_index, large, small),
             "ours": partial(lambda kind: in_new_process(_first_batch, large, small, kind)[0], kind),
@@ -104,7 +104,7 @@ def many_videos(work: Path) -> Iterator[Target]:
             f"{what}: peak memory above 1,000 videos'", (high - low) / MB, "MB", at_most=300
         )
         cost = in_new_process(_batch_time_ratios, [small, large], kind)
-        yield Target(f"{what}: time of a batch, over 1,000 videos'", cost, at_most=1.5)
+        yield Target(f"{what}: time of a batch, over 1,000 videos'", cost, at_most=limit)
     pickled = len(pickle.dumps(fs.ClipDataset(fs.FrameStore(large), 4)))
     yield Target("the pickled Dataset, for each video", pickled / 1e6, "bytes")
     used = in_new_process(_workers_memory, large)

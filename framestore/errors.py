@@ -61,6 +61,10 @@ class MissingPackageError(MissingExtraError):
         return f"Reading {url} needs another package. Install it: pip install {package}"
 
 
+class BadVideoError(Exception):
+    """One video cannot be stored. A build reports the message as its cause, and goes on."""
+
+
 def warn_at_caller(message: str) -> None:
     """Give a FrameStoreWarning at the nearest line of code that is not framestore's."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))  # noqa: SLF001

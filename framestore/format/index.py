@@ -1,9 +1,10 @@
 """index-<n>.parquet: one row a video. The row number is the video's id."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +76,25 @@ def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
 def not_removed(table: pa.Table) -> pa.Table:
     removed = np.asarray(table["removed"].fill_null(False))
     return table.filter(~removed) if removed.any() else table
+
+
+class Totals(NamedTuple):
+    frames: int
+    bytes: int
+    sizes: dict[str, int]
+    rates: dict[str, int]
+
+
+def totals(table: pa.Table) -> Totals:
+    """Sums over some rows of an index."""
+    sizes = Counter(zip(table["width"].to_pylist(), table["height"].to_pylist()))
+    rates = Counter(table["fps"].to_numpy().round(2).tolist())
+    return Totals(
+        int(table["frames"].to_numpy().sum()),
+        int(table["bytes"].to_numpy().sum()),
+        {f"{width}x{height}": n for (width, height), n in sizes.most_common()},
+        {f"{rate:g}": n for rate, n in rates.most_common()},
+    )
 
 
 def encode(table: pa.Table) -> bytes:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from framestore.common import cores, text
+from framestore.errors import BadVideoError
 from framestore.format import index
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
@@ -22,7 +23,7 @@ from framestore.ingest.options import BuildOptions
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workspace import Workspace
 from framestore.labels.classes import MAX_LABEL, number_labels
-from framestore.sources.source import BadVideoError, VideoInfo
+from framestore.sources.source import VideoInfo
 
 # These bound the open files, and the rows that are Python objects at a time.
 _MOST_OPEN, _MOST_IN_A_SHARD = 16, 1024

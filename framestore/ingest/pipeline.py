@@ -10,7 +10,7 @@ import pyarrow as pa
 from framestore.common import progress, text
 from framestore.common.text import Problem, problem_lines
 from framestore.errors import BuildError, warn_at_caller
-from framestore.format.index import Row, not_removed
+from framestore.format.index import Row, not_removed, totals
 from framestore.ingest import deriving, estimate, labelling, packing, resume, tasks
 from framestore.ingest.options import BuildOptions
 from framestore.ingest.plan import BuildPlan, State
@@ -21,7 +21,6 @@ from framestore.ingest.workspace import Workspace
 from framestore.labels.assign import Labels
 from framestore.sources import origins
 from framestore.sources.found import Found, Origin, Wanted
-from framestore.store.totals import totals
 
 _MOST_THREADS = 16
 _NO_SOUND = (

@@ -17,22 +17,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from framestore.common.text import Problem, quoted
-from framestore.errors import BuildError
+from framestore.errors import BadVideoError, BuildError
 from framestore.format import layout, shard
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Chunk, ShardWriter
 from framestore.ingest.packing import Job, Task
 from framestore.sources.geometry import camera_columns
-from framestore.sources.source import (
-    BadVideoError,
-    Heartbeat,
-    ProbedVideo,
-    SidecarMeta,
-    Source,
-    Tools,
-    VideoInfo,
-)
+from framestore.sources.source import Heartbeat, ProbedVideo, SidecarMeta, Source, Tools, VideoInfo
 from framestore.storage.local import LocalStorage
 
 

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from framestore.common import checks, cores, text
 from framestore.common.text import quoted
-from framestore.errors import BuildError, FrameStoreWarning, InputError, OptionError
+from framestore.errors import BadVideoError, BuildError, FrameStoreWarning, InputError, OptionError
 from framestore.format.index import Row
 from framestore.format.writer import Chunk
 from framestore.ingest import options, tasks
@@ -24,7 +24,7 @@ from framestore.ingest.pending import OpenShard, PendingVideos
 from framestore.labels import files
 from framestore.labels.files import Location
 from framestore.sources import given
-from framestore.sources.source import BadVideoError, ProbedVideo
+from framestore.sources.source import ProbedVideo
 from framestore.storage.locations import local_path
 
 _INTERRUPTED = "A commit interrupted this video, so it is not stored. Add it again."

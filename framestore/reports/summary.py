@@ -11,13 +11,13 @@ from framestore.common import checks, text
 from framestore.common.text import Problem, problem_lines
 from framestore.errors import StoreError
 from framestore.format import contents, layout
+from framestore.format.index import totals
 from framestore.format.shard import Shard, attributes
 from framestore.format.snapshot import Snapshot
 from framestore.sampling import draws
 from framestore.sampling.stripes import Stripes
 from framestore.store.framestore import FrameStore
 from framestore.store.integrity import find_missing
-from framestore.store.totals import totals
 
 _SAMPLED_FRAMES = 1000
 _MAX_ROWS = 65_536

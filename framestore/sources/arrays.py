@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from framestore.common import text
 from framestore.common.shapes import Pixels
+from framestore.errors import BadVideoError
 from framestore.format.contents import ARRAY_TYPES, TEXT, Column
 from framestore.format.writer import Frame
-from framestore.sources.source import BadVideoError, Heartbeat, ProbedVideo, VideoInfo, VideoStreams
+from framestore.sources.source import Heartbeat, ProbedVideo, VideoInfo, VideoStreams
 
 Array = NDArray[Any]
 NAME_RULE = "up to 100 letters, digits and _.+-, with a letter or a digit first"

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from framestore.common import text
 from framestore.common.names import digest
 from framestore.common.shapes import Pixels
-from framestore.errors import OptionError
+from framestore.errors import BadVideoError, OptionError
 from framestore.format import layout
 from framestore.format.contents import ARRAY_NAME
 from framestore.format.index import Row
@@ -18,7 +18,6 @@ from framestore.format.writer import Frame
 from framestore.sampling.ticks import TOLERANCE
 from framestore.sources.arrays import NAME_RULE
 from framestore.sources.source import (
-    BadVideoError,
     Heartbeat,
     ProbedVideo,
     Source,

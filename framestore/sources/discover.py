@@ -9,14 +9,14 @@ from pathlib import Path
 
 from framestore.common.names import IMAGES, USUAL, extension
 from framestore.common.text import as_key, printable, quoted, some
-from framestore.errors import InputError, OptionError
+from framestore.errors import BadVideoError, InputError, OptionError
 from framestore.format.manifest import Settings
 from framestore.sources import cameras, sidecars, tar
 from framestore.sources.file import InputFile
 from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
 from framestore.sources.images.folder import ImageFolder
-from framestore.sources.source import BadVideoError, Source
+from framestore.sources.source import Source
 from framestore.sources.video.file import VideoFile
 
 _CLASS_DEPTH = 2  # As in train/jump/.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 from framestore.common.names import digest
-from framestore.sources.source import BadVideoError
+from framestore.errors import BadVideoError
 
 _HEAD_BYTES = 1 << 16
 

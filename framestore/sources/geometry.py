@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from framestore.common.shapes import Box, Pixels, Size
+from framestore.errors import BadVideoError
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.sources.source import BadVideoError
 
 MAX_SIDE = 16_384
 MAX_PIXELS = 140_000_000  # 16K video has 133 million.

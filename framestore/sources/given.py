@@ -10,20 +10,14 @@ import numpy as np
 
 from framestore.common import text
 from framestore.common.shapes import Floats, Pixels, Size
+from framestore.errors import BadVideoError
 from framestore.format.contents import ARRAY_NAME, TEXT, Column
 from framestore.format.layout import FRAMES
 from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
 from framestore.sources import arrays, cameras
 from framestore.sources.geometry import Geometry, check_size, fit, fitted
-from framestore.sources.source import (
-    BadVideoError,
-    Heartbeat,
-    ProbedVideo,
-    VideoInfo,
-    VideoStreams,
-    blamed,
-)
+from framestore.sources.source import Heartbeat, ProbedVideo, VideoInfo, VideoStreams, blamed
 from framestore.sources.timeline import Timeline
 
 # Such a video has its first checksum as its fingerprint, which no other source's looks like.

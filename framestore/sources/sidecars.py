@@ -13,12 +13,12 @@ from numpy.lib import format as npy
 
 from framestore.common import text
 from framestore.common.names import SOUNDS
-from framestore.errors import OptionError
+from framestore.errors import BadVideoError, OptionError
 from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.sources import arrays
 from framestore.sources.file import InputFile
-from framestore.sources.source import BadVideoError, ProbedVideo, SidecarMeta, Source, Tools, blamed
+from framestore.sources.source import ProbedVideo, SidecarMeta, Source, Tools, blamed
 
 MAX_TEXT = 16 << 20
 _UNREADABLE = {"npz", "pkl", "pickle", "pt", "pth", "h5", "hdf5", "parquet", "safetensors"}

@@ -6,24 +6,19 @@ small and picklable, and hold nothing open, since they travel to a cluster's wor
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from framestore.common.shapes import Pixels, Size
+from framestore.errors import BadVideoError
 from framestore.format.contents import Column
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Blocks, Chunk, Frame
-
-if TYPE_CHECKING:
-    from framestore.sources.geometry import Geometry
+from framestore.sources.geometry import Geometry
 
 Heartbeat = Callable[[], None]  # Call it many times a second. It raises if the build has stopped.
 SidecarMeta = dict[str, dict[str, Any]]  # The members of meta that each suffix gives.
 Tools = Callable[[], None]  # It refuses the build on a machine that lacks them.
-
-
-class BadVideoError(Exception):
-    """One video cannot be stored. The message is the cause, and the build goes on."""
 
 
 @contextmanager
@@ -38,7 +33,7 @@ def blamed(part: str) -> Iterator[None]:
 class VideoInfo(NamedTuple):
     """A video as it will be stored. All but its cameras and arrays may be estimates."""
 
-    cameras: Mapping[str, "Geometry"]  # By name, in order. A plain video has one, "frames".
+    cameras: Mapping[str, Geometry]  # By name, in order. A plain video has one, "frames".
     frames: int
     fps: float
     work: int  # Pixels to decode.
@@ -47,7 +42,7 @@ class VideoInfo(NamedTuple):
     bytes: int | None = None  # Of all that is stored, if that is known with no sample.
 
     @property
-    def geometry(self) -> "Geometry":
+    def geometry(self) -> Geometry:
         """Of the first camera."""
         return next(iter(self.cameras.values()))
 

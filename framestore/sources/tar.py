@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from framestore.common.text import as_key
+from framestore.errors import BadVideoError
 from framestore.sources.file import InputFile
-from framestore.sources.source import BadVideoError
 
 _NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz|tbz2?|txz)\Z", re.I)
 _ERRORS = (tarfile.TarError, ValueError, OverflowError)

@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from framestore.common.shapes import Pixels
+from framestore.errors import BadVideoError
 from framestore.format.writer import Frame
 from framestore.sampling import ticks
-from framestore.sources.source import BadVideoError
 
 RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.
 _MAX_REPEATS = 1_000_000

@@ -8,8 +8,8 @@ import pytest
 
 import cards
 import framestore as fs
+from framestore.errors import BadVideoError
 from framestore.sources.images.series import series
-from framestore.sources.source import BadVideoError
 from originals import image, images, named
 
 

@@ -8,9 +8,10 @@ import pytest
 
 import cards
 import framestore as fs
+from framestore.errors import BadVideoError
 from framestore.sources import sidecars
 from framestore.sources.file import InputFile
-from framestore.sources.source import BadVideoError, Source
+from framestore.sources.source import Source
 from originals import REFERENCE
 
 pytestmark = pytest.mark.usefixtures("quick_ffmpeg")

@@ -8,9 +8,9 @@ import pytest
 import cards
 import framestore as fs
 from cards import H264
+from framestore.errors import BadVideoError
 from framestore.format.manifest import Settings
 from framestore.sources.file import InputFile
-from framestore.sources.source import BadVideoError
 from framestore.sources.video.decode import Decoder
 from framestore.sources.video.ffmpeg_log import FfmpegLog
 from framestore.sources.video.probe import probe

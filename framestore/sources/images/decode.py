@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from framestore.common.shapes import Pixels, Size
+from framestore.errors import BadVideoError
 from framestore.sources.file import InputFile
 from framestore.sources.geometry import check_size
-from framestore.sources.source import BadVideoError
 
 _LARGEST_FILE = 2**31 - 1  # OpenCV's limit.
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"

@@ -9,6 +9,7 @@ import numpy as np
 from framestore.common import cores, text
 from framestore.common.names import digest
 from framestore.common.shapes import Pixels
+from framestore.errors import BadVideoError
 from framestore.format.index import Row
 from framestore.format.layout import FRAMES
 from framestore.format.manifest import Settings
@@ -18,7 +19,7 @@ from framestore.sources.file import InputFile
 from framestore.sources.geometry import fit, fitted
 from framestore.sources.images.decode import decode
 from framestore.sources.images.series import series
-from framestore.sources.source import BadVideoError, Heartbeat, Source, VideoInfo, VideoStreams
+from framestore.sources.source import Heartbeat, Source, VideoInfo, VideoStreams
 from framestore.sources.timeline import Timeline
 
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from framestore.common import text
-from framestore.sources.source import BadVideoError
+from framestore.errors import BadVideoError
 
 _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+(?!\.?[0-9]))?)")  # With the digits after its last dot.
 _YEAR, _MONTH, _DAY = "(?:19|20)[0-9]{2}", "(?:0[1-9]|1[0-2])", "(?:0[1-9]|[12][0-9]|3[01])"

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from framestore.common import cores
 from framestore.common.shapes import Pixels
+from framestore.errors import BadVideoError
 from framestore.format import layout
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
@@ -21,14 +22,7 @@ from framestore.sources.images.decode import decode, decode_bytes
 from framestore.sources.lerobot import rows
 from framestore.sources.lerobot.catalog import ListedEpisode
 from framestore.sources.lerobot.info import Feature, is_inside
-from framestore.sources.source import (
-    BadVideoError,
-    Heartbeat,
-    ProbedVideo,
-    VideoInfo,
-    VideoStreams,
-    blamed,
-)
+from framestore.sources.source import Heartbeat, ProbedVideo, VideoInfo, VideoStreams, blamed
 from framestore.sources.timeline import Timeline
 from framestore.sources.video.decode import Decoder
 from framestore.sources.video.properties import Properties

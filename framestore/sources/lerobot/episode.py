@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from framestore.common.names import digest
+from framestore.errors import BadVideoError
 from framestore.format.contents import TEXT, Column
 from framestore.format.manifest import Settings
 from framestore.sources.arrays import Array, WithArrays
@@ -16,7 +17,7 @@ from framestore.sources.lerobot import rows
 from framestore.sources.lerobot.cameras import Camera
 from framestore.sources.lerobot.catalog import ListedEpisode
 from framestore.sources.lerobot.info import TASK, Feature
-from framestore.sources.source import BadVideoError, ProbedVideo, Source, Tools, blamed
+from framestore.sources.source import ProbedVideo, Source, Tools, blamed
 from framestore.sources.video.file import require_ffmpeg
 
 

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from framestore.common import text
-from framestore.errors import InputError, OptionError
+from framestore.errors import BadVideoError, InputError, OptionError
 from framestore.format import layout
 from framestore.format.contents import ARRAY_NAME, ARRAY_TYPES, TEXT, Column
 from framestore.sources.cameras import choose
-from framestore.sources.source import BadVideoError
 
 TASK = "task"  # The array of text that we add.
 AS_PLAIN_VIDEOS = "To store the set's files as plain videos, pass --include '*.mp4'."

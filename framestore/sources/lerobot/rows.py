@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from framestore.errors import BadVideoError
 from framestore.sources.arrays import Array
 from framestore.sources.file import FileVersion, InputFile
 from framestore.sources.lerobot.info import Feature
-from framestore.sources.source import BadVideoError
 
 
 class _FileLayout(NamedTuple):

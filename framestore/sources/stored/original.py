@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from framestore.common.shapes import Ints, Size
+from framestore.errors import BadVideoError
 from framestore.format import contents, layout
 from framestore.format.contents import TEXT
 from framestore.format.index import GEOMETRY, Row
@@ -23,7 +24,7 @@ from framestore.format.shard import (
     reading,
 )
 from framestore.sources.arrays import Array
-from framestore.sources.source import BadVideoError, Heartbeat
+from framestore.sources.source import Heartbeat
 from framestore.storage.storage import Bytes, Storage
 
 _PIECE = 4 << 20

@@ -9,6 +9,7 @@ import numpy as np
 
 from framestore.common import cores
 from framestore.common.shapes import Box, Floats, Ints, Pixels
+from framestore.errors import BadVideoError
 from framestore.format import contents, layout
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
@@ -17,7 +18,7 @@ from framestore.format.writer import Blocks, Chunk, Frame
 from framestore.sampling import ticks
 from framestore.sources import cameras
 from framestore.sources.geometry import Geometry, camera_columns, fit, fitted
-from framestore.sources.source import BadVideoError, Heartbeat, Source, VideoInfo, VideoStreams
+from framestore.sources.source import Heartbeat, Source, VideoInfo, VideoStreams
 from framestore.sources.stored.original import Original, reason
 from framestore.storage.storage import Bytes
 

@@ -14,10 +14,9 @@ from contextlib import ExitStack, suppress
 import numpy as np
 
 from framestore.common.shapes import Pixels
-from framestore.errors import BuildError, OptionError
+from framestore.errors import BadVideoError, BuildError, OptionError
 from framestore.format.manifest import Settings
 from framestore.sources.file import InputFile
-from framestore.sources.source import BadVideoError
 from framestore.sources.video import ffmpeg_binary
 from framestore.sources.video.command import command
 from framestore.sources.video.ffmpeg_log import FfmpegLog

@@ -13,9 +13,9 @@ from av.codec.context import Flags2
 from av.container import InputContainer
 
 from framestore.common.shapes import Size
+from framestore.errors import BadVideoError
 from framestore.sources.file import InputFile
 from framestore.sources.geometry import check_size
-from framestore.sources.source import BadVideoError
 from framestore.sources.video import containers, tracks
 from framestore.sources.video.colour import FULL, Colour
 from framestore.sources.video.packets import Packets

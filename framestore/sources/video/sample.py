@@ -8,9 +8,9 @@ import av
 import numpy as np
 
 from framestore.common.shapes import Pixels
+from framestore.errors import BadVideoError
 from framestore.sources.file import InputFile
 from framestore.sources.geometry import Geometry
-from framestore.sources.source import BadVideoError
 from framestore.sources.video.colour import UNTAGGED
 from framestore.sources.video.probe import opened
 from framestore.sources.video.properties import Properties

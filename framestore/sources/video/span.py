@@ -7,8 +7,8 @@ import av
 import numpy as np
 
 from framestore.common.shapes import Floats
+from framestore.errors import BadVideoError
 from framestore.sources.file import FileVersion, InputFile
-from framestore.sources.source import BadVideoError
 from framestore.sources.video.probe import opened, probe
 from framestore.sources.video.properties import Properties, Span
 

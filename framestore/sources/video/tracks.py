@@ -9,7 +9,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from framestore.sources.source import BadVideoError
+from framestore.errors import BadVideoError
 
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
 _SENSOR = re.compile(r"\b(depth|ir|infrared)\b", re.I)
