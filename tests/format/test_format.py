@@ -167,3 +167,30 @@ def test_a_store_of_format_version_2_opens_whole(codec):
     group = zarr.open_group(cards.frames_file(folder, 0).parents[1], mode="r")
     assert np.array_equal(group["frames"][:27], store[0][:])
     assert cards.run("verify", folder).returncode == 0
+
+
+def test_a_store_of_format_version_3_opens_whole(codec):
+    folder = cards.ROOT / "tests/format/version_3" / codec
+    store = fs.FrameStore(folder)
+    assert [(v.key, v.id, v.label, v.split, v.meta) for v in store] == [  # Video 1 was removed.
+        ("train/a/0", 0, 0, "train", {"txt": "000"}),
+        ("val/b/2", 2, 1, "val", {"txt": "corrected", "score": 0.5}),
+    ]
+    assert [cards.numbers(v[:]) for v in store] == [list(range(11)), [40, 41]]
+    wrist = store.select(camera="wrist")
+    assert [cards.numbers(v[:]) for v in wrist] == [list(range(10, 21)), [50, 51]]
+    assert (store[0].shape, wrist[0].shape) == ((11, 16, 24, 3), (11, 12, 18, 3))
+    assert (store[0].source_size, wrist[0].source_size) == ((16, 24), (12, 18))
+    assert store[0].times.tolist() == [n / 10 for n in range(11)]
+    assert store[1].arrays["action"].tolist() == [[0, 1], [2, 3]]
+    assert list(store[1].arrays["phase"]) == ["reach", "grasp"]
+    assert np.array_equal(store[0].audio * 32768, [np.arange(1100)])
+    group = zarr.open_group(cards.frames_file(folder, 0).parents[1], mode="r")
+    assert np.array_equal(group["cameras/wrist"][:11], wrist[0][:])
+    assert cards.run("verify", folder).returncode == 0
+
+
+def test_a_removed_video_of_format_version_3_can_be_brought_back(out):
+    shutil.copytree(cards.ROOT / "tests/format/version_3/h264", out)
+    fs.remove(out, "train/a/1", undo=True)
+    assert cards.numbers(fs.FrameStore(out)["train/a/1"][:]) == [20, 21]

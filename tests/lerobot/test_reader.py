@@ -178,3 +178,12 @@ def test_deltas_are_checked(raw):
 def test_a_url_is_left_to_other_formats():
     with pytest.raises(FileNotFoundError):
         localize_root("local/set", "s3://bucket/store", None, token=None)
+
+
+def test_a_store_of_format_version_3_gives_its_items():
+    dataset = opened(cards.ROOT / "tests/format/version_3/lerobot", return_uint8=True)
+    items = [dataset[n] for n in range(len(dataset))]
+    assert [item["action"].tolist() for item in items] == [[0, 0], [0, 1], [0, 2], [2, 0], [2, 1]]
+    wrist = torch.stack([item[lerobot_sets.WRIST] for item in items]).movedim(1, -1)
+    assert cards.numbers(wrist) == [30, 31, 32, 33, 34]
+    assert {item["task"] for item in items} == {"pick"}
