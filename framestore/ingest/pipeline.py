@@ -60,6 +60,8 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             resume.protect(finished, plan, options, workspace)
             labels = labelling.label_stored(options, plan, transaction, found)
             plan.examine(plan.videos)
+            if found.vet:
+                found.vet(plan.fingerprints())
             jobs = plan.jobs()
             _check_problems(plan, transaction, found, options)
             if jobs and found.inherited and settings.audio and not origin.settings.audio:

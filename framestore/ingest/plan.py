@@ -18,7 +18,7 @@ from framestore.ingest.tasks import Health
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workers import Workers
 from framestore.sources import given, sidecars
-from framestore.sources.found import Found
+from framestore.sources.found import Fingerprints, Found
 from framestore.sources.source import SidecarMeta, Source
 from framestore.store.integrity import find_damage
 
@@ -111,6 +111,18 @@ class BuildPlan:
 
     def rows(self) -> list[Row]:
         return [video.row for video in self.videos.values() if video.row]
+
+    def fingerprints(self) -> Fingerprints:
+        pairs = {}
+        for key, video in self.videos.items():
+            if video.stored and video.state is not State.FAILED:
+                new = (
+                    video.job.fingerprint
+                    if video.job
+                    else (video.row or video.stored)["fingerprint"]
+                )
+                pairs[key] = video.stored["fingerprint"], new
+        return pairs
 
     def failures(self) -> list[Problem]:
         failed = self.in_state(State.FAILED)

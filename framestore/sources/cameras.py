@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import PurePosixPath
 
 from framestore.common import text
@@ -139,7 +140,18 @@ class ProbedCameras:
                 for name, camera in self.cameras.items()
             }
             first = next(iter(streams.values()))
-            yield first._replace(frames=_in_step(streams), columns=lambda: _columns(streams))
+            columns = partial(_columns, streams, self._numbering_warning())
+            yield first._replace(frames=_in_step(streams), columns=columns)
+
+    def _numbering_warning(self) -> str | None:
+        """Images have no clock, so a camera that lacks its first one would run a frame early."""
+        said = {name: camera.info.numbering for name, camera in self.cameras.items()}
+        if len(set(said.values())) == 1:
+            return None
+        each = ", ".join(f"{name!r} {numbering}" for name, numbering in said.items())
+        return (
+            f"its cameras may be out of step, since their images are paired from the first: {each}"
+        )
 
 
 def _in_step(streams: Mapping[str, VideoStreams]) -> Iterator[Frame]:
@@ -162,9 +174,9 @@ def _in_step(streams: Mapping[str, VideoStreams]) -> Iterator[Frame]:
             pass
 
 
-def _columns(streams: Mapping[str, VideoStreams]) -> Row:
+def _columns(streams: Mapping[str, VideoStreams], warning: str | None) -> Row:
     rows = {name: camera.columns() for name, camera in streams.items()}
-    first, warnings = next(iter(rows.values())), []
+    first, warnings = next(iter(rows.values())), [warning] if warning else []
     for name, row in rows.items():
         if row["warning"]:
             warnings.append(f"its camera {name!r}: {row['warning']}")

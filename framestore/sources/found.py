@@ -11,6 +11,7 @@ from framestore.sources.source import Source
 
 T = TypeVar("T")
 Derive = Callable[[Path, str], Mapping[str, bytes]]  # From a committed store and --prefix, by name.
+Fingerprints = Mapping[str, tuple[str, str]]  # The store's and SOURCE's, by a key that both have.
 
 
 class NotDerivedError(Exception):
@@ -37,6 +38,7 @@ class Found:
     empty_folders: list[str] = field(default_factory=list)  # That could have named a class.
     inherited: InheritedLabels | None = None  # The videos' own labels, if they have any.
     derive: Derive | None = None  # Makes the files of the store's meta/.
+    vet: Callable[[Fingerprints], None] | None = None  # Refuses the build if the keys mislead.
 
     def under(self, prefix: str) -> "Found":
         def moved(by_key: Mapping[str, T]) -> dict[str, T]:

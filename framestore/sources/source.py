@@ -40,6 +40,7 @@ class VideoInfo(NamedTuple):
     arrays: Mapping[str, Column] | None = None  # What a row of each is.
     sound_bytes: int = 0
     bytes: int | None = None  # Of all that is stored, if that is known with no sample.
+    numbering: str | None = None  # Of images, in words. Cameras that differ may be out of step.
 
     @property
     def geometry(self) -> Geometry:

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 
@@ -72,6 +73,25 @@ def test_folders_of_images_are_cameras(tmp_path, out):
         originals.images(tmp_path / "in/ep1" / name, range(8), first=first)
     assert fs.build(tmp_path / "in", out, images=10, size=48, **BOTH).passed_over == {".png": 8}
     assert seen(fs.FrameStore(out)["ep1"]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("start", "lost", "words"),
+    [
+        (0, "wrist/0", "'top' counts from 0, 'wrist' counts from 1"),
+        (0, "top/0", "'top' counts from 1, 'wrist' counts from 0"),
+        (1700000000, "wrist/1700000002", "'top' has 4 with no counter, 'wrist' has 3"),
+        (0, "wrist/3", None),
+    ],
+)
+def test_images_that_may_be_out_of_step_draw_a_warning(start, lost, words, tmp_path, out):
+    for name in "top", "wrist":
+        (folder := tmp_path / "in/ep1" / name).mkdir(parents=True)
+        for n in range(4):
+            cv2.imwrite(str(folder / f"{start + n}.png"), cards.card(n))
+    (tmp_path / f"in/ep1/{lost}.png").unlink()
+    report = fs.build(tmp_path / "in", out, images=10, size=48, **BOTH)
+    assert [words in problem["reason"] for problem in report.warnings] == [True] * bool(words)
 
 
 def test_sidecars_and_labels_go_by_the_key(lay_out, tmp_path, out):

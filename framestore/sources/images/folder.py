@@ -39,7 +39,7 @@ class ImageFolder(Source):
         return digest([self.rate, self.listing, *map(of_image, self.listing.split("/"))])
 
     def probe(self, settings: Settings) -> "ProbedImages":
-        names, numbers, _ = series(self.listing.split("/"))
+        names, numbers, _, first = series(self.listing.split("/"))
         causes = []
         for name in names:
             try:
@@ -53,7 +53,10 @@ class ImageFolder(Source):
         frames = max(int(ticks.count(seconds, settings.fps)), 1) if settings.fps else len(names)
         work = len(names) * height * width
         cameras = {FRAMES: fit(height, width, settings)}
-        info = VideoInfo(cameras, frames, settings.fps or self.rate, work)
+        numbering = (
+            f"has {len(names):,} with no counter" if first is None else f"counts from {first}"
+        )
+        info = VideoInfo(cameras, frames, settings.fps or self.rate, work, numbering=numbering)
         return ProbedImages(self, settings.fps, info)
 
 
@@ -80,7 +83,7 @@ class ProbedImages:
 
     @contextmanager
     def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
-        names, numbers, warning = series(self.folder.listing.split("/"))
+        names, numbers, warning, _ = series(self.folder.listing.split("/"))
         rate, length, unreadable = self.folder.rate, numbers[-1] + 1, []
         timeline = Timeline(rate, self.fps, seconds=length / rate)
 

@@ -30,6 +30,7 @@ class Series(NamedTuple):
     names: list[str]  # In order.
     numbers: Sequence[int]  # From 0, with any gaps.
     warning: str | None
+    first: int | None = None  # The counter in the first name, if there is one.
 
 
 class _Field(NamedTuple):
@@ -53,7 +54,8 @@ def series(names: Sequence[str]) -> Series:
     if not long:
         return Series(ordered, range(len(ordered)), None)
 
-    taken, numbers = _ordered_and_numbered(long[0])
+    taken, counter = _ordered_and_numbered(long[0])
+    numbers = [number - counter[0] for number in counter] or range(len(taken))
     warnings = []
     if gaps := [at for at, (a, b) in enumerate(pairwise(numbers)) if b - a > 1]:
         warnings.append(
@@ -62,7 +64,7 @@ def series(names: Sequence[str]) -> Series:
         )
     if strays := sorted(set(names).difference(taken)):
         warnings.append(f"left out {text.some(map(repr, strays), 3)}, not named as {taken[0]!r} is")
-    return Series(taken, numbers, "; ".join(warnings) or None)
+    return Series(taken, numbers, "; ".join(warnings) or None, counter[0] if counter else None)
 
 
 def _stem(name: str) -> str:
@@ -81,7 +83,7 @@ def _natural_order(name: str) -> tuple[tuple[str | int, ...], str]:
 
 
 def _ordered_and_numbered(names: list[str]) -> tuple[list[str], Sequence[int]]:
-    """Names that differ only in their numbers, in order, and the frame number of each."""
+    """Names that differ only in their numbers, in order, and their counter, if they have one."""
     _check_dates_sort(names)
     fields = _fields(names)
     # shot010.jpg is no frame of shot010.0001.jpg and shot010.0002.jpg.
@@ -98,8 +100,7 @@ def _ordered_and_numbered(names: list[str]) -> tuple[list[str], Sequence[int]]:
         if not field.is_time and column[-1] < 10**9 and all(a < b for a, b in pairwise(column))
     ]
     if counters:
-        counter = min(counters, key=lambda column: column[-1] - column[0])
-        return names, [number - counter[0] for number in counter]
+        return names, min(counters, key=lambda column: column[-1] - column[0])
 
     first_time = next((at for at, field in enumerate(fields) if field.is_time), len(fields))
     for (one, one_name), (other, other_name) in pairwise(rows):
@@ -107,7 +108,7 @@ def _ordered_and_numbered(names: list[str]) -> tuple[list[str], Sequence[int]]:
         restarts = any(a > b for a, b in zip(one, other))
         if one == other or (restarts and one[:first_time] != other[:first_time]):
             raise _several_series(one_name, other_name)
-    return names, range(len(names))
+    return names, ()
 
 
 def _fields(names: list[str]) -> list[_Field]:

@@ -13,7 +13,7 @@ from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
 from framestore.sources.lerobot import export
 from framestore.sources.lerobot.catalog import read_catalog
-from framestore.sources.lerobot.episode import Episode
+from framestore.sources.lerobot.episode import Episode, refuse_another_set
 from framestore.sources.lerobot.info import AS_PLAIN_VIDEOS
 
 
@@ -41,7 +41,7 @@ class LeRobotSet:
                 f"The LeRobot set {text.quoted(self.name)} has no RGB camera, and a store is for "
                 "frames. Let LeRobot read it as it is."
             )
-        found, labels = Found(), {}
+        found, labels = Found(vet=refuse_another_set), {}
         for listed in catalog.episodes:
             if globs.excludes(listed.key):
                 continue

@@ -3,16 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
+from framestore.common import text
 from framestore.common.names import digest
-from framestore.errors import BadVideoError
+from framestore.errors import BadVideoError, BuildError
 from framestore.format.contents import TEXT, Column
 from framestore.format.manifest import Settings
 from framestore.sources.arrays import Array, WithArrays
 from framestore.sources.cameras import ProbedCameras
 from framestore.sources.file import FileVersion, InputFile
+from framestore.sources.found import Fingerprints
 from framestore.sources.lerobot import rows
 from framestore.sources.lerobot.cameras import Camera
 from framestore.sources.lerobot.catalog import ListedEpisode
@@ -34,21 +37,23 @@ class Episode(Source):
         return require_ffmpeg if self.listed.videos else None
 
     def fingerprint(self) -> str:
-        """Of all its rows, so that an edit to another episode's in the same file is no change.
+        """A digest of its rows, a colon, and a digest of its cameras' files.
 
-        Reading them also finds the faults that LeRobot would meet in the middle of training.
+        It reads all its rows, so that an edit to another episode's in the same file is no change.
+        That also finds the faults that LeRobot would meet in the middle of training.
         """
         parts: list[object] = [self.fps]
         for name in *self.arrays, TASK:
             values = self._array(name)
             content = values.tolist() if values.dtype.hasobject else values.tobytes()
             parts += [name, values.dtype.name, values.shape, digest(content)]
+        files: list[object] = []
         for camera in self.cameras:
             path, start = self.listed.videos.get(camera.key, (self.listed.data_path, None))
             with blamed(f"file {path!r}"):
                 version = InputFile(f"{self.root}/{path}").version()
-                parts += [camera.name, _file_fingerprint(version), start]
-        return digest(parts)
+                files += [camera.name, _file_fingerprint(version), start]
+        return f"{digest(parts)}:{digest(files)}"
 
     def probe(self, settings: Settings) -> ProbedVideo:
         cameras, warning = {}, self._timestamp_warning()
@@ -83,6 +88,18 @@ class Episode(Source):
                     f"it has {len(table):,} rows of this episode, whose length is {listed.length:,}"
                 )
             return rows.values(table[array.key], array)
+
+
+def refuse_another_set(fingerprints: Fingerprints) -> None:
+    """All sets have the same keys. In the stored one, some episode keeps its rows or its frames."""
+    parts = [zip(old.split(":"), new.split(":")) for old, new in fingerprints.values()]
+    if parts and not any(old == new for old, new in chain(*parts)):
+        raise BuildError(
+            "SOURCE seems to be another LeRobot set than the store's: it has other rows and frames "
+            f"for {text.some(map(repr, fingerprints), 3)}, and would replace them.\n"
+            "Build it into a store of its own, or pass --prefix to keep both or --overwrite to "
+            "replace the store."
+        )
 
 
 @lru_cache(64)
