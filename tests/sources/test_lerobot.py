@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -230,6 +231,28 @@ def test_a_broken_or_newer_info_is_refused_with_the_cause(members, cause, root, 
     with pytest.raises(fs.InputError, match=f"info.json.*{cause}"):
         build(root, out)
     assert not out.exists()
+
+
+def test_the_text_of_tasks_may_be_an_index_with_no_name(root, out):
+    tasks = pa.table({"task_index": [0, 1], "__index_level_0__": ["lift", "drop"]})
+    pq.write_table(tasks, root / "meta/tasks.parquet")
+    build(root, out, cameras="wrist")
+    assert list(fs.FrameStore(out)[1].arrays["task"][2:]) == ["lift", "drop"]
+
+
+@pytest.mark.parametrize(
+    "row, cause",
+    [
+        ({"task_index": 2, "text": "wave"}, "it lacks 'task'"),
+        ({"task_index": 2, "task": None}, "it lacks 'task'"),
+        ({"task_index": 1, "task": "wave"}, "its task_index 1 has more than one text"),
+    ],
+)
+def test_a_task_with_no_text_or_two_is_refused(row, cause, images, out):
+    with (images / "meta/tasks.jsonl").open("a") as file:
+        file.write(json.dumps(row))
+    with pytest.raises(fs.InputError, match=f"tasks.jsonl.*{cause}"):
+        build(images, out)
 
 
 def test_an_info_that_is_not_json_is_refused(root, out):

@@ -68,11 +68,15 @@ def _tasks(root: Path, info: Info) -> dict[int, str]:
                 rows = pq.ParquetFile(file).read().to_pylist()
         else:
             rows = list(json_lines(path))
-        # Early writers left the index of pandas, which holds the text, with no name.
-        return {
-            int(row["task_index"]): str(row.get("__index_level_0__") or row.get("task", ""))
-            for row in rows
-        }
+        tasks: dict[int, str] = {}
+        for row in rows:
+            # Early writers left the index of pandas, which holds the text, with no name.
+            number, task = int(row["task_index"]), row.get("task", row.get("__index_level_0__"))
+            if task is None:
+                raise KeyError("task")
+            if tasks.setdefault(number, str(task)) != str(task):
+                raise ValueError(f"its task_index {number} has more than one text")
+        return tasks
 
 
 def _episode_table(root: Path, info: Info) -> pa.Table:
