@@ -94,7 +94,7 @@ def remove(
         raise OptionError("No video is named. Give keys, or a file of them with --from.")
     if isinstance(keys, os.PathLike):
         raise OptionError(f"Pass {text.quoted(keys)} as a str if it is a key, or as from_file=.")
-    remove = not checks.flag("undo", undo)
+    removing = not checks.flag("undo", undo)
     with _transaction(store, dry_run) as (transaction, snapshot):
         index = snapshot.index
         named = np.zeros(len(index), bool)
@@ -102,19 +102,19 @@ def remove(
         if from_file is not None:
             path = Path(local_path("--from", from_file, "Download it first."))
             named[corrections.listed_videos(path, key_finder(snapshot))] = True
-        left = int(np.count_nonzero(~np.where(named, remove, index.removed)))
+        left = int(np.count_nonzero(~np.where(named, removing, index.removed)))
         if not left:
             raise InputError(
                 f"That would remove every video of {text.quoted(store)}, and a store needs one. "
                 "Keep one, or delete the folder."
             )
-        ids = np.flatnonzero(named & (index.removed != remove))
+        ids = np.flatnonzero(named & (index.removed != removing))
         changed = index.keys.take(ids).to_pylist()
-        transaction.set_removed(ids, remove)
+        transaction.set_removed(ids, removing)
         gone = set(changed) if transaction.failures else ()
         transaction.failures = [p for p in transaction.failures if p["key"] not in gone]
         transaction.commit()
-    action, unchanged = "removed" if remove else "restored", int(named.sum()) - len(ids)
+    action, unchanged = "removed" if removing else "restored", int(named.sum()) - len(ids)
     return ChangeReport(str(store), dry_run, action, changed, unchanged, left)
 
 

@@ -14,12 +14,12 @@ from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.ingest.packing import Job
 from framestore.ingest.tasks import BuildPaths
-from framestore.ingest.workers import Workers
+from framestore.ingest.workers import BuildPool
 
 _SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
 
 
-def fit(jobs: Sequence[Job], settings: Settings, workers: Workers) -> tuple[int, int]:
+def fit(jobs: Sequence[Job], settings: Settings, workers: BuildPool) -> tuple[int, int]:
     """The bytes that the jobs need, and those that are free. Refuses what cannot fit."""
     coder, root = settings.coder, workers.paths.root
     unknown = [job for job in jobs if job.info.bytes is None]
@@ -70,7 +70,7 @@ def _known(jobs: Sequence[Job]) -> int:
     return sum(job.info.bytes or 0 for job in jobs)
 
 
-def _bytes(jobs: Sequence[Job], codec: Codec, workers: Workers) -> int:
+def _bytes(jobs: Sequence[Job], codec: Codec, workers: BuildPool) -> int:
     if codec.chunk_bytes(jobs[0].info.geometry.stored):
         return sum(job.bytes() for job in jobs)
     calls = ((job, fraction, codec) for job, fraction in _places(jobs, codec.group))

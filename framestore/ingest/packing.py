@@ -44,7 +44,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Task:
+class ShardTask:
     """One shard to write."""
 
     name: str
@@ -62,7 +62,9 @@ class Task:
         return sum(job.info.work + job.bytes(3) for job in self.jobs)
 
 
-def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str) -> list[Task]:
+def pack(
+    jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str
+) -> list[ShardTask]:
     ratio = settings.coder.typical_ratio
     target = min(shard_size, sum(job.bytes(ratio) for job in jobs) // _TASKS)
     shards: list[list[Job]] = []
@@ -79,4 +81,4 @@ def pack(jobs: Sequence[Job], settings: Settings, shard_size: int, build_id: str
         videos = [(job.key, job.fingerprint, job.source.copy_of()) for job in shard]
         return digest([build_id, settings.encode(), videos])
 
-    return [Task(name(shard), build_id, settings, shard) for shard in shards]
+    return [ShardTask(name(shard), build_id, settings, shard) for shard in shards]

@@ -16,7 +16,7 @@ from framestore.ingest.options import BuildOptions
 from framestore.ingest.plan import BuildPlan, State
 from framestore.ingest.report import BuildReport
 from framestore.ingest.transaction import Transaction
-from framestore.ingest.workers import Workers, start_workers
+from framestore.ingest.workers import BuildPool, start_workers
 from framestore.ingest.workspace import Workspace
 from framestore.labels.assign import Labels
 from framestore.sources import origins
@@ -102,13 +102,13 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
 
 
 def _decode(
-    shards: Sequence[packing.Task], workers: Workers, quiet: bool
+    shards: Sequence[packing.ShardTask], workers: BuildPool, quiet: bool
 ) -> tuple[list[Row], list[Problem]]:
     """The rows of the videos that were stored, and why the others were not."""
     shards = sorted(shards, key=lambda task: -task.work)  # So that no long one runs alone.
     total, rows, failures = sum(task.work for task in shards), [], []
 
-    def threads(task: packing.Task) -> int:
+    def threads(task: packing.ShardTask) -> int:
         """One decoder a core is the most efficient, unless one task is much of the whole."""
         return min(math.ceil(workers.count * task.work / total), _MOST_THREADS)
 

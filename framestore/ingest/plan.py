@@ -16,7 +16,7 @@ from framestore.ingest import changes, tasks
 from framestore.ingest.packing import Job
 from framestore.ingest.tasks import Health
 from framestore.ingest.transaction import Transaction
-from framestore.ingest.workers import Workers
+from framestore.ingest.workers import BuildPool
 from framestore.sources import given, sidecars
 from framestore.sources.found import Fingerprints, Found
 from framestore.sources.source import SidecarMeta, Source
@@ -79,7 +79,7 @@ class BuildPlan:
         found: Found,
         transaction: Transaction,
         finished: Sequence[Row],
-        workers: Workers,
+        workers: BuildPool,
         quiet: bool,
     ) -> None:
         """`finished` has the rows that an unfinished build has decoded with these settings."""

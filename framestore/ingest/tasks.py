@@ -22,7 +22,7 @@ from framestore.format import layout, shard
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Chunk, ShardWriter
-from framestore.ingest.packing import Job, Task
+from framestore.ingest.packing import Job, ShardTask
 from framestore.sources.geometry import camera_columns
 from framestore.sources.source import Heartbeat, ProbedVideo, SidecarMeta, Source, Tools, VideoInfo
 from framestore.storage.local import LocalStorage
@@ -136,7 +136,7 @@ def try_until_whole(
 
 def write_shard(
     paths: BuildPaths,
-    task: Task,
+    task: ShardTask,
     threads: int,
     decode_slots: AbstractContextManager[object],
     advance: Callable[[int], None] | None,

@@ -26,7 +26,7 @@ _STOP_SECONDS = 1.0
 AGAIN = "run the same command again to go on from the finished shards."
 
 
-class Workers:
+class BuildPool:
     def __init__(
         self, executor: Executor, paths: BuildPaths, count: int, bounded: bool = False
     ) -> None:
@@ -65,19 +65,19 @@ class Workers:
 @contextmanager
 def start_workers(
     options: BuildOptions, paths: BuildPaths, tools: Collection[Tools]
-) -> Iterator[Workers]:
+) -> Iterator[BuildPool]:
     """Workers that have these tools: local threads, unless there is a scheduler or an executor."""
     count = options.workers
     with ExitStack() as stack:
         if options.scheduler is not None:
-            workers = Workers(_cluster(options.scheduler, paths, tools, stack), paths, count)
+            workers = BuildPool(_cluster(options.scheduler, paths, tools, stack), paths, count)
         elif options.executor is not None:
-            workers = Workers(options.executor, paths, count)
+            workers = BuildPool(options.executor, paths, count)
         else:
             # Half of the threads may be waiting for the disk.
             own = ThreadPoolExecutor(2 * count, "framestore-build")
             stack.callback(own.shutdown, wait=False, cancel_futures=True)
-            workers = Workers(own, paths, count, bounded=True)
+            workers = BuildPool(own, paths, count, bounded=True)
         stack.callback(workers.stop)
         if options.executor is not None:
             list(workers.map(tasks.preflight, [(tools,)]))
