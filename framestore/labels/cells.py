@@ -194,10 +194,13 @@ def doubtful_number(column: pa.Array, typed: pa.Array, separator: str) -> tuple[
         if not grouped.any() or (dotted & ~grouped).any():
             return None
         return int(grouped.argmax()), "is taken as a fraction, and not as thousands"
-    numbers, filled = _matches(column, _NUMBER), ~_matches(column, f"|{_MISSING}")
-    if not numbers.any() or 2 * (filled & ~_matches(column, r"\PL+")).sum() > filled.sum():
+    if not (numbers := _matches(column, _NUMBER)).any():
         return None
-    return int((filled & ~numbers).argmax()), "is no plain number, so the whole column is text"
+    filled = ~_matches(column, f"|{_MISSING}")
+    odd = filled & ~numbers & ~_matches(column, r"\d+")  # 007 is an id, and meant as text.
+    if not odd.any() or 2 * (filled & ~_matches(column, r"\PL+")).sum() > filled.sum():
+        return None
+    return int(odd.argmax()), "is no plain number, so the whole column is text"
 
 
 def as_times(column: pa.Array, unit: str, separator: str | None) -> tuple[Floats, Bools]:

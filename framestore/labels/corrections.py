@@ -78,7 +78,9 @@ def read(
     values, meta, numbered = {}, {}, state.numbered
     for name in others:
         if tables.plain(name) == "label":
-            names, places, of_row = _distinct(table, name, rows)
+            # A Dataset numbers its classes in an order of its own.
+            legend = None if state.numbered else tables.class_names(source, name)
+            names, places, of_row = _distinct(table, name, rows, legend)
             labels = _labels([n and files.class_name(n) for n in names], places, classes, state)
             known, numbered = classes, numbered or any(isinstance(n, int) for n in labels)
             classes, numbers = class_lists.number_labels(
@@ -88,19 +90,11 @@ def read(
                 warnings += class_lists.doubts(classes[len(known) :], len(rows), _CLASS_OPTION)
             values["label"] = pa.array(numbers, pa.int64()).take(of_row)
         elif tables.plain(name) == "split":
-            names, _, of_row = _distinct(table, name, rows)
+            names, _, of_row = _distinct(table, name, rows, tables.class_names(source, name))
             values["split"] = pa.array([n and n.lower() for n in names], pa.string()).take(of_row)
-        elif table.separator is None:
-            meta[name] = table.columns[name].take(rows)
         else:
-            column = table.columns[name].take(rows)
-            meta[name] = cells.as_numbers(column, table.separator)
-            if doubt := cells.doubtful_number(column, meta[name], table.separator):
-                at, outcome = doubt
-                warnings.append(
-                    f"{table.place(rows.item(at))}: {column[at].as_py()!r:.80} in {name!r} "
-                    f"{outcome}. If that is wrong, spell numbers as 1234.5, and update again."
-                )
+            meta[name], doubts = table.typed(name, rows)
+            warnings += doubts
     return Corrections(ids[rows], values, meta, classes, numbered, warnings)
 
 
@@ -114,10 +108,15 @@ def _refuse_repeats(table: Table, rows: Ints, ids: Ints) -> None:
         )
 
 
-def _distinct(table: Table, name: str, rows: Ints) -> tuple[list[str | None], list[str], Ints]:
+def _distinct(
+    table: Table, name: str, rows: Ints, legend: list[str] | None
+) -> tuple[list[str | None], list[str], Ints]:
     """A column's distinct texts, where each first stands, and which of them each row has."""
     first, of_row = cells.groups(table.columns[name].take(rows))
     texts = table.texts(table.columns[name], rows[first])
+    if legend:  # Its -1 is no label.
+        by_number = {str(number): files.cell(meaning) for number, meaning in enumerate(legend)}
+        texts = [by_number.get(t or "") for t in texts]
     places = [table.place(row) for row in rows[first].tolist()]
     checked = [t and files.utf8(t, f"{place}, has the {name}") for t, place in zip(texts, places)]
     return checked, places, of_row

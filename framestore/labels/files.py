@@ -136,6 +136,8 @@ def class_name(name: str) -> str:
 
 
 def integer(value: str) -> int | None:
-    """`3`, or `3.0` as pandas writes a column of integers that has gaps."""
+    """`3`; `3.0`, as pandas writes integers that have gaps; or `3.000e+00`, as NumPy does."""
+    if re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]", value) and float(value).is_integer():
+        return int(float(value))
     found = re.fullmatch(r"([-+]?[0-9]{1,18})(?:[.,]0{1,2})?", value)
     return int(found[1]) if found else None

@@ -25,6 +25,7 @@ _ENDINGS = "|".join(re.escape(extension) for extension in sorted(EXTENSIONS))
 _AFTER_EXTENSION = re.compile(rf"(.+(?:{_ENDINGS}))\s+(.+)", re.I)
 _TWO_NUMBERS = re.compile(r"[ \t][0-9]+[ \t]+-?[0-9]")
 _CELL_THEN_FOLDER = re.compile(r"([^/\\]*[,;\t| ]([^,;\t| /\\]+))[/\\]")
+_VIDEO_THEN_PATH = re.compile(rf"(.+?(?:{_ENDINGS}))[,;\t| ].*[/\\]", re.I)
 _CLASS_WORD = re.compile(r"label|class|categor|action|activity|target|tag", re.I)
 _MAX_LINES_ABOVE = 3  # A title and a header. More lines are rows whose videos are missing.
 Cells = list[str]
@@ -176,6 +177,11 @@ def read_list(path: Path, content: str, finder: KeyFinder, frame_folders: bool =
             video, *rest = next((c for c in readings if finder.is_known(c[0])), [video, *rest])
         label = split = None
         if finder.is_known(video) or is_video_name(video):  # Any other line may be a title.
+            if _follows_a_video(video, finder):
+                raise InputError(
+                    f"{name}, line {number} ({line[:200]!r}), names two videos. Give each a line, "
+                    "or add a header that calls one column video."
+                )
             if rest:
                 is_folder = frame_folders or (has_folders and not is_video_name(video))
                 label = _list_label(rest, is_folder, f"{name}, line {number} ({line[:200]!r})")
@@ -210,6 +216,12 @@ def _follows_a_cell(video: str, finder: KeyFinder) -> bool:
     """`run,cats/1.mp4` would pass for a path whose first folder is `run,cats`."""
     found = _CELL_THEN_FOLDER.match(video)
     return found is not None and not finder.is_folder(found[1]) and finder.is_folder(found[2])
+
+
+def _follows_a_video(video: str, finder: KeyFinder) -> bool:
+    """`cats/1.mp4,dogs/2.mp4` would pass for a longer path to the second."""
+    found = _VIDEO_THEN_PATH.match(video)
+    return found is not None and finder.is_known(found[1]) and finder.positions([video]) is None
 
 
 def _list_label(rest: Cells, is_folder: bool, place: str) -> str:

@@ -72,10 +72,19 @@ class Table:
         """The table's own spellings of those of `names` that it has, in their order."""
         return [own for name in names for own in self.columns if plain(own) == plain(name)]
 
-    def typed(self, name: str) -> pa.Array:
-        """A column, as numbers if it is a CSV's and holds nothing else."""
-        column = self.columns[name]
-        return column if self.separator is None else cells.as_numbers(column, self.separator)
+    def typed(self, name: str, rows: Ints | None = None) -> tuple[pa.Array, list[str]]:
+        """A column, as numbers if it is a CSV's and holds nothing else; and a warning if unsure."""
+        column = self.columns[name] if rows is None else self.columns[name].take(rows)
+        if self.separator is None:
+            return column, []
+        typed = cells.as_numbers(column, self.separator)
+        if not (doubt := cells.doubtful_number(column, typed, self.separator)):
+            return typed, []
+        at, outcome = doubt
+        return typed, [
+            f"{self.place(at if rows is None else rows.item(at))}: {column[at].as_py()!r:.80} in "
+            f"{name!r} {outcome}. If that is wrong, spell numbers as 1234.5, and try again."
+        ]
 
     def first_of(self, names: Sequence[str]) -> pa.Array:
         """Each row's cell in the first of these columns that it has. JSON's objects may differ."""
@@ -147,6 +156,13 @@ def from_memory(table: Any) -> Table:
         ) from error
     of_pandas = [name for name in made.column_names if name.startswith("__index_level_")]
     return _from_arrow("The table", made.drop_columns(of_pandas), 0)
+
+
+def class_names(source: Any, column: str) -> list[str] | None:
+    """What the numbers in a column stand for, if it is a Hugging Face Dataset's `ClassLabel`."""
+    if not hasattr(source, "with_format"):
+        return None
+    return getattr(getattr(source, "features", {}).get(column), "names", None)
 
 
 def _check_distinct(name: str, columns: Sequence[str]) -> None:

@@ -85,13 +85,16 @@ def annotated(
     at = np.flatnonzero(np.isin(ids, videos.ids))
     first, frames, late = _frames(snapshot, ids[at], start[at], stop[at], unit)
     left_out = _left_out(table, np.flatnonzero(ids == NO_VIDEO), at[late])
-    for warning in (*matched.warnings, *(given.warnings if given else ()), *left_out):
+    meta, doubts = dict(table.columns), []
+    for name in table.columns:
+        if name not in matched.columns:  # A video's name stays text, even if it spells a number.
+            meta[name], doubt = table.typed(name)
+            doubts += [] if name in own.values() else doubt
+    for warning in (*matched.warnings, *(given.warnings if given else ()), *doubts, *left_out):
         warnings.warn(warning, FrameStoreWarning, stacklevel=3)  # At the call of `annotate`.
     at, first, frames = at[~late], first[~late], frames[~late]
 
     of = videos.take(np.searchsorted(videos.ids, ids[at]))
-    # A video's name stays text, even if it spells a number.
-    meta = {n: c if n in matched.columns else table.typed(n) for n, c in table.columns.items()}
     added = Annotations(meta, given.classes if given else of.classes, given and given.lists)
     added = added if len(at) == len(table) else added.take(at)
     labels, lists = (given.numbers[at], added.lists) if given else (of.labels, of.label_lists)

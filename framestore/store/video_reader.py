@@ -24,6 +24,10 @@ class Frames(np.ndarray[Any, np.dtype[np.uint8]]):
     def asnumpy(self) -> Pixels:
         return np.asarray(self)
 
+    def __array_wrap__(self, array: Any, *args: Any) -> Any:
+        """Without this, `max()` and `mean()` would give arrays of no axes, and not numbers."""
+        return super().__array_wrap__(array, *args) if array.ndim else array[()]
+
 
 class VideoReader:
     """decord's `VideoReader` for a stored video. It needs neither decord nor torch.

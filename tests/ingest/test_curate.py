@@ -9,6 +9,7 @@ import pickle
 import shutil
 import signal
 import unicodedata
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -342,3 +343,33 @@ def test_a_doubtful_column_of_numbers_draws_a_warning(cell, words, stored, copie
     with pytest.warns(fs.FrameStoreWarning, match=f"line 3: '{cell}' in 'n' .*{words}"):
         fs.update(copied, file(tmp_path, rows))
     assert fs.FrameStore(copied)[0].meta == {"n": stored, "caption": "42"}
+    with pytest.warns(fs.FrameStoreWarning, match=f"line 3: '{cell}' in 'n' .*{words}"):
+        assert fs.FrameStore(copied).annotate(file(tmp_path, rows))[0].meta["n"] == stored
+
+
+def test_times_between_semicolons_are_seconds_with_no_warning(store, tmp_path):
+    rows = store.annotate(
+        file(tmp_path, "video;from;to\na/0;1.000;1.500\n"), start="from", stop="to"
+    )
+    assert rows[0].meta["to"] == 1.5
+
+
+def test_a_hugging_face_datasets_class_labels_are_taken_by_name(tmp_path):
+    class Dataset:
+        def __init__(self):
+            self.features = {
+                "label": SimpleNamespace(names=["dog", "cat"]),
+                "split": SimpleNamespace(names=["test", "train"]),
+            }
+
+        def __len__(self):
+            return 3
+
+        def with_format(self, name):
+            return pa.table({"video": ["a", "b", "c"], "label": [0, 1, -1], "split": [1, 1, 0]})
+
+    folder = written(tmp_path / "store", "abc", label="cat")
+    fs.update(folder, Dataset())
+    after = fs.FrameStore(folder)
+    assert [after.classes[video.label] for video in after] == ["dog", "cat", "cat"]
+    assert [video.split for video in after] == ["train", "train", "test"]

@@ -284,3 +284,9 @@ def test_a_file_name_that_is_not_utf8_is_spelled_as_in_keys(read):
     assert read(r'[{"path": "caf\udce9.mp4", "label": "p"}]', [r"caf\xe9.mp4"]) == [("p", None)]
     found = read({"caf\udce9_test_split1.txt": "a.avi 1\n"}, [r"caf\xe9/a.avi"])
     assert found == [(r"caf\xe9", "train")]
+
+
+def test_labels_in_numpys_exponent_notation_are_integers(label):
+    rows = f"video,label\na,{2:.18e}\nb,{10:.18e}\nc,0E+00\n"
+    assert label(rows, ["a", "b", "c"]) == [("2", None), ("10", None), ("0", None)]
+    assert [video["label"] for video in label.found.of.values()] == [2, 10, 0]

@@ -100,6 +100,13 @@ def test_a_label_before_its_path_is_refused(separator, label):
         label(f"p{separator}cats/1.mp4\nq{separator}dogs/3.mp4\n", KEYS)
 
 
+@pytest.mark.parametrize("line", ["{},{}", "{} {}", "{}\t{}", "{},{},1"])
+def test_two_videos_on_a_line_are_refused(line, label):
+    with pytest.raises(fs.InputError, match=r"line 1.*names two videos"):
+        label(line.format(KEYS[0], KEYS[2]), KEYS)
+    assert label("a.mp4 b/c.mp4 p", ["a.mp4", "a.mp4 b/c.mp4"])[1] == ("p", None)
+
+
 def test_two_numbers_are_frames_and_label_only_after_a_folder_of_images(label, videos, out, saved):
     assert label("cats/1.mp4 30 2\n", KEYS)[0] == ("2", None)
     with pytest.raises(fs.InputError, match="more than a path and a label"):

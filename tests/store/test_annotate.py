@@ -5,6 +5,7 @@ import json
 import pickle
 import re
 import sys
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -125,7 +126,10 @@ def test_every_kind_of_table_gives_the_same(plain, tmp_path):
 )
 def test_a_csvs_column_is_numbers_only_if_all_of_it_is(cells, values, plain, tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["video,x", *(f"0,{cell}" for cell in cells)]))
-    assert repr([v.meta["x"] for v in plain.annotate(tmp_path / "a.csv")]) == repr(values or cells)
+    is_doubtful = cells[0] in ('"1,250"', '"3,7"') or "x" in cells
+    with pytest.warns(fs.FrameStoreWarning, match="is text") if is_doubtful else nullcontext():
+        rows = plain.annotate(tmp_path / "a.csv")
+    assert repr([v.meta["x"] for v in rows]) == repr(values or cells)
 
 
 @pytest.mark.parametrize("group", ["", ".", "\xa0", "\u202f"])

@@ -107,6 +107,12 @@ def test_a_worker_opens_a_store_once_however_many_decoders_it_makes(copied, monk
 
 
 @pytest.mark.one_codec
+def test_a_readers_frames_reduce_to_plain_numbers(built):
+    frame = fs.VideoReader("0.mp4", store=built)[0]
+    assert type(frame.max()) is np.uint8 and isinstance(frame.mean(), float)
+    assert (frame // 2).asnumpy().max() == frame.max() // 2
+
+
 def test_a_reader_needs_neither_torch_nor_decord(built):
     program = """if True:
         import sys, framestore as fs
