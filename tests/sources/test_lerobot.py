@@ -131,6 +131,7 @@ def test_the_sources_statistics_are_passed_on(images, out):
     assert_frames_match_rows(fs.FrameStore(out))
     stats = meta(out, "stats")["action"]
     assert (stats["mean"], stats["q01"], stats["max"]) == ([7, 7], [8, 8], [1, 3])
+    assert "grip/force" not in meta(out, "stats")
 
 
 def test_episodes_whose_index_restarts_do_not_overlap(images, out):

@@ -60,6 +60,8 @@ def completed(stats: Stats, features: Sequence[Feature], store: FrameStore) -> S
     """Of these features, with the store's exact figures where the source has none."""
     complete = {}
     for feature in features:
+        if "/" in feature.key:  # LeRobot reads it as nesting, and then cannot save a checkpoint.
+            continue
         figures = stats.get(feature.key, {})
         is_numeric = not feature.is_camera and feature.column.dtype != TEXT
         if is_numeric and not figures.keys() >= set(_NAMES):
