@@ -49,7 +49,8 @@ bench-scale: .venv/has-torch
 test-oldest: $(MOTO)/ready
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install -q $$($(PYTHON) .ci/oldest.py) mxnet==1.9.1 -e '.[test]'
-	.venv-oldest/bin/pytest -q -n auto --maxprocesses 8 -k "not lightning and not accelerate and not torchcodec and not decords"
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 8 \
+		-k "not (lightning or accelerate or hugging_faces_trainer or torchcodec or decords)"
 
 # The tests' S3 server. It lives apart, since its boto3 and s3fs want different botocores.
 $(MOTO)/ready:

@@ -44,7 +44,7 @@ class Settings:
         saved = asdict(self)
         if self.cameras is None:
             del saved["cameras"]
-        if self.group in (None, _usual_group(self.codec)):
+        if self.group is None or self.group == _usual_group(self.codec):
             del saved["group"]
         return saved
 

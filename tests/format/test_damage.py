@@ -125,7 +125,7 @@ def test_verify_finds_harm_to_any_file_of_a_shard(harm, copied):
 
 def test_an_unknown_codec_is_refused_and_never_read_as_raw(copied, videos):
     found = manifest.read(LocalStorage(copied))
-    later = replace(found, settings=replace(found.settings, codec="av2"))
+    later = replace(found, settings=replace(found.settings, codec="av2", group=None))
     (copied / "manifest.json").write_bytes(later.encode())
     for action in (lambda: fs.FrameStore(copied), lambda: fs.build(videos, copied)):
         with pytest.raises(fs.StoreError, match=r"codec 'av2'.*Upgrade"):

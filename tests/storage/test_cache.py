@@ -53,6 +53,7 @@ def run_readers(count, url, path, folder, limit, writes):
         far, near = fs.FrameStore(url, cache=folder, cache_size=limit), fs.FrameStore(path)
         ready.wait(60)
         assert all((a[n] == b[n]).all() for a, b in zip(far, near) for n in range(len(a)))
+        assert all((a.times == b.times).all() for a, b in zip(far, near))
 
     readers = [context.Process(target=read) for _ in range(count)]
     for reader in readers:

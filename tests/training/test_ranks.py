@@ -38,7 +38,8 @@ def read_by_two(framework, out, tmp_path):
     finally:
         for process in processes:
             process.kill()
-    return list(zip(*(torch.load(tmp_path / f"{rank}.pt") for rank in "01"), strict=True))
+    saved = [torch.load(tmp_path / f"{rank}.pt", weights_only=True) for rank in "01"]
+    return list(zip(*saved, strict=True))
 
 
 @pytest.mark.parametrize(
