@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from framestore.storage.mapping import Mapping, Maps
-from framestore.storage.storage import Fetched, FetchError, Ranges, wrong_length
+from framestore.storage.storage import Fetched, FetchError, Ranges
 
 _QUIET_FETCHES = 64  # Before hints stop. To stop wrongly costs a slow batch, so it must be rare.
 _REQUEST = 128 << 10  # Linux may cut a request to read ahead at this many bytes.
@@ -62,6 +62,7 @@ class LocalStorage:
     def fetch(self, wanted: Sequence[Ranges]) -> list[Fetched]:
         """No byte is copied: the buffers are the files' maps."""
         is_cold = self._reads_from_disk()
+        self._maps.drop_changed(file.name for ranges in wanted for file in ranges.files)
         fetched = []
         for position, ranges in enumerate(wanted):
             mappings: list[Mapping] = []
@@ -80,12 +81,8 @@ class LocalStorage:
         return fetched
 
     def _mapping(self, name: str, size: int) -> Mapping:
-        """The length is checked for each batch: to touch a map past its file's end is a crash."""
         mapping = self._maps.get(name)
-        status = os.stat(mapping.path if mapping else f"{self.root}/{name}")
-        if status.st_size != size:
-            raise wrong_length(name, status.st_size, size)
-        if mapping is None or mapping.inode != status.st_ino or mapping.size != size:
+        if mapping is None or mapping.size != size:
             mapping = self._maps.open(name, f"{self.root}/{name}", size)
         return mapping
 

@@ -10,8 +10,10 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterable
 
 import numpy as np
+from pyarrow.fs import LocalFileSystem
 
 from framestore.storage.storage import Bytes, wrong_length
 
@@ -27,6 +29,7 @@ _libc.mmap.restype = _ADDRESS
 _libc.munmap.argtypes = [_ADDRESS, _SIZE]
 _libc.madvise.argtypes = [_ADDRESS, _SIZE, _INT]
 _FAILED = _ADDRESS(-1).value
+_files = LocalFileSystem()
 
 
 class _Pages:
@@ -60,7 +63,7 @@ class Mapping:
             self._pages = _Pages(fd, size)
         finally:
             os.close(fd)
-        self.path, self.size, self.inode = path, size, status.st_ino
+        self.path, self.size, self.mtime_ns = os.fsencode(path), size, status.st_mtime_ns
         self.bytes: Bytes = np.asarray(self._pages)
         self.touched = 0
 
@@ -109,6 +112,23 @@ class Maps:
             self._open[name], _budget.owners[mapping] = mapping, (self._open, name)
             _budget.trim()
         return mapping
+
+    def drop_changed(self, names: Iterable[str]) -> None:
+        """Drop those whose files are not as they were: to touch a map past the end is a crash.
+
+        PyArrow looks at all the files in one call. With `os.stat`, threads would pass the GIL to
+        and fro for each.
+        """
+        mappings = [mapping for mapping in map(self.get, names) if mapping]
+        try:
+            files = _files.get_file_info([mapping.path for mapping in mappings])
+            found = [(file.size, file.mtime_ns) for file in files]
+        except OSError:  # To open them again will tell which, and why.
+            found = [(None, None)] * len(mappings)
+        for mapping, now in zip(mappings, found):
+            if now != (mapping.size, mapping.mtime_ns):
+                with _budget.lock:
+                    _budget.drop(mapping)
 
     def touch(self, mappings: list[Mapping], lengths: list[float]) -> None:
         """Count the bytes that are about to be read. No map counts for more than its size."""

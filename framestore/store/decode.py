@@ -70,19 +70,25 @@ def copy_frames(location: Location, fetched: Fetched, destination: Destination) 
     chunk, shape = source[is_real], (out.shape[1], out.shape[2] * 3)
     widths = np.array([stream.shape[1] * 3 for stream in location.streams], np.int64)
     width = widths[location.ranges.file[chunk]]
-    corners = np.array([window.source[:2] for window in destination.windows])
-    top, left = corners[destination.window[is_real]].T
-    offsets = fetched.offsets[chunk] + top * width + left * 3
-    frames: list[Pixels] = [
-        np.ndarray(shape, np.uint8, fetched.buffers[buffer], offset, (step, 1))
-        for buffer, offset, step in zip(
-            fetched.buffer[chunk].tolist(), offsets.tolist(), width.tolist()
-        )
-    ]
+    tops, lefts = np.array([window.source[:2] for window in destination.windows]).T
+    window = destination.window[is_real]
+    offsets = fetched.offsets[chunk] + tops[window] * width + lefts[window] * 3
+    buffers = fetched.buffer[chunk].tolist()
+    boxes = {
+        buffer: _boxes(fetched.buffers[buffer], step, shape)
+        for buffer, step in dict(zip(buffers, width.tolist())).items()
+    }
+    frames = [boxes[buffer][offset] for buffer, offset in zip(buffers, offsets.tolist())]
     if len(frames) < len(source):
         real, black = iter(frames), np.zeros(shape, np.uint8)
         frames = [next(real) if is_frame else black for is_frame in is_real.tolist()]
     concatenate(frames, out.reshape(-1, shape[1]))
+
+
+def _boxes(buffer: Bytes, step: int, shape: tuple[int, int]) -> Pixels:
+    """A view whose nth item is the box that starts at byte n. Its rows are `step` bytes apart."""
+    count = len(buffer) - (shape[0] - 1) * step - shape[1] + 1
+    return np.ndarray((count, *shape), np.uint8, buffer, 0, (1, step, 1))
 
 
 def decode_frames(

@@ -146,14 +146,22 @@ def _streams(snapshot: Snapshot, name: str, video: Ints) -> tuple[list[Stream], 
 
 
 def distinct(values: Ints) -> tuple[Ints, Ints]:
-    """Where each distinct value first is, and for each value its number among them."""
-    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-    return first, inverse
+    """Where each distinct value first is, from the least, and each value's number among them.
+
+    `np.unique` would let go of the GIL, which costs a thread more than this work.
+    """
+    listed = values.tolist()
+    numbers = dict(zip(sorted(set(listed)), range(len(listed))))
+    number = np.fromiter(map(numbers.get, listed), np.int64, len(listed))
+    first = np.empty(len(numbers), np.int64)
+    first[number[::-1]] = np.arange(len(number))[::-1]  # The last to be assigned stays.
+    return first, number
 
 
-def _columns(of_files: Sequence[tuple[int, ...]], file: Ints, count: int) -> Ints:
-    """(count, N), from a tuple of `count` numbers for each file."""
-    return np.fromiter(chain.from_iterable(of_files), np.int64).reshape(-1, count)[file].T
+def _columns(of_files: Sequence[tuple[int, ...]], file: Ints, count: int) -> list[Ints]:
+    """`count` arrays like `file`, from a tuple of `count` numbers for each file."""
+    numbers = np.fromiter(chain.from_iterable(of_files), np.int64)
+    return [numbers[column::count][file] for column in range(count)]
 
 
 def _refuse(snapshot: Snapshot, video: Ints, is_wrong: Bools, cause: str) -> None:

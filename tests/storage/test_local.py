@@ -60,8 +60,33 @@ def test_maps_are_private_since_some_mounts_refuse_shared_ones(copied):
 def test_a_file_that_is_restored_behind_a_reader_is_mapped_again(copied, built, store):
     path = cards.frames_file(copied, 4)
     path.write_bytes(bytes(path.stat().st_size))
+    os.utime(path, (0, 0))  # The clock may not tick before the file is restored.
     opened = fs.FrameStore(copied)
     with suppress(fs.StoreError):
         opened[4][0]
     os.replace(shutil.copy(cards.frames_file(built, 4), copied / "restored"), path)
     assert (opened[4][:] == store[4][:]).all()
+
+
+@pytest.mark.parametrize("folder", ["plain", "s3:a", os.fsdecode(b"caf\xe9")])
+def test_a_file_stays_mapped_until_it_is_cut(folder, copied, store, monkeypatch):
+    moved = copied.rename(copied.with_name(folder))
+    opened, path = fs.FrameStore(moved), cards.frames_file(moved, 4)
+    opened[4][0]
+    with monkeypatch.context() as patch:
+        patch.setattr(mapping, "Mapping", None)
+        assert (opened[4][:] == store[4][:]).all()
+    before = path.stat()
+    os.truncate(path, 1)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(fs.StoreError, match="a length of 1,"):
+        opened[4][:]
+
+
+def test_a_mapped_file_that_cannot_be_looked_at_is_named(copied):
+    opened, path = fs.FrameStore(copied), cards.frames_file(copied, 4)
+    opened[4][0]
+    path.unlink()
+    path.symlink_to(path.with_name("x" * 300))
+    with pytest.raises(fs.StoreError, match=f"{opened[4].key}.*too long"):
+        opened[4][0]
