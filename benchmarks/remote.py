@@ -169,7 +169,8 @@ def targets(videos: Path, work: Path, rounds: int) -> Iterator[Target]:
 
 
 def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
-    return {"remote": report.targets(targets(videos, work, min(rounds, 3)))}
+    found = report.targets(targets(videos, work, min(rounds, 3)))
+    return {"remote": f"{report.setting('av', 'torchcodec')}\n\n{found}"}
 
 
 if __name__ == "__main__":

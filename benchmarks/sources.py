@@ -120,7 +120,8 @@ def _record(out: Path, videos: int, frames: int) -> int:
 
 
 def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
-    return {"sources": report.targets(targets(videos, work, min(rounds, 3)))}
+    found = report.targets(targets(videos, work, min(rounds, 3)))
+    return {"sources": f"{report.setting('opencv-python-headless')}\n\n{found}"}
 
 
 if __name__ == "__main__":
