@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 from unittest.mock import patch
 
 import framestore as fs
@@ -32,10 +33,9 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
     points |= _OTHER_SETTINGS
     stores = {name: work / str(n) for n, name in enumerate(points)}
     for name, (group, x264, crf) in points.items():
-        with patch.multiple(H264, group=group, x264={**H264.x264, **x264}):
-            fs.build(
-                work / "videos", stores[name], size=workload.SIZE, codec="h264", crf=crf, quiet=True
-            )
+        options: dict[str, Any] = {"codec": "h264", "crf": crf, "group": group}
+        with patch.object(H264, "x264", {**H264.x264, **x264}):
+            fs.build(work / "videos", stores[name], size=workload.SIZE, quiet=True, **options)
     compared = {
         n: competitors.Competitor(s, {"": partial(readers.loader, s)}) for n, s in stores.items()
     }

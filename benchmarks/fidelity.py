@@ -2,7 +2,6 @@
 whether a pretrained image classifier notices. It downloads the model."""
 
 import math
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +25,6 @@ def psnr(squared_error: float) -> float:
     return 10 * math.log10(255**2 / squared_error) if squared_error else math.inf
 
 
-@cache
 def pixel_error(raw: Path, other: Path) -> PixelError:
     squares, sums, pixels, seen = 0.0, np.zeros(3), 0, set()
     exact = fs.FrameStore(raw)
