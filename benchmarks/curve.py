@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
 from unittest.mock import patch
 
 import framestore as fs
@@ -33,9 +32,16 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
     points |= _OTHER_SETTINGS
     stores = {name: work / str(n) for n, name in enumerate(points)}
     for name, (group, x264, crf) in points.items():
-        options: dict[str, Any] = {"codec": "h264", "crf": crf, "group": group}
         with patch.object(H264, "x264", {**H264.x264, **x264}):
-            fs.build(work / "videos", stores[name], size=workload.SIZE, quiet=True, **options)
+            fs.build(
+                work / "videos",
+                stores[name],
+                size=workload.SIZE,
+                codec="h264",
+                crf=crf,
+                group=group,
+                quiet=True,
+            )
     compared = {
         n: competitors.Competitor(s, {"": partial(readers.loader, s)}) for n, s in stores.items()
     }

@@ -41,12 +41,11 @@ def _relative_size(work: Path, folder: str) -> float:
     return measure.size(work / folder) / measure.size(work / "videos")
 
 
-def reading_targets(results: Results, work: Path) -> Iterator[Target]:
+def reading_targets(results: Results, work: Path, loss: fidelity.PixelError) -> Iterator[Target]:
     def ratio(name: str, kind: str, *others: str) -> Rounds:
         return ratios(results[name].warm[kind], fastest(results[o].warm.get(kind) for o in others))
 
     copies, torchcodec = (competitors.COPY, competitors.COPIES), competitors.TORCHCODEC
-    loss = fidelity.pixel_error(work / "raw", work / "h264")
     yield Target("H.264: size over the videos'", _relative_size(work, "h264"), at_most=2.2)
     yield Target("H.264: PSNR against raw", loss.decibels, "dB", 37)
     yield Target("H.264: mean error of the worst channel", loss.bias, "levels", at_most=0.5)
@@ -105,7 +104,7 @@ def reading_targets(results: Results, work: Path) -> Iterator[Target]:
     yield Target("raw clips, cold cache: bytes read for each byte used", cold, at_most=1.2)
 
 
-def codecs(results: Results, work: Path) -> str:
+def codecs(results: Results, work: Path, losses: dict[str, fidelity.PixelError]) -> str:
     """The table of the three codecs' sizes, speeds and PSNR."""
 
     def row(name: str, codec: str) -> list[str]:
@@ -113,13 +112,12 @@ def codecs(results: Results, work: Path) -> str:
             rates = {n: getattr(results[n], cache).get(kind) for n in (name, *DECODERS)}
             return format_rounds(ratios(rates.pop(name), fastest(rates.values())), "×")
 
-        pixels = fidelity.pixel_error(work / "raw", work / codec).decibels
         speeds = (gain(*column) for column in _COLUMNS.values())
         return [
             f"`{codec}`",
             format_number(_relative_size(work, codec), "×"),
             *speeds,
-            _pixels(pixels),
+            _pixels(losses[codec].decibels),
         ]
 
     header = ["`--codec`", "size", *_COLUMNS, "pixels"]
@@ -189,16 +187,17 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
         {n: _relative_size(work, r.folder.name) for n, r in compared.items()},
         out / "speed.png",
     )
+    losses = {c: fidelity.pixel_error(work / "raw", work / c) for c in competitors.STORES.values()}
     store = fs.FrameStore(work / "raw")
     data = f"{text.count(len(store), 'video')}, {store.num_frames:,} frames, at {workload.SIZE}. "
     return {
         "setting": data
         + report.setting("torchcodec", "decord", "spdl-io", "av", "opencv-python-headless")
         + f" Builds run ffmpeg {report.ffmpeg_version()}.",
-        "codecs": codecs(results, work),
+        "codecs": codecs(results, work, losses),
         "speeds": speeds(results),
         "payback": payback(results, work, seconds),
-        "targets": report.targets([*reading_targets(results, work), *found]),
+        "targets": report.targets([*reading_targets(results, work, losses["h264"]), *found]),
     }
 
 
