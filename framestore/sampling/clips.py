@@ -5,6 +5,7 @@ A position is a frame, or a tick where the Dataset has an `fps`.
 
 import math
 import threading
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,7 +19,38 @@ from framestore.sampling.draws import Hashes
 from framestore.sampling.plan import TAILS, Plan, SequentialHint
 
 SAMPLINGS = ("random", "uniform", "sliding", "segments", "spread")
-_NEAR = 32  # Threads, workers and ranks take turns, so each skips about this many clips at most.
+_NEAR = 32  # Workers and ranks take turns, so each skips about this many clips at most.
+
+
+class _OrderGuess:
+    """Whether clips are being read unshuffled. A wrong answer costs only time.
+
+    One or two clips show no order, and wrappers ask for one at a time. Threads also overtake each
+    other. So such a batch counts as in order if most of the latest batches looked so.
+    """
+
+    def __init__(self, clips: int) -> None:
+        self._near = max(clips // 16, _NEAR)
+        self._last: int | None = None  # The clip that was last asked for,
+        self._last_of_thread: dict[int, int] = {}  # and by each thread.
+        self._latest: deque[bool] = deque(maxlen=16)
+
+    def is_in_order(self, indices: Ints) -> bool:
+        looks_so = self._looks_in_order(indices)
+        self._last = self._last_of_thread[threading.get_ident()] = indices.item(-1)
+        self._latest.append(looks_so)
+        if len(indices) > 2:
+            return looks_so
+        return 2 * self._latest.count(True) > len(self._latest)
+
+    def _looks_in_order(self, indices: Ints) -> bool:
+        if len(indices) > 2:  # Ranks take turns, and a crop's views share a clip.
+            gaps = np.diff(indices)
+            return bool(gaps.min() >= 0 and gaps.max() - gaps.min() <= 1)
+        last = indices.item(0) if self._last is None else self._last
+        # A thread that reads a wrapper's batch follows itself. Otherwise it follows the others.
+        own = self._last_of_thread.get(threading.get_ident(), last)
+        return any(abs(indices - clip).max() <= self._near for clip in (last, own))
 
 
 class Clips:
@@ -57,7 +89,6 @@ class Clips:
                     "Leave it out, or choose another sampling."
                 )
         self.span = (self.clip_len - 1) * self.stride + 1
-        self._last: dict[int, int] = {}  # The clip that each thread last asked for.
         counts = self._counts()
         self._ends = np.cumsum(counts)
         if not counts.any():
@@ -65,6 +96,7 @@ class Clips:
                 f'tail="drop" leaves no clip: one spans {self.span:,} frames, and the longest '
                 f"video has {lengths.max():,}. Use a shorter clip or another tail."
             )
+        self._order = _OrderGuess(len(self))
 
     def _counts(self) -> Ints:
         room: Ints = self._lengths - self.span  # The last start at which a clip fits.
@@ -146,26 +178,16 @@ class Clips:
             else:
                 filler = np.array(-1)
             position = np.where(mask, position, filler)
-        hint = None
-        if self.sampling == "sliding" and self._in_order(indices):
-            hint = SequentialHint(2, self.span, math.gcd(self.hop, self.stride))
         length = self.lengths(indices)
         slots = length.max()  # Those that any sample has.
         videos = video[:, None].repeat(slots, 1)
-        return Plan(indices, videos, position[:, :slots], mask[:, :slots], length, sequential=hint)
+        return Plan(indices, videos, position[:, :slots], mask[:, :slots], length)
 
-    def _in_order(self, indices: Ints) -> bool:
-        """Whether a batch looks unshuffled. Ranks take turns, and a crop's views share a clip.
-
-        One or two clips show no order, and wrappers ask for one at a time. Those are judged by how
-        far they lie from the last. A wrong answer costs only time.
-        """
-        thread, gaps = threading.get_ident(), np.diff(indices)
-        last, self._last[thread] = self._last.get(thread, indices.item(0)), indices.item(-1)
-        if len(gaps) > 1:
-            rises, is_even = gaps.min() >= 0, gaps.max() - gaps.min() <= 1
-            return bool(rises and is_even)
-        return bool(abs(indices - last).max() <= max(len(self) // 16, _NEAR))
+    def hint(self, indices: Ints) -> SequentialHint | None:
+        """Call this once for each batch that is read, since it learns their order."""
+        if self.sampling == "sliding" and self._order.is_in_order(indices):
+            return SequentialHint(2, self.span, math.gcd(self.hop, self.stride))
+        return None
 
 
 class WholeVideos:

@@ -22,7 +22,13 @@ from framestore.store.framestore import FrameStore
 from framestore.training import ranks
 from framestore.training.continuity import Continuity
 from framestore.training.epoch import BatchContext
-from framestore.training.frame_dataset import CropOption, FrameDataset, OneCrop, Transform
+from framestore.training.frame_dataset import (
+    CropOption,
+    FetchedBatch,
+    FrameDataset,
+    OneCrop,
+    Transform,
+)
 
 
 class StripeDataset(FrameDataset):
@@ -269,9 +275,13 @@ class ClipDataset(PerVideoDataset):
         audio = Audio(stride, self._fps, whole)
         self._use_frames(fields, SampleShape(self._crops, audio=audio), views)
         lengths = timing.lengths(store.selection, self._fps)
-        self._use_picker(
-            Clips(lengths, clip_len, stride, sampling, clips_per_video, hop, tail), seed
-        )
+        self._clips = Clips(lengths, clip_len, stride, sampling, clips_per_video, hop, tail)
+        self._use_picker(self._clips, seed)
+
+    def fetch_batch(self, plan: Plan) -> FetchedBatch:
+        # A batch may be planned several times, but it is fetched once.
+        hint = self._clips.hint(plan.indices // self._samples_a_clip)
+        return super().fetch_batch(plan._replace(sequential=hint))
 
 
 class VideoDataset(PerVideoDataset):

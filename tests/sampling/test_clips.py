@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -71,3 +74,46 @@ def test_max_len_takes_any_window_of_a_longer_video_and_all_of_a_shorter():
     )
     assert set(map(tuple, frames[:-1])) == {(0, 2, 4), (2, 4, 6), (4, 6, 8)}
     assert frames[-1] == [0, 2, -1]
+
+
+def hinted(batches, threads=1):
+    """Whether each batch of 400 sliding clips counts as in order, as threads ask in turn."""
+    picker = Clips(np.array([400]), 1, 1, "sliding", 1, None, "repeat")
+    with ExitStack() as stack:
+        pools = [stack.enter_context(ThreadPoolExecutor(1)) for _ in range(threads)]
+        return [
+            pools[n % threads].submit(picker.hint, np.array(batch)).result() is not None
+            for n, batch in enumerate(batches)
+        ]
+
+
+CLIPS = np.arange(400)
+IN_ORDER = {
+    "ones, by the threads that fetch from a URL": (CLIPS.reshape(-1, 1), 36),
+    "twos, by the threads that fetch from a URL": (CLIPS.reshape(-1, 2), 36),
+    "one rank's of eight": (CLIPS[::8].reshape(-1, 1), 8),
+    "a wrapper's batches of 50, two at once": (
+        CLIPS.reshape(-1, 2, 50).swapaxes(1, 2).reshape(-1, 1),
+        2,
+    ),
+    "a short last batch": ([*CLIPS[:320].reshape(-1, 64), [320]], 2),
+    "a batch that comes late": (np.r_[:10, 11:80, 10, 80:400].reshape(-1, 1), 1),
+    "two passes": (np.tile(CLIPS, 2).reshape(-1, 1), 1),
+}
+
+
+@pytest.mark.parametrize(("batches", "threads"), IN_ORDER.values(), ids=IN_ORDER)
+def test_sliding_clips_are_in_order_whichever_threads_ask(batches, threads):
+    assert all(hinted(batches, threads)[2:])  # The first two cannot show an order.
+
+
+@pytest.mark.parametrize("size", [1, 2, 8])
+@pytest.mark.parametrize("threads", [1, 36])
+def test_shuffled_sliding_clips_are_seldom_taken_to_be_in_order(size, threads):
+    shuffled = np.random.default_rng(0).permutation(CLIPS).reshape(-1, size)
+    assert np.mean(hinted(shuffled, threads)) < 0.05
+
+
+def test_a_pass_in_order_is_soon_noticed_after_a_shuffled_one():
+    both = np.r_[np.random.default_rng(0).permutation(CLIPS), CLIPS].reshape(-1, 1)
+    assert all(hinted(both)[len(CLIPS) + 10 :])

@@ -9,6 +9,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import cards
 import framestore as fs
+from framestore.format.codecs import h264
 from framestore.training import prefetch
 
 raw = pytest.mark.parametrize("codec", ["raw"], indirect=True)
@@ -164,3 +165,17 @@ def test_a_walk_fetches_no_chunk_or_table_twice(make, web, built, store):
     assert max(Counter(web.log).values()) == 1
     fetched = sum(request.length for request in web.served("/shards/"))
     assert fetched <= 1.2 * sum(store.table["bytes"].to_pylist())
+
+
+@pytest.mark.parametrize("codec", ["h264"], indirect=True)
+def test_scattered_sliding_clips_decode_no_more_than_from_the_folder(
+    web, built, store, monkeypatch
+):
+    def decoded(store):
+        packets = []
+        monkeypatch.setattr(h264, "_decoded", lambda some: real(packets.extend(some) or some))
+        list(fs.Loader(fs.ClipDataset(store, 1, sampling="sliding"), sampler=[0, 135, 45, 90]))
+        return len(packets)
+
+    real = h264._decoded
+    assert decoded(web.open(built)) == decoded(store) < 2 * h264.H264.group
