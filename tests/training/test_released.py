@@ -161,7 +161,7 @@ def gradient(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", LOADERS)
-@pytest.mark.parametrize("codec", ["raw", "jpeg"], scope="session")  # Those that 0.1 had.
+@pytest.mark.parametrize("codec", ["raw", "jpeg"], indirect=True)  # Those that 0.1 had.
 def test_a_loader_gives_the_released_batches_and_resumes_a_released_state(
     name, store, codec, released
 ):
@@ -176,7 +176,7 @@ def test_a_loader_gives_the_released_batches_and_resumes_a_released_state(
     assert told(resumed) == expected["epochs"][1][1:]
 
 
-@pytest.mark.parametrize("codec", ["raw"], scope="session")
+@pytest.mark.parametrize("codec", ["raw"], indirect=True)
 @pytest.mark.parametrize("name", ["unseeded", "three crops", "stripes", "EpochSampler", "nested"])
 def test_a_dataloader_gives_the_released_batches(name, store, codec, released):
     assert stock(LOADERS[name], store) == released["loaders"][name]["stock"]
