@@ -174,7 +174,9 @@ def test_scattered_sliding_clips_decode_no_more_than_from_the_folder(
     def decoded(store):
         packets = []
         monkeypatch.setattr(h264, "_decoded", lambda some: real(packets.extend(some) or some))
-        list(fs.Loader(fs.ClipDataset(store, 1, sampling="sliding"), sampler=[0, 135, 45, 90]))
+        sliding = fs.ClipDataset(store, 1, sampling="sliding")
+        # The first clip to be read counts as in order, so no other may overtake it.
+        list(fs.Loader(sliding, sampler=[0, 135, 45, 90], threads=1))
         return len(packets)
 
     real = h264._decoded
