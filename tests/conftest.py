@@ -5,6 +5,7 @@ from hypothesis import settings
 
 import cards
 import episodes
+from framestore.format.codecs import h264
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -63,6 +64,14 @@ def source(videos, tmp_path):
 def copied(built, tmp_path):
     """A copy of the store that a test may change."""
     return shutil.copytree(built, tmp_path / "copy")
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """A list of the packets that reach an H.264 decoder."""
+    packets, real = [], h264._decoded
+    monkeypatch.setattr(h264, "_decoded", lambda some: real(packets.extend(some) or some))
+    return packets
 
 
 @pytest.fixture

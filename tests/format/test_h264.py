@@ -57,14 +57,6 @@ def whole(store):
     return [video[:] for video in store]
 
 
-@pytest.fixture
-def decoded(monkeypatch):
-    """A list of the packets that reach a decoder."""
-    packets, real = [], h264._decoded
-    monkeypatch.setattr(h264, "_decoded", lambda some: real(packets.extend(some) or some))
-    return packets
-
-
 def test_odd_sizes_and_single_frames_are_stored_as_they_are(store, whole):
     assert [frames.shape for frames in whole] == [(count, 49, 75, 3) for count in LENGTHS]
     assert cards.numbers(whole[0]) == [n % 64 for n in range(LENGTHS[0])]

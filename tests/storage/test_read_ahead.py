@@ -168,16 +168,12 @@ def test_a_walk_fetches_no_chunk_or_table_twice(make, web, built, store):
 
 
 @pytest.mark.parametrize("codec", ["h264"], indirect=True)
-def test_scattered_sliding_clips_decode_no_more_than_from_the_folder(
-    web, built, store, monkeypatch
-):
-    def decoded(store):
-        packets = []
-        monkeypatch.setattr(h264, "_decoded", lambda some: real(packets.extend(some) or some))
+def test_scattered_sliding_clips_decode_no_more_than_from_the_folder(web, built, store, decoded):
+    def packets(store):
+        decoded.clear()
         sliding = fs.ClipDataset(store, 1, sampling="sliding")
         # The first clip to be read counts as in order, so no other may overtake it.
         list(fs.Loader(sliding, sampler=[0, 135, 45, 90], threads=1))
-        return len(packets)
+        return len(decoded)
 
-    real = h264._decoded
-    assert decoded(web.open(built)) == decoded(store) < 2 * h264.H264.group
+    assert packets(web.open(built)) == packets(store) < 2 * h264.H264.group
