@@ -10,11 +10,11 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from framestore.common.shapes import Size
 from framestore.format.codecs.codec import Codec
-from framestore.format.shard import Stream, without_crc
+from framestore.format.shard import without_crc
 from framestore.sampling.plan import SequentialHint
 from framestore.storage.storage import Bytes
-from framestore.store.locate import Location
 
 MOST_BYTES = 4 << 30  # As RGB, for each camera. A codec may keep them in less.
 
@@ -58,37 +58,24 @@ class GroupCache:
     def __reduce__(self) -> tuple[object, ...]:
         return GroupCache, ()
 
-    def groups(
-        self, name: str, location: Location, hint: SequentialHint | None
-    ) -> dict[int, DecodedGroup]:
-        """For each range whose chunk is worth keeping: the group that is kept, or a new one."""
-        capacities = [_capacity(stream, hint) for stream in location.streams] if hint else []
-        if not hint or not any(capacities):
-            return {}
+    def group(self, stream: str, chunk: Hashable, pick: int, step: int, most: int) -> DecodedGroup:
+        """The group with this frame of a chunk: the kept one, or a new one. `most` are kept."""
         if self._process != os.getpid():  # A fork may have caught any lock here held.
             self._groups, self._lock, self._process = {}, threading.Lock(), os.getpid()
-        assert location.pick is not None
-        firsts = dict(zip(location.source.tolist(), (location.pick % hint.step).tolist()))
-        firsts.pop(-1, None)
-        files, offsets = location.ranges.file.tolist(), location.ranges.offsets.tolist()
-        found = {}
+        key = chunk, pick % step
         with self._lock:
-            kept = self._groups.setdefault(name, OrderedDict())
-            for n, first in firsts.items():
-                if capacity := capacities[files[n]]:
-                    key = location.ranges.files[files[n]].name, offsets[n], first
-                    found[n] = kept.setdefault(key, DecodedGroup(first, hint.step))
-                    kept.move_to_end(key)
-                    while len(kept) > capacity:
-                        kept.popitem(last=False)
+            kept = self._groups.setdefault(stream, OrderedDict())
+            found = kept.setdefault(key, DecodedGroup(pick % step, step))
+            kept.move_to_end(key)
+            while len(kept) > most:
+                kept.popitem(last=False)
         return found
 
 
-def _capacity(stream: Stream, hint: SequentialHint) -> int:
+def capacity(hint: SequentialHint, group: int, size: Size) -> int:
     """How many groups to keep: none, if they cannot all be, since each would go before its use."""
-    if max(hint.step, hint.frames_per_tick) >= stream.group:
+    if max(hint.step, hint.frames_per_tick) >= group:
         return 0
-    groups = hint.cursors * (2 + int((hint.span - 1) * hint.frames_per_tick) // stream.group)
-    height, width, _ = stream.shape
-    group_bytes = stream.group // hint.step * height * width * 3
+    groups = hint.cursors * (2 + int((hint.span - 1) * hint.frames_per_tick) // group)
+    group_bytes = group // hint.step * size.height * size.width * 3
     return groups if groups * group_bytes <= MOST_BYTES else 0

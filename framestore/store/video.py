@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from framestore.common import checks, text
-from framestore.common.shapes import Floats, Ints, Pixels, Size
+from framestore.common.shapes import Box, Floats, Ints, Pixels, Size
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format import contents, layout
 from framestore.format.index import NO_LABEL
@@ -47,8 +47,8 @@ class _Arrays(Mapping[str, NDArray[Any]]):
 class Video:
     """One video of a FrameStore, or a segment of one: a sequence of uint8 RGB frames.
 
-    `video[i]` is (H, W, 3). `video[a:b:k]` and `video[list]` are (T, H, W, 3). From a local raw
-    store, the first two are read-only views that cost nothing.
+    `video[i]` is (H, W, 3). `video[a:b:k]` and `video[list]` are (T, H, W, 3). Each is a new
+    array, which you may write to.
 
     Attributes:
         id: Its row in the whole store's index, whatever the selection.
@@ -196,47 +196,24 @@ class Video:
         return self._frames
 
     def __iter__(self) -> Iterator[Pixels]:
-        hint, cache = SequentialHint(cursors=1, span=1, step=1), GroupCache()
+        cache = GroupCache()
         for frame in range(self._frames):
-            yield self._read(range(frame, frame + 1), hint, cache)[0]
+            yield read_frames(self._selection, self._position, np.array([frame]), cache=cache)[0]
 
     def __getitem__(self, which: SupportsIndex | slice | Sequence[int] | Ints) -> Pixels:
-        if isinstance(which, slice):
-            return self._read(range(self._frames)[which])
         if isinstance(which, tuple):
             raise IndexTypeError(
                 f"A video is indexed by frame alone; got {which}. Use video[t][y, x]."
             )
-        try:
-            frames = checks.indices("Frame", which, self._frames, "it")
-        except RangeError as error:
-            raise RangeError(f"{self.key!r}: {error}") from None
-        if frames.ndim:
-            return self._read(frames.tolist())
-        frame: Pixels = self._read(range(frames, frames + 1))[0]
-        return frame
-
-    def _read(
-        self,
-        frames: Sequence[int],
-        hint: SequentialHint | None = None,
-        cache: GroupCache | None = None,
-    ) -> Pixels:
-        if not frames:
-            return np.empty((0, *self.shape[1:]), np.uint8)
-        row, whole = np.array(frames) + self._first, Window.whole(Size(*self.shape[1:3]))
-        video, window = np.full_like(row, self.id), np.zeros_like(row)
-        rows = Rows(self._selection.stream(), video, row, windows=[whole], window=window)
-        plan = reader.locate(self._selection.snapshot, {"frames": rows}, hint)
-        fetched = reader.fetch(plan)
-        [stream] = plan.locations[rows.stream].streams
-        is_mapped = stream.row_bytes and not self._selection.snapshot.storage.batches_ahead
-        if is_mapped and isinstance(frames, range):
-            [buffer], _, offsets = fetched[rows.stream]
-            shape = abs(frames[-1] - frames[0]) + 1, *stream.shape
-            return np.ndarray(shape, np.uint8, buffer, offsets.item(0))[:: frames.step]
-        pixels: Pixels = reader.decode(plan, fetched, cache=cache)["frames"]
-        return pixels
+        if isinstance(which, slice):
+            frames = np.arange(*which.indices(self._frames))
+        else:
+            try:
+                frames = checks.indices("Frame", which, self._frames, "it")
+            except RangeError as error:
+                raise RangeError(f"{self.key!r}: {error}") from None
+        pixels = read_frames(self._selection, self._position, frames.reshape(-1))
+        return pixels if frames.ndim else pixels[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
         return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
@@ -259,3 +236,23 @@ class Video:
 
     def _repr_html_(self) -> str:
         return notebook.of_video(self, self._selection.classes)
+
+
+def read_frames(
+    selection: Selection,
+    position: int,
+    frames: Ints,
+    size: Size | None = None,
+    cache: GroupCache | None = None,
+) -> Pixels:
+    """A new array of some frames of one video, resized to `size`. A `cache` is for a walk."""
+    stored = Size(*selection.frame_sizes(np.array([position]))[0].tolist())
+    window = Window.of(Box(0, 0, *stored), size or stored)
+    if not len(frames):
+        return np.empty((0, *window.size, 3), np.uint8)
+    video, row = np.full_like(frames, selection.ids[position]), frames + selection.first[position]
+    rows = Rows(selection.stream(), video, row, windows=[window], window=np.zeros_like(frames))
+    hint = SequentialHint(cursors=1, span=1, step=1) if cache else None
+    encoded = reader.fetch(selection.snapshot, {"frames": rows}, hint)["frames"]
+    pixels: Pixels = reader.decode(selection.snapshot, [encoded], cache=cache)[0]
+    return pixels

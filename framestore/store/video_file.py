@@ -11,21 +11,17 @@ import numpy as np
 import pyarrow.compute as pc
 
 from framestore.common import checks, text
-from framestore.common.shapes import Box, Floats, Ints, Pixels, Size
+from framestore.common.shapes import Floats, Ints, Pixels, Size
 from framestore.errors import OptionError, UnknownNameError, warn_at_caller
 from framestore.format import layout
 from framestore.format.index import Index
 from framestore.labels.files import Location
 from framestore.labels.keys import stem, tails
-from framestore.sampling.crops import Window
-from framestore.sampling.plan import SequentialHint
 from framestore.storage.urls import is_url
-from framestore.store import reader
 from framestore.store.framestore import FrameStore
 from framestore.store.groups import GroupCache
-from framestore.store.reader import Rows
+from framestore.store.video import read_frames
 
-_IN_ORDER = SequentialHint(cursors=1, span=1, step=1)
 _MOST_COMPARED = 200  # Keys, in the search for the nearest.
 
 
@@ -43,7 +39,7 @@ class VideoFile:
                 f"A stored video is found by its path; got a {type(path).__name__}. Pass the path."
             )
         opened = store if isinstance(store, FrameStore) else _open(store)
-        self._snapshot = snapshot = opened.selection.snapshot
+        snapshot = opened.selection.snapshot
         chosen = opened.select(keys=[_key(os.fsdecode(path), snapshot.index)])
         if len(chosen) > 1:
             raise OptionError(
@@ -51,7 +47,6 @@ class VideoFile:
             )
         self._selection, self.video = chosen.selection, chosen[0]
         self.size = Size(*self.video.shape[1:3])  # Frames are resized to it.
-        self._whole = Box(0, 0, *self.size)
         self.position = 0  # The frame after the last that was read.
         self._cache = GroupCache()
         if fps := snapshot.manifest.settings.fps:
@@ -77,21 +72,11 @@ class VideoFile:
 
     def read(self, frames: Ints) -> Pixels:
         """uint8 (T, H, W, 3), for checked frames."""
-        if not len(frames):
-            return np.empty((0, *self.size, 3), np.uint8)
         # A script that walks frame by frame would otherwise decode each group again and again.
         is_next = len(frames) == 1 and 0 < frames[0] == self.position
-        self.position = frames.item(-1) + 1
-        rows = Rows(
-            self._selection.stream(),
-            np.full_like(frames, self.video.id),
-            frames + self._selection.first.item(),
-            windows=[Window.of(self._whole, self.size)],
-            window=np.zeros_like(frames),
-        )
-        plan = reader.locate(self._snapshot, {"frames": rows}, _IN_ORDER if is_next else None)
-        pixels: Pixels = reader.decode(plan, reader.fetch(plan), cache=self._cache)["frames"]
-        return pixels
+        if len(frames):
+            self.position = frames.item(-1) + 1
+        return read_frames(self._selection, 0, frames, self.size, self._cache if is_next else None)
 
 
 def _open(store: Location) -> FrameStore:

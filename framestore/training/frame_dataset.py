@@ -18,7 +18,6 @@ from framestore.errors import OptionError, UnknownNameError, warn_at_caller
 from framestore.sampling import crops
 from framestore.sampling.crops import Crop
 from framestore.sampling.plan import Plan
-from framestore.storage.storage import Fetched
 from framestore.store import (
     field_names,
     reader,
@@ -29,7 +28,7 @@ from framestore.store.field_names import CropsOption, FieldsOption, SampleShape
 from framestore.store.fields import Field, SoundBatch, built_in
 from framestore.store.framestore import FrameStore
 from framestore.store.groups import GroupCache
-from framestore.store.reader import ReadPlan, Rows
+from framestore.store.reader import Rows
 from framestore.training import memory, samples
 from framestore.training.collate import collate
 from framestore.training.continuity import Continuity
@@ -46,8 +45,7 @@ class FetchedBatch(NamedTuple):
     """A batch whose stored bytes are in memory."""
 
     plan: Plan
-    read_plan: ReadPlan
-    fetched: dict[str, Fetched]
+    fetched: dict[str, Any]
 
 
 @contextmanager
@@ -254,8 +252,7 @@ class FrameDataset(Dataset[Any]):
         for name, field in self._fields.items():
             if rows := field.rows(selection, plan):
                 outputs[name] = rows
-        read_plan = reader.locate(selection.snapshot, outputs, plan.sequential)
-        return FetchedBatch(plan, read_plan, reader.fetch(read_plan))
+        return FetchedBatch(plan, reader.fetch(selection.snapshot, outputs, plan.sequential))
 
     def decode_batch(self, batch: FetchedBatch, pool: Pool) -> DecodedBatch:
         """Decode the pixels straight into memory from `pool`, and make each field a column."""
@@ -266,7 +263,10 @@ class FrameDataset(Dataset[Any]):
             tensors[id(array)] = tensor
             return array
 
-        data = reader.decode(batch.read_plan, batch.fetched, allocate, self._groups)
+        names = [name for name, spec in self.specs.items() if spec.kind == "pixels"]
+        encoded = [batch.fetched[name] for name in names]
+        pixels = reader.decode(self.store.selection.snapshot, encoded, allocate, self._groups)
+        data = batch.fetched | dict(zip(names, pixels))
         columns, sounds = {}, {}
         for name, field in self._fields.items():
             values = field.values(self.store.selection, batch.plan, data.get(name))

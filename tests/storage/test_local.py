@@ -5,12 +5,15 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cards
 import framestore as fs
 from benchmarks import synthetic
 from framestore.storage import mapping
+from framestore.training import memory
+from framestore.training.epoch import BatchContext
 
 pytestmark = pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs /proc")
 
@@ -29,15 +32,20 @@ def test_many_shards_need_few_file_descriptors(out):
     assert int(cards.python(code, out)) == sum(range(100))
 
 
-def test_a_view_outlives_its_shards_place_among_the_mapped(out, monkeypatch):
+def test_bytes_in_use_outlive_their_shards_place_among_the_mapped(out, monkeypatch):
     synthetic.write(out, 10, 1)
     monkeypatch.setattr(mapping, "MOST_MAPS", 4)
     store = fs.FrameStore(out)
-    views = [video[:] for video in store]
-    assert [view.max() for view in views] == list(range(10)) and len(maps(out)) == 10
-    del views
-    assert len(maps(out)) == 4
-    del store
+    videos = fs.VideoDataset(store)
+    fetched = [
+        videos.fetch_batch(videos.plan_batch(np.array([n]), BatchContext(0))) for n in range(10)
+    ]
+    assert len(maps(out)) == 10
+    frames = [videos.decode_batch(each, memory.COMMON).columns["frames"] for each in fetched]
+    assert [each.max() for each in frames] == list(range(10))
+    del fetched
+    assert len(maps(out)) == 2  # The other two are their times.
+    del store, videos
     assert not maps(out)
 
 

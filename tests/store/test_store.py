@@ -29,12 +29,12 @@ def test_a_video_indexes_like_an_array(store, which):
     assert cards.numbers(found) == np.arange(14, 59)[which].tolist()
 
 
-def test_raw_slices_are_read_only_views(videos, out):
-    video = cards.build(videos, out)[0]
-    assert np.shares_memory(video[:], video[2:9:3])
-    with pytest.raises(ValueError, match="read-only"):
-        video[2:9][0] = 0
-    assert video[[1, 2]].flags.writeable
+@pytest.mark.parametrize("which", [3, np.s_[2:9], np.s_[::-4], [1, 2]], ids=repr)
+def test_frames_are_the_callers_own_in_every_codec(store, which):
+    video = store[0]
+    for frames in (video[which], next(iter(video)), np.asarray(video)):
+        frames[:] = 0
+    assert cards.numbers(video[:]) == list(range(41))
 
 
 @pytest.mark.parametrize(
