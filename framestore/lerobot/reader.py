@@ -102,7 +102,7 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
         if not checked.size:
             return []
         plan = steps.plan_batch(checked, steps.shared_epoch.context())
-        read = steps.decode_batch(steps.fetch_batch(plan), memory.COMMON).columns
+        read = steps.decode_batch(steps.fetch_batch(plan), memory.COMMON)
         columns = {}
         for key, dtype in self._dtypes.items():
             columns[key] = self._as_lerobots(read[_field(key)], dtype)

@@ -27,7 +27,9 @@ def batches(
     order, keys = np.arange(len(lengths)), lengths.astype(np.float64)
     if coordinates:
         order = draws.permutation(len(lengths), *coordinates, draws.TIES)
-        if batch_size:  # Gives neighbours new company. Under a budget it would change the count.
+        # Jitter the lengths, so that batches differ between epochs. Under a budget of frames that
+        # would change their number.
+        if batch_size:
             keys *= 1 + _JITTER * draws.uniform(draws.mix(*coordinates, draws.ORDER, order))
     order = order[np.argsort(sizes[order], kind="stable")]
     found: list[Ints] = []

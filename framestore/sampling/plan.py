@@ -22,7 +22,7 @@ class SequentialHint(NamedTuple):
 class Plan(NamedTuple):
     """B samples of T slots. Where samples have no time axis, (B, T) is (B,).
 
-    Nothing in it is left to chance.
+    All random choices are already made.
     """
 
     indices: Ints  # (B,): the samples' numbers in their Dataset.
@@ -40,6 +40,12 @@ class Plan(NamedTuple):
     def first_video(self) -> Ints:
         """(B,): each sample's video, or the first of several."""
         return self.video if self.video.ndim == 1 else self.video[:, 0]
+
+    @property
+    def real_frames(self) -> Ints:
+        """(B,): each sample's frames that are no filler."""
+        counts: Ints = self.mask.reshape(len(self.mask), -1).sum(1)
+        return counts
 
 
 def runs(video: Ints) -> tuple[Ints, Ints]:

@@ -1,7 +1,7 @@
 """From the names in a Dataset's `fields=` to fields."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,47 +14,20 @@ from framestore.format.contents import Column
 from framestore.sampling import crops
 from framestore.sampling.crops import Crop
 from framestore.store import fields, meta_fields, timing
-from framestore.store.fields import (
-    Affine,
-    ArrayRows,
-    AtOffsets,
-    Audio,
-    Field,
-    FieldSpec,
-    Frames,
-    FromPlan,
-    OfVideo,
-    TextRows,
-    Views,
-)
+from framestore.store.audio import Audio
+from framestore.store.fields import Camera, Field
 from framestore.store.selection import Selection
 
 FieldsOption = Iterable[str] | Mapping[str, str]
+CropsOption = Crop | Mapping[str, Crop] | None  # One for all cameras, or by name in the sample.
 _MOST_SHOWN = 40
 
 
-CropsOption = Crop | Mapping[str, Crop] | None  # One for all cameras, or by name in the sample.
-
-
-class SampleShape(NamedTuple):
-    """What the fields need to know of a Dataset's samples."""
-
-    crops: CropsOption
-    crosses_videos: bool = False
-    time_axis: bool = True
-    audio: Audio | None = None  # Their sound, if they can have any.
-
-    def of_slot(self, shape: tuple[int, ...]) -> FieldSpec:
-        return FieldSpec("time" if self.time_axis else "stack", shape)
-
-    def of_video(self, shape: tuple[int, ...]) -> FieldSpec:
-        return self.of_slot(shape) if self.crosses_videos else FieldSpec("stack", shape)
-
-    def frames(self, name: str, camera: str | None = None) -> Frames:
-        """The camera that has this name in a sample."""
-        if not isinstance(self.crops, Mapping):
-            return Frames(self.crops, camera)
-        return Frames(self.crops.get(name), camera, None if name == "frames" else _salt(name))
+def cropped(crop: CropsOption, name: str, camera: str | None = None) -> Camera:
+    """The camera that has this name in a sample."""
+    if not isinstance(crop, Mapping):
+        return Camera(crop, camera)
+    return Camera(crop.get(name), camera, None if name == "frames" else _salt(name))
 
 
 def _salt(*names: object) -> int:
@@ -62,9 +35,17 @@ def _salt(*names: object) -> int:
 
 
 def resolve(
-    selection: Selection, wanted: FieldsOption, sample: SampleShape, taken: Collection[str]
+    selection: Selection,
+    wanted: FieldsOption,
+    taken: Collection[str],
+    crop: CropsOption,
+    crosses_videos: bool = False,
+    audio: Audio | None = None,
 ) -> dict[str, Field]:
-    """By their names in a sample, which must not be among those `taken`."""
+    """By their names in a sample, which must not be among those `taken`.
+
+    `audio` is the samples' sound, if they can have any.
+    """
     if not (pairs := _pairs(wanted)):
         return {}
     arrays = selection.arrays()
@@ -78,17 +59,18 @@ def resolve(
     for name, full in chosen.items():
         prefix, _, rest = full.partition(".")
         if prefix == "meta":
-            kind = sample.of_video(()).kind
-            found[name] = meta_fields.field(rest, *meta[rest], kind, sample.crosses_videos)
+            found[name] = meta_fields.field(rest, *meta[rest], crosses_videos)
         elif prefix == "arrays":
-            found[name] = _array_field(rest, selection.array_column(rest, arrays), sample)
+            found[name] = _array_field(rest, selection.array_column(rest, arrays))
         elif prefix == "cameras":
             selection.require_camera(rest)
-            found[name] = sample.frames(name, rest)
+            found[name] = fields.pixels(cropped(crop, name, rest))
         elif full == "affine":
-            found[name] = _affine(selection, sample, _first_camera(selection, chosen, taken))
+            _require_scaling(selection)
+            camera = cropped(crop, _first_camera(selection, chosen, taken))
+            found[name] = fields.affine(camera, crosses_videos)
         else:
-            found[name] = _key_or_audio(selection, full, sample)
+            found[name] = _key_or_audio(selection, full, crosses_videos, audio)
         if full == "audio" and f"{name}_length" in chosen:
             raise OptionError(f"A batch with sound has its own '{name}_length'. Use another name.")
     return found
@@ -120,7 +102,7 @@ def view_fields(selection: Selection, views: Mapping[str, Any]) -> dict[str, Fie
                 f"The view {name!r} must be a crop, a (height, width) tuple, or a list of crops "
                 f"such as [fs.RandomCrop(96)] * 8; got {option!r}."
             )
-        parts = [Frames(crops.parse(c), None, _salt(name, n)) for n, c in enumerate(listed)]
+        parts = [Camera(crops.parse(c), None, _salt(name, n)) for n, c in enumerate(listed)]
         if any(part.crop and part.crop.views > 1 for part in parts):
             raise OptionError(f"ThreeCrop makes three samples, so it cannot be the view {name!r}.")
         stored = np.array(list(selection.sizes()))
@@ -128,8 +110,7 @@ def view_fields(selection: Selection, views: Mapping[str, Any]) -> dict[str, Fie
             raise OptionError(
                 f"The crops of the view {name!r} differ in size. Give each size a view of its own."
             )
-        stacked = Views(FieldSpec("pixels", (len(parts),)), tuple(parts))
-        found[name] = stacked if option is listed else parts[0]
+        found[name] = fields.views(tuple(parts)) if option is listed else fields.pixels(parts[0])
     return found
 
 
@@ -137,7 +118,7 @@ def offset_fields(
     chosen: Mapping[str, Field], offsets: Mapping[str, Ints], pads: bool
 ) -> dict[str, Field]:
     """`chosen`, with a time axis for those that have `offsets`, each followed by its mask."""
-    movable = [n for n, f in chosen.items() if isinstance(f, Frames | ArrayRows | TextRows)]
+    movable = [name for name, field in chosen.items() if field.rows]
     for name in offsets:
         if name not in movable:
             raise UnknownNameError(
@@ -153,13 +134,8 @@ def offset_fields(
     for name, field in chosen.items():
         found[name] = field
         if name in offsets:
-            spec, count = field.spec, len(offsets[name])
-            if spec.kind == "stack":
-                spec = FieldSpec("stack", (count, *spec.shape))
-            elif spec.kind == "list":
-                spec = FieldSpec("list", types=("list",))
-            found[name] = moved = AtOffsets(spec, field, offsets[name], pads)
-            found[f"{name}_mask"] = FromPlan(FieldSpec("stack", (count,)), moved.mask)
+            found[name] = fields.at_offsets(field, offsets[name], pads)
+            found[f"{name}_mask"] = fields.offsets_mask(offsets[name])
     return found
 
 
@@ -224,32 +200,32 @@ def _first_camera(selection: Selection, chosen: Mapping[str, str], taken: Collec
     return next(names, "frames")
 
 
-def _affine(selection: Selection, sample: SampleShape, camera: str) -> Field:
+def _require_scaling(selection: Selection) -> None:
     unknown = np.isnan(selection.snapshot.index.numbers("scale_x")[selection.ids])
     if unknown.any():
         raise InputError(
             f"{selection.key(int(unknown.argmax()))!r} was stored by framestore 0.1, which did not "
             'record the scaling that "affine" needs. Build the videos into a new store.'
         )
-    return Affine(sample.of_video((2, 3)), sample.crosses_videos, sample.frames(camera))
 
 
-def _key_or_audio(selection: Selection, name: str, sample: SampleShape) -> Field:
-    if sample.crosses_videos:
+def _key_or_audio(
+    selection: Selection, name: str, crosses_videos: bool, audio: Audio | None
+) -> Field:
+    if crosses_videos:
         fix = "Look it up with store.by_id(video_id).key."
         if name == "audio":
             fix = 'Use a ClipDataset with sampling="sliding".'
         raise OptionError(f'A sample of stripes crosses videos, so it has no "{name}". {fix}')
     if name == "key":
-        return OfVideo(FieldSpec("list", types=("str",)), False, fields.keys)
-    if sample.audio is None:
+        return fields.of_video(None, fields.keys, per_frame=False)
+    if audio is None:
         raise OptionError('A step is an instant, so it has no "audio". Use a ClipDataset.')
     timing.sound_format(selection.snapshot.manifest.settings)
-    return sample.audio
+    return Field("audio", audio.rows, audio.values)
 
 
-def _array_field(name: str, column: Column, sample: SampleShape) -> Field:
+def _array_field(name: str, column: Column) -> Field:
     if column.dtype == contents.TEXT:
-        return TextRows(FieldSpec("list", types=("list" if sample.time_axis else "str",)), name)
-    stream = f"{layout.ARRAYS}/{name}"
-    return ArrayRows(sample.of_slot(column.shape), stream, np.dtype(column.dtype))
+        return fields.text_array(name)
+    return fields.array(f"{layout.ARRAYS}/{name}", column.dtype)

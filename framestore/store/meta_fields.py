@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.labels import cells
-from framestore.store.fields import Field, FieldSpec, OfVideo
+from framestore.store.fields import Field, of_video
 from framestore.store.selection import Selection
 
 
@@ -47,25 +47,23 @@ def columns(selection: Selection, names: list[str]) -> dict[str, tuple[pa.Array,
     return found
 
 
-def field(name: str, column: pa.Array, rows: Ints, kind: str, per_slot: bool) -> Field:
+def field(name: str, column: pa.Array, rows: Ints, per_frame: bool) -> Field:
     """Numbers, and lists of them with one shape, are int64, or floats with NaN where missing.
 
     The rest stay Python values, with None where missing.
     """
     if (numbers := _as_numbers(column)) is not None:
-        spec = FieldSpec(kind, numbers.shape[1:])
-        return OfVideo(spec, per_slot, partial(_numbers, numbers, rows))
-    present = column.drop_null()
-    if per_slot:
+        kind = "stack" if numbers.ndim > 1 else None
+        return of_video(kind, partial(_numbers, numbers, rows), per_frame)
+    if per_frame:
         raise OptionError(
             f"In stripes a field has a number for each frame, and {name!r} holds values such as "
-            f"{cells.value(present, 0)!r:.60}. Use a ClipDataset or a VideoDataset, or "
+            f"{cells.value(column.drop_null(), 0)!r:.60}. Use a ClipDataset or a VideoDataset, or "
             "make it the label with store.annotate."
         )
-    examples = cells.to_python(present if column.type == cells.JSON else present[:1])
-    types = sorted({type(value).__name__ for value in [*examples, None]})
-    spec = FieldSpec("list", types=tuple(types))
-    return OfVideo(spec, False, partial(_objects, column, rows))
+    # `collate` makes a list of these unasked, so a transform is free to turn them into tokens.
+    kind = None if column.type == cells.TEXT or cells.is_list(column) else "list"
+    return of_video(kind, partial(_objects, column, rows), per_frame)
 
 
 def _numbers(table: NDArray[Any], rows: Ints, selection: Selection, video: Ints) -> NDArray[Any]:

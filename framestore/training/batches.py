@@ -8,12 +8,13 @@ import numpy as np
 
 from framestore.common.shapes import Ints
 from framestore.errors import FrameStoreError
-from framestore.training import memory, nesting, samples
+from framestore.sampling.plan import Plan
+from framestore.training import memory, nesting
 from framestore.training.collate import collate
 from framestore.training.epoch import BatchContext, carried
-from framestore.training.frame_dataset import FetchedBatch, FrameDataset, with_video_key
+from framestore.training.frame_dataset import Columns, FrameDataset, with_video_key
 from framestore.training.normalize import Normalizer
-from framestore.training.samples import DecodedBatch, Samples
+from framestore.training.sample import with_spec
 
 Collate = Callable[[Any], Any]
 
@@ -26,10 +27,6 @@ class BatchReader:
     ) -> None:
         self.dataset, self.pool, self.normalize = dataset, pool, normalize
         self.is_wrapped = not all(map(_is_ours, nesting.reached(dataset)))
-        function = collate_fn.func if isinstance(collate_fn, partial) else collate_fn
-        self.collate_is_ours = function is collate
-        if self.collate_is_ours and "layout" not in getattr(collate_fn, "keywords", ()):
-            collate_fn = partial(collate_fn, layout=nesting.layout(dataset))  # type: ignore[call-arg]
         self.collate = collate_fn
         # For prefetching: None until a batch has been fetched; then a wrapper's largest, in bytes.
         self.largest: int | None = None
@@ -41,7 +38,7 @@ class _Part(NamedTuple):
     dataset: Any
     indices: Ints  # In that dataset.
     places: Ints  # In the batch.
-    fetched: FetchedBatch | None = None  # A wrapper's are not, since it reads for itself.
+    fetched: tuple[Plan, Columns] | None = None  # A wrapper's are not, since it reads for itself.
 
 
 class BatchTask:
@@ -89,64 +86,41 @@ class BatchTask:
             if dataset.continuity:
                 dataset.continuity.check_rows(indices.tolist())
             plan = dataset.plan_batch(indices, self._context)
-            yield _Part(dataset, indices, places, dataset.fetch_batch(plan))
+            yield _Part(dataset, indices, places, (plan, dataset.fetch_batch(plan)))
 
     def _collated(self, fetched: Iterable[_Part]) -> Any:
-        reader, parts, read = self._reader, [], []
+        reader, parts, samples = self._reader, [], [None] * len(self._indices)
         for part in fetched:
             parts.append(part)
-            read.append(self._decoded(part))
-        given = read[0] if len(read) == 1 else _joined(parts, read, reader.pool)
-        if not reader.collate_is_ours and isinstance(given, Samples):
-            given.marked()
+            is_whole = len(part.indices) == len(samples)
+            if part.fetched is None:
+                read = _read_wrapper(part.dataset, part.indices.tolist())
+            else:
+                plan, columns = part.fetched
+                columns = part.dataset.decode_batch(columns, reader.pool)
+                batch = part.dataset.as_batch(columns, plan)
+                if is_whole and reader.collate is collate and batch:
+                    return batch
+                read = part.dataset.samples(columns, plan)
+            if is_whole:
+                samples = read
+            for place, sample in zip([] if is_whole else part.places.tolist(), read):
+                samples[place] = sample
+        memory.BATCH_POOL.set(reader.pool)
         with with_video_key(partial(self._keys, parts)):
-            return reader.collate(given)
-
-    def _decoded(self, part: _Part) -> DecodedBatch | Samples | Any:
-        reader, dataset = self._reader, part.dataset
-        if part.fetched is None:
-            return _read_wrapper(dataset, part.indices.tolist(), reader.pool)
-        decoded = dataset.decode_batch(part.fetched, reader.pool)
-        is_whole = len(part.indices) == len(self._indices)
-        if is_whole and reader.collate_is_ours and dataset.transform is None:
-            return decoded  # To make small tensors for each sample would only cost time.
-        return dataset.samples(decoded, part.fetched.plan)
+            return reader.collate(samples)
 
     def _keys(self, parts: list[_Part]) -> Iterator[str]:
         for dataset, indices, _, fetched in parts:
             if isinstance(dataset, FrameDataset):
-                plan = fetched.plan if fetched else dataset.plan_batch(indices, self._context)
+                plan = fetched[0] if fetched else dataset.plan_batch(indices, self._context)
                 yield from dataset.video_keys(plan.video)
 
 
-def _read_wrapper(dataset: Any, indices: list[int], pool: memory.Pool) -> Any:
-    """Its samples, with the specs of those of ours that it made them from."""
-    if batched := getattr(dataset, "__getitems__", None):
-        with samples.recording() as recorded:
-            read = batched(indices)
-        if type(read) is not list:
-            return read
-        is_one_each = len(recorded) == len(read)
-        return Samples(
-            read, recorded if is_one_each else [samples.merged(recorded)] * len(read), pool
-        )
-    read, specs = [], []
-    for index in indices:
-        with samples.recording() as recorded:
-            read.append(dataset[index])
-        specs.append(samples.merged(recorded))
-    return Samples(read, specs, pool)
-
-
-def _joined(parts: list[_Part], read: list[Any], pool: memory.Pool) -> Samples:
-    """The samples of all parts, in the batch's order."""
-    flat = [
-        (sample, each.spec_of(sample) if isinstance(each, Samples) else None)
-        for each in read
-        for sample in each
-    ]
-    ordered = [flat[n] for n in np.argsort(np.concatenate([part.places for part in parts]))]
-    return Samples((sample for sample, _ in ordered), (spec for _, spec in ordered), pool)
+def _read_wrapper(dataset: Any, indices: list[int]) -> Any:
+    batched, spec = getattr(dataset, "__getitems__", None), nesting.sample_spec(dataset)
+    read = batched(indices) if batched else [dataset[index] for index in indices]
+    return [with_spec(sample, spec) for sample in read] if type(read) is list else read
 
 
 def _is_ours(dataset: object) -> TypeGuard[FrameDataset]:

@@ -57,7 +57,9 @@ class DataIter:
         label_name: str = "softmax_label",
         convert: Callable[[Any], Any] | None = None,
     ) -> None:
-        fixed = partial(collate, length=_length(dataset), layout=nesting.layout(dataset))
+        fixed = partial(
+            collate, length=_length(dataset), layout=nesting.sample_spec(dataset).layout
+        )
         self._loader = Loader(dataset, batch_size, shuffle=shuffle, collate_fn=fixed)
         self.batch_size = self._loader.batch_size or 1
         self._convert = convert

@@ -16,15 +16,16 @@ from framestore.sampling.plan import Plan
 from framestore.sampling.steps import Steps
 from framestore.sampling.stripes import Stripes
 from framestore.store import field_names, timing
-from framestore.store.field_names import FieldsOption, SampleShape
-from framestore.store.fields import Audio, of_step
+from framestore.store.audio import Audio
+from framestore.store.field_names import FieldsOption
+from framestore.store.fields import of_step
 from framestore.store.framestore import FrameStore
 from framestore.training import ranks
 from framestore.training.continuity import Continuity
 from framestore.training.epoch import BatchContext
 from framestore.training.frame_dataset import (
+    Columns,
     CropOption,
-    FetchedBatch,
     FrameDataset,
     OneCrop,
     Transform,
@@ -86,7 +87,7 @@ class StripeDataset(FrameDataset):
     ) -> None:
         super().__init__(store, crop, layout, transform)
         self._time_axis = clip_len is not None
-        self._use_frames(fields, SampleShape(self._crops, True, self._time_axis))
+        self._use_frames(fields, audio=None)
         self.batch_size, self._seed = checks.integer("batch_size", batch_size), checks.seed(seed)
         given = world_size is not None
         self.world_size = checks.integer("world_size", world_size) if given else ranks.current()[1]
@@ -273,12 +274,12 @@ class ClipDataset(PerVideoDataset):
             )
         self._fps = _checked_fps(fps, stride)
         audio = Audio(stride, self._fps, whole)
-        self._use_frames(fields, SampleShape(self._crops, audio=audio), views)
+        self._use_frames(fields, audio, views)
         lengths = timing.lengths(store.selection, self._fps)
         self._clips = Clips(lengths, clip_len, stride, sampling, clips_per_video, hop, tail)
         self._use_picker(self._clips, seed)
 
-    def fetch_batch(self, plan: Plan) -> FetchedBatch:
+    def fetch_batch(self, plan: Plan) -> Columns:
         # A batch may be planned several times, but it is fetched once.
         hint = self._clips.hint(plan.indices // self._samples_a_clip)
         return super().fetch_batch(plan._replace(sequential=hint))
@@ -336,7 +337,7 @@ class VideoDataset(PerVideoDataset):
         super().__init__(store, crop, layout, transform)
         self._fps = _checked_fps(fps, stride)
         audio = Audio(stride, self._fps, whole=sampling == "spread")
-        self._use_frames(fields, SampleShape(self._crops, audio=audio), views)
+        self._use_frames(fields, audio, views)
         available = timing.lengths(store.selection, self._fps)
         picker = WholeVideos(available, stride, max_len, lengths, sampling)
         self._use_picker(picker, seed)
@@ -380,7 +381,7 @@ class StepDataset(PerVideoDataset):
         (torch.Size([2, 64, 64, 3]), [False, True])
     """
 
-    has_length = False
+    is_step = True
 
     def __init__(
         self,
@@ -400,8 +401,7 @@ class StepDataset(PerVideoDataset):
         steps, scalars = Steps(selection.frames, offsets, stride, tail), of_step(selection)
         if fields is None:
             fields = field_names.cameras_and_arrays(selection, scalars)
-        sample = SampleShape(self._crops, time_axis=False)
-        chosen = field_names.resolve(selection, fields, sample, scalars)
+        chosen = field_names.resolve(selection, fields, scalars, self._crops)
         chosen = field_names.offset_fields(chosen, steps.offsets, pads=tail == "pad")
         self._use_fields(chosen | scalars, chosen)
         if self._samples_a_clip > 1:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, NamedTuple, Self, SupportsIndex
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 import torch
@@ -24,28 +24,22 @@ from framestore.store import (
     resample,  # noqa: F401  OpenCV is imported now, and not again in each forked worker.
     timing,
 )
-from framestore.store.field_names import CropsOption, FieldsOption, SampleShape
-from framestore.store.fields import Field, SoundBatch, built_in
+from framestore.store.audio import Audio
+from framestore.store.field_names import CropsOption, FieldsOption
+from framestore.store.fields import Field, built_in
 from framestore.store.framestore import FrameStore
 from framestore.store.groups import GroupCache
-from framestore.store.reader import Rows
-from framestore.training import memory, samples
+from framestore.training import memory
 from framestore.training.collate import collate
 from framestore.training.continuity import Continuity
 from framestore.training.epoch import BatchContext, Epoch, carried
 from framestore.training.memory import Pool
-from framestore.training.samples import LAYOUTS, DecodedBatch, Sample, Samples, SampleSpec
+from framestore.training.sample import LAYOUTS, Sample, SampleSpec, sendable, with_spec
 
 OneCrop = Crop | int | tuple[int, int] | None
 CropOption = OneCrop | Mapping[str, OneCrop]
-Transform = Callable[[Sample], Any]
-
-
-class FetchedBatch(NamedTuple):
-    """A batch whose stored bytes are in memory."""
-
-    plan: Plan
-    fetched: dict[str, Any]
+Transform = Callable[[Any], Any]
+Columns = dict[str, Any]  # For each field, an array or a list with a row for each sample.
 
 
 @contextmanager
@@ -66,7 +60,7 @@ class FrameDataset(Dataset[Any]):
     """A subclass chooses the fields, and plans the frames of each index. This class reads them."""
 
     continuity: Continuity | None = None  # Checks the order of reading, where that matters.
-    has_length = True  # Whether samples have a `mask`, and so their batches a `length`.
+    is_step = False  # Whether samples have no `mask`, and so their batches no `length`.
     repeats_draws = False  # Whether an index gives the same random sample all through an epoch.
 
     def __init__(
@@ -83,6 +77,7 @@ class FrameDataset(Dataset[Any]):
         self.store, self.transform = store, transform
         self.layout = checks.one_of("layout", layout, LAYOUTS)
         self.shared_epoch, self._groups = Epoch(), GroupCache()
+        self._audio: Audio | None = None  # Only if a field has it.
         self._crops: CropsOption
         if isinstance(crop, Mapping):
             parsed = {name: crops.parse(each) for name, each in crop.items()}
@@ -91,31 +86,32 @@ class FrameDataset(Dataset[Any]):
             self._crops = crops.parse(crop)
 
     def _use_frames(
-        self, fields: FieldsOption, sample: SampleShape, views: Mapping[str, Any] | None = None
+        self, fields: FieldsOption, audio: Audio | None, views: Mapping[str, Any] | None = None
     ) -> None:
-        """Give samples `frames`, the built-in fields, and those of `fields` and `views`."""
-        selection = self.store.selection
-        chosen = built_in(
-            selection, sample.frames("frames"), sample.crosses_videos, sample.time_axis
-        )
-        chosen |= field_names.resolve(selection, fields, sample, {*chosen, "length"})
-        lengths = [f"{name}_length" for name, field in chosen.items() if field.spec.kind == "audio"]
-        for name, field in field_names.view_fields(
-            selection, {} if views is None else views
-        ).items():
+        """Give samples `frames`, the built-in fields, and those of `fields` and `views`.
+
+        Samples that cross videos have no `audio`.
+        """
+        selection, crosses_videos = self.store.selection, audio is None
+        chosen = built_in(selection, field_names.cropped(self._crops, "frames"), crosses_videos)
+        taken = {*chosen, "length"}
+        chosen |= field_names.resolve(selection, fields, taken, self._crops, crosses_videos, audio)
+        lengths = [f"{name}_length" for name, field in chosen.items() if field.kind == "audio"]
+        self._audio = audio if lengths else None
+        view_fields = field_names.view_fields(selection, {} if views is None else views)
+        for name in view_fields:
             if name in (*chosen, "length", *lengths):
                 raise OptionError(f"A sample or its batch already has {name!r}. Rename the view.")
-            chosen[name] = field
-        self._use_fields(chosen, [name for name in chosen if name not in (views or ())])
+        self._use_fields(chosen | view_fields, chosen)
 
     def _use_fields(self, fields: Mapping[str, Field], croppable: Collection[str]) -> None:
         """In a sample, pixels come first, and then what runs along time."""
-        order = {"pixels": 0, "time": 1}
-        names = sorted(fields, key=lambda name: order.get(fields[name].spec.kind, 2))
+        order: dict[str | None, int] = {"pixels": 0, "time": 2 if self.is_step else 1}
+        names = sorted(fields, key=lambda name: order.get(fields[name].kind, 2))
         self._fields = {name: fields[name] for name in names}
-        self.specs = {name: field.spec for name, field in self._fields.items()}
-        self._pixels = [(name, each) for name in names for each in fields[name].frames()]
-        cameras = [name for name in croppable if self.specs[name].kind == "pixels"]
+        self.kinds = {name: field.kind for name, field in self._fields.items() if field.kind}
+        self._pixels = [(name, camera) for name in names for camera in fields[name].cameras]
+        cameras = [name for name in croppable if fields[name].cameras]
         for name in self._crops if isinstance(self._crops, Mapping) else ():
             if name not in cameras:
                 raise UnknownNameError(
@@ -129,13 +125,13 @@ class FrameDataset(Dataset[Any]):
 
     def _check_crops(self) -> None:
         cropped = [frames for _, frames in self._pixels if frames.crop]
-        sizes = {c: self.store.selection.sizes(c) for c in {frames.camera for frames in cropped}}
+        sizes = {c: self.store.selection.sizes(c) for c in {frames.name for frames in cropped}}
         doubts = set()
         for frames in cropped:
             assert frames.crop
-            for size in sizes[frames.camera]:
+            for size in sizes[frames.name]:
                 frames.crop.check(*size)
-            doubts.add(frames.crop.doubts(sizes[frames.camera]))
+            doubts.add(frames.crop.doubts(sizes[frames.name]))
         for doubt in filter(None, doubts):
             warn_at_caller(doubt)
 
@@ -201,11 +197,10 @@ class FrameDataset(Dataset[Any]):
         if self.continuity:
             self.continuity.watch(indices.ravel().tolist())
         plan = self.plan_batch(indices.ravel(), self.shared_epoch.context())
-        decoded = self.decode_batch(self.fetch_batch(plan), memory.COMMON)
+        columns = self.decode_batch(self.fetch_batch(plan), memory.COMMON)
         if not indices.ndim:
-            return self._handed_out(decoded, plan)[0]
-        given = decoded if self.transform is None else self.samples(decoded, plan)
-        return collate(given, layout=self.layout)
+            return self.samples(columns, plan)[0]
+        return sendable(self.as_batch(columns, plan)) or collate(self.samples(columns, plan))
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """DataLoader's batched read: the samples are views of one batch, filled in place."""
@@ -221,13 +216,7 @@ class FrameDataset(Dataset[Any]):
             if type(self).__getitem__ is not FrameDataset.__getitem__:
                 return [self[index] for index in indices]
             plan = self.plan_batch(checked, context)
-            return self._handed_out(self.decode_batch(self.fetch_batch(plan), memory.COMMON), plan)
-
-    def _handed_out(self, decoded: DecodedBatch, plan: Plan) -> Samples:
-        """Samples for code that may be a user's wrapper."""
-        read = self.samples(decoded, plan).marked()
-        samples.record(read)
-        return read
+            return self.samples(self.decode_batch(self.fetch_batch(plan), memory.COMMON), plan)
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -244,18 +233,19 @@ class FrameDataset(Dataset[Any]):
         """All that decides the samples, besides the store and the crop. Saved states hold it."""
         raise NotImplementedError
 
-    def fetch_batch(self, plan: Plan) -> FetchedBatch:
-        """Locate and fetch: the part that may wait for a disk or a network."""
+    def fetch_batch(self, plan: Plan) -> Columns:
+        """All fields, with the pixels still encoded: the part that waits for a network."""
         selection = self.store.selection
         plan = timing.resolve_ticks(selection, plan)
-        outputs: dict[str, Rows] = {}
-        for name, field in self._fields.items():
-            if rows := field.rows(selection, plan):
-                outputs[name] = rows
-        return FetchedBatch(plan, reader.fetch(selection.snapshot, outputs, plan.sequential))
+        rows = {name: f.rows(selection, plan) for name, f in self._fields.items() if f.rows}
+        data = reader.fetch(selection.snapshot, rows, plan.sequential)
+        return {
+            name: field.values(selection, plan, data.get(name)) if field.values else data[name]
+            for name, field in self._fields.items()
+        }
 
-    def decode_batch(self, batch: FetchedBatch, pool: Pool) -> DecodedBatch:
-        """Decode the pixels straight into memory from `pool`, and make each field a column."""
+    def decode_batch(self, fetched: Columns, pool: Pool) -> Columns:
+        """With tensors for arrays. The pixels are decoded straight into memory from `pool`."""
         tensors: dict[int, Tensor] = {}
 
         def allocate(shape: tuple[int, ...]) -> Pixels:
@@ -263,45 +253,69 @@ class FrameDataset(Dataset[Any]):
             tensors[id(array)] = tensor
             return array
 
-        names = [name for name, spec in self.specs.items() if spec.kind == "pixels"]
-        encoded = [batch.fetched[name] for name in names]
-        pixels = reader.decode(self.store.selection.snapshot, encoded, allocate, self._groups)
-        data = batch.fetched | dict(zip(names, pixels))
-        columns, sounds = {}, {}
-        for name, field in self._fields.items():
-            values = field.values(self.store.selection, batch.plan, data.get(name))
-            if isinstance(values, SoundBatch):
-                values, sounds[name] = values
-            if field.spec.kind != "pixels":
-                columns[name] = values if isinstance(values, list) else torch.from_numpy(values)
-            elif isinstance(values, list):  # Samples of several sizes.
-                axes = len(field.spec.shape)
-                columns[name] = [_laid_out(tensors[id(v)], axes, self.layout) for v in values]
+        columns = {
+            name: torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+            for name, values in fetched.items()
+        }
+        encoded = {name: fetched[name] for name, _ in self._pixels}
+        snapshot = self.store.selection.snapshot
+        decoded = reader.decode(snapshot, list(encoded.values()), allocate, self._groups)
+        for (name, frames), pixels in zip(encoded.items(), decoded):
+            layout = self.layout if frames.chunk.ndim > 1 else self.layout.replace("T", "")
+            if isinstance(pixels, list):  # Samples of several sizes.
+                columns[name] = [_laid_out(tensors[id(each)], layout) for each in pixels]
             else:
-                axes = 1 + len(field.spec.shape)
-                columns[name] = _laid_out(tensors[id(values)], axes, self.layout)
-        mask = batch.plan.mask
-        real = mask.reshape(len(mask), -1).sum(1) if self.has_length else None
-        return DecodedBatch(columns, self.specs, batch.plan.length, real, sounds, self.layout, pool)
+                columns[name] = _laid_out(tensors[id(pixels)], layout)
+        return columns
 
-    def samples(self, decoded: DecodedBatch, plan: Plan) -> Samples:
-        """A decoded batch's samples, after the transform."""
-        read, specs = decoded.samples(), decoded.sample_specs()
+    def as_batch(self, columns: Columns, plan: Plan) -> Columns | None:
+        """What `collate` would make of the samples, where the columns are that already.
+
+        To make small tensors for each sample would only cost time.
+        """
+        is_one_size = all(isinstance(columns[name], Tensor) for name, _ in self._pixels)
+        if self.transform is not None or not is_one_size or not plan.length.all():
+            return None
+        batch = dict(columns)
+        if not self.is_step:
+            batch["length"] = torch.from_numpy(plan.real_frames)
+        if self._audio:
+            real = [real for _, real, _ in self._audio.extents(self.store.selection, plan)]
+            for name in (name for name, kind in self.kinds.items() if kind == "audio"):
+                batch[f"{name}_length"] = torch.tensor(real, device="cpu")
+        return batch
+
+    def samples(self, columns: Columns, plan: Plan) -> list[Any]:
+        """After the transform. Before it, they are views of the columns, without the padding."""
+        lengths, real = plan.length.tolist(), plan.real_frames.tolist()
+        sounds = self._audio.extents(self.store.selection, plan) if self._audio else None
+        samples, longest = [], max(lengths)
+        for row, values in enumerate(zip(*columns.values())):
+            sound = sounds[row] if sounds else None
+            spec = SampleSpec(self.kinds, self.layout, self.is_step, real[row], sound)
+            sample = Sample.of(zip(columns, values), spec)
+            if sound or lengths[row] < longest:
+                self._cut_padding(sample, lengths[row])
+            samples.append(self._transformed(sample, plan.video[row]) if lengths[row] else None)
+        return samples
+
+    def _cut_padding(self, sample: Sample, length: int) -> None:
+        for name, kind in self.kinds.items():
+            if kind == "audio" and sample.sample_spec.sound:
+                sample[name] = sample[name][:, : sample.sample_spec.sound[0]]
+            elif kind == "pixels" and length:
+                sample[name] = sample[name].narrow(self.layout.index("T") - 4, 0, length)
+            elif kind == "time" and length:
+                sample[name] = sample[name][:length]
+
+    def _transformed(self, sample: Sample, videos: Ints) -> Any:
         if self.transform is None:
-            return Samples(read, specs, decoded.pool, decoded)
-        results = list(map(self._transformed, read, specs, plan.video))
-        return Samples((s for s, _ in results), (spec for _, spec in results), decoded.pool)
-
-    def _transformed(
-        self, sample: Sample | None, spec: SampleSpec, videos: Ints
-    ) -> tuple[Any, SampleSpec | None]:
-        if sample is None or self.transform is None:
-            return sample, spec
-        with with_video_key(partial(self.video_keys, videos)), samples.recording() as others:
+            return sample
+        with with_video_key(partial(self.video_keys, videos)):
             result = self.transform(sample)
             if result is None:
                 raise OptionError("The transform returned None. It must return the sample.")
-        return result, samples.merged([spec, *others])
+        return with_spec(result, sample.sample_spec)
 
     def stored_bytes(self, indices: Ints, context: BatchContext) -> int:
         """About how many bytes these samples take to fetch. It uses none of the context's seeds."""
@@ -313,8 +327,7 @@ class FrameDataset(Dataset[Any]):
         if plan.fps:
             frames_per_tick = index.numbers("fps")[selection.ids[plan.video]] / plan.fps
             plan = plan._replace(frame=np.floor(plan.frame * frames_per_tick).astype(np.int64))
-        pixels = (field for field in self._fields.values() if field.spec.kind == "pixels")
-        outputs = filter(None, (field.rows(selection, plan) for field in pixels))
+        outputs = (camera.rows(selection, plan) for _, camera in self._pixels)
         chunks = [(rows.video << 32 | rows.row // group)[rows.row >= 0] for rows in outputs]
         ids = np.unique(np.concatenate([np.zeros(0, np.int64), *chunks])) >> 32
         share = np.minimum(group / index.frames[ids], 1)
@@ -327,7 +340,7 @@ class FrameDataset(Dataset[Any]):
     def require_one_size(self, who_needs: str) -> None:
         """Refuse samples whose frames would differ in size."""
         for name, frames in self._pixels:
-            sizes, crop = self.store.selection.sizes(frames.camera), frames.crop
+            sizes, crop = self.store.selection.sizes(frames.name), frames.crop
             if crop and len(np.unique(crop.sizes(np.array([*sizes])), axis=0)) > 1:
                 raise OptionError(
                     f"{who_needs} frames of one size, but this {type(crop).__name__} gives "
@@ -378,10 +391,9 @@ def _spelled_crop(crop: Crop | None) -> str:
     return _spelled(type(crop).__qualname__, crop.options()) if crop else "None"
 
 
-def _laid_out(pixels: Tensor, leading: int, layout: str) -> Tensor:
-    """A view of (..., T, H, W, C) or (..., H, W, C) in a layout, after so many leading axes."""
-    if layout == "THWC":
+def _laid_out(pixels: Tensor, layout: str) -> Tensor:
+    """A view of (..., T, H, W, C) in a layout, or of (..., H, W, C) in one with no T."""
+    stored, leading = "THWC"[-len(layout) :], pixels.ndim - len(layout)
+    if layout == stored:
         return pixels
-    stored = "THWC"[leading - pixels.ndim :]
-    order = [leading + stored.index(axis) for axis in layout if axis in stored]
-    return pixels.permute(*range(leading), *order)
+    return pixels.permute(*range(leading), *(leading + stored.index(axis) for axis in layout))

@@ -13,6 +13,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -92,6 +93,8 @@ class Pool:
 
 
 COMMON = Pool(spare=3)  # For all that is not read by a Loader, which has its own.
+# Where `collate` takes its memory from. Users' code may lie between it and the Loader.
+BATCH_POOL: ContextVar[Pool] = ContextVar("framestore.pool", default=COMMON)
 
 
 class _Shared:

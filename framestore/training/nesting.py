@@ -8,9 +8,9 @@ from torch.utils.data import ConcatDataset, StackDataset, Subset
 
 from framestore.common import checks
 from framestore.common.shapes import Ints
-from framestore.errors import OptionError
 from framestore.training.datasets import StripeDataset
 from framestore.training.frame_dataset import FrameDataset
+from framestore.training.sample import BUILT_IN, SampleSpec
 
 
 def leaves(dataset: Any, stacks: bool = False) -> Iterator[FrameDataset]:
@@ -48,11 +48,14 @@ def with_epochs(dataset: Any) -> list[Any]:
     return [each for each in found.values() if hasattr(each, "set_epoch")]
 
 
-def layout(dataset: Any) -> str:
-    layouts = sorted({leaf.layout for leaf in leaves(dataset)})
-    if len(layouts) > 1:
-        raise OptionError(f"These datasets have the layouts {' and '.join(layouts)}. Use one.")
-    return layouts[0] if layouts else "THWC"
+def sample_spec(dataset: Any) -> SampleSpec:
+    """What the Datasets inside `dataset` say of a dict that a wrapper has made anew."""
+    inside = list(leaves(dataset, stacks=True))
+    if not inside:
+        return BUILT_IN
+    kinds = {name: kind for leaf in inside for name, kind in leaf.kinds.items()}
+    layout = inside[0].layout if len({leaf.layout for leaf in inside}) == 1 else None
+    return SampleSpec(BUILT_IN.kinds | kinds, layout, all(leaf.is_step for leaf in inside))
 
 
 def reached(dataset: Any) -> Iterator[Any]:

@@ -36,10 +36,7 @@ class Normalizer:
         self._layout = leaves[0].layout if leaves else "THWC"
         # By name: the axes that come before time, which are the batch's and any of views.
         self._leading = {
-            name: 1 + len(spec.shape)
-            for leaf in leaves
-            for name, spec in leaf.specs.items()
-            if spec.kind == "pixels"
+            name: 1 for leaf in leaves for name, kind in leaf.kinds.items() if kind == "pixels"
         }
         if not leaves:  # A wrapper hides them.
             self._leading = {"frames": 1}

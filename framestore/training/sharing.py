@@ -5,6 +5,7 @@ lent again and again. All else is pickled, small tensors too, so that to keep a 
 not keep its pixels.
 """
 
+import copyreg
 import io
 import os
 import pickle
@@ -21,6 +22,7 @@ from torch import Tensor
 
 from framestore.common.shapes import Pixels
 from framestore.training.memory import Pool
+from framestore.training.sample import Sample
 
 T = TypeVar("T")
 _SPARE = 16  # Buffers: enough for the batches that come back at once, with a few cameras each.
@@ -156,9 +158,14 @@ class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, sender: Sender) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._sender = sender
+        self.dispatch_table = {**copyreg.dispatch_table, Sample: _reduce_sample}
 
     def persistent_id(self, value: Any) -> Any:
         return self._sender.describe(value)
+
+
+def _reduce_sample(sample: Sample) -> tuple[Any, ...]:
+    return Sample.of, (dict(sample), sample.sample_spec)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -41,7 +41,7 @@ def test_bytes_in_use_outlive_their_shards_place_among_the_mapped(out, monkeypat
         videos.fetch_batch(videos.plan_batch(np.array([n]), BatchContext(0))) for n in range(10)
     ]
     assert len(maps(out)) == 10
-    frames = [videos.decode_batch(each, memory.COMMON).columns["frames"] for each in fetched]
+    frames = [videos.decode_batch(each, memory.COMMON)["frames"] for each in fetched]
     assert [each.max() for each in frames] == list(range(10))
     del fetched
     assert len(maps(out)) == 2  # The other two are their times.

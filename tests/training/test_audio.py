@@ -92,10 +92,21 @@ def test_a_batch_read_whole_is_what_collate_makes_of_its_samples(heard):
         cards.assert_same(samples[[0, 1, 2]], fs.collate(list(samples)))
 
 
-def test_audio_that_a_transform_adds_is_guessed_at(heard):
-    videos = fs.VideoDataset(heard, transform=lambda s: s | {"audio": torch.ones(s["index"] + 1)})
-    batch = videos[[0, 1]]
-    assert [len(audio) for audio in batch["audio"]] == [1, 2] and "audio_length" not in batch
+def test_what_a_transform_calls_audio_or_makes_of_it_is_stacked(heard):
+    for fields in ([], ["audio"]):
+        clips = fs.ClipDataset(
+            heard, 4, fields=fields, transform=lambda s: s | {"audio": torch.ones(2, 9)}
+        )
+        batch = fs.collate([clips[0], clips[1]], length=2)
+        assert batch["audio"].shape == (2, 2, 9) and "audio_length" not in batch
+
+
+def test_sound_is_batched_with_time_in_a_dict_that_was_made_anew(heard):
+    samples = list(fs.ClipDataset(heard, 12, fps=25, fields=["audio"]))
+    for length in (None, 10):
+        cards.assert_same(
+            fs.collate(map(dict, samples), length=length), fs.collate(samples, length=length)
+        )
 
 
 def test_sound_that_is_said_to_run_with_time_is_batched_as_ever(heard):

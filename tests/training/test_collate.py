@@ -1,7 +1,11 @@
+import copy
+import pickle
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, StackDataset
 
 import cards
 import framestore as fs
@@ -55,7 +59,6 @@ def test_what_a_transform_adds_or_changes_is_collated(store):
             "flag": n > 3,
             "phase": np.ones(len(frames), np.int16),
             "code": torch.ones(7),
-            "boxes": torch.ones(n, 4),
             "extra": {"n": n},
         }
 
@@ -65,7 +68,6 @@ def test_what_a_transform_adds_or_changes_is_collated(store):
     assert batch["key"] == ["c/4.mp4", "b/3.mp4"]
     assert (batch["weight"].tolist(), batch["flag"].tolist()) == ([2, 1.5], [True, False])
     assert batch["phase"].sum(1).tolist() == [8, 20] and batch["code"].shape == (2, 7)
-    assert [len(boxes) for boxes in batch["boxes"]] == [4, 3]
     assert batch["extra"]["n"].tolist() == [4, 3]
 
 
@@ -96,7 +98,7 @@ def test_what_cannot_be_collated_is_named(store):
     sample, cube = fs.VideoDataset(store)[4], fs.ClipDataset(store, 3, layout="CTHW")[0]
     for action, words in (
         (lambda: fs.collate(sample), r"Pass \[sample\]"),
-        (lambda: fs.collate([cube], length=8), "could be TCHW or CTHW"),
+        (lambda: fs.collate([dict(cube)], length=8), "layout="),
         (lambda: fs.collate([sample | {"frames": sample["frames"][::2]}], length=8), "mask of 8"),
         (lambda: fs.collate([(torch.ones(1),), (torch.ones(2),)]), "dicts"),
         (lambda: fs.collate([None]), "no sample"),
@@ -126,9 +128,9 @@ def test_a_kind_that_does_not_fit_is_refused(store):
     for kinds, words in (
         ({"x": "stack"}, r"'x' is of the kind 'stack', but has the shapes \(40,\), \(21,\)"),
         ({"x": "time"}, r"for \[41, 22\] frames"),
-        ({"text": "stack"}, "does not hold numbers"),
+        ({"x": "list", "text": "stack"}, "does not hold numbers"),
         ({"x": "pad"}, "must be one of stack, list, time"),
-        ({"y": "list"}, "kinds names 'y', but the samples have .*'x'"),
+        ({"x": "list", "y": "list"}, "kinds names 'y', but the samples have .*'x'"),
         (["x"], "must be a dict"),
     ):
         with pytest.raises(fs.FrameStoreError, match=words):
@@ -139,3 +141,73 @@ def test_frames_that_are_said_to_run_with_time_keep_their_colours(store):
     clips = fs.ClipDataset(store, 3, layout="CTHW", crop=8)
     batch = fs.collate([clips[0]], length=2, layout="CTHW", kinds={"frames": "time"})
     assert batch["frames"].shape == (1, 3, 2, 8, 8)
+
+
+@pytest.mark.parametrize("make", [fs.Loader, partial(DataLoader, collate_fn=fs.collate)])
+def test_an_added_array_that_is_ragged_but_not_in_time_is_refused_until_it_has_a_kind(make, store):
+    counts = [2, 2, 1, 3, 0]
+    clips = fs.ClipDataset(
+        store, 4, transform=lambda s: s | {"boxes": np.ones((counts[s["index"]], 4))}
+    )
+    with pytest.raises(fs.InputError, match=r"kinds=\{'boxes': 'list'\}"):
+        list(make(clips, 2))
+    batches = make(clips, 2, collate_fn=partial(fs.collate, kinds={"boxes": "list"}))
+    assert [[len(boxes) for boxes in batch["boxes"]] for batch in batches] == [[2, 2], [1, 3], [0]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda sample: sample | {"more": 1},
+        lambda sample: {"more": 1} | sample,
+        lambda sample: sample.copy(),
+        copy.copy,
+        copy.deepcopy,
+        lambda sample: pickle.loads(pickle.dumps(sample)),
+    ],
+)
+def test_a_sample_keeps_its_kinds_and_its_layout_and_marks_no_tensor(change, store):
+    """Three frames of three pixels a side, so that no shape tells anything."""
+    clips = fs.ClipDataset(store, 3, crop=3, layout="CTHW", views={"second": 3}, seed=0)
+    sample = {name: value.contiguous() for name, value in clips[0].items()}
+    batch = fs.collate([change(clips[0] | sample)], length=2)
+    assert batch["frames"][0].equal(sample["frames"][:, :2]) and batch["size"].tolist() == [[3, 3]]
+    assert batch["second"][0].equal(sample["second"][:, :2])
+    assert not any(vars(tensor) for tensor in [*clips[0].values(), *batch.values()])
+
+
+def test_two_samples_that_are_merged_keep_the_kinds_of_both(store):
+    one, other = (fs.VideoDataset(store, layout="CTHW", views={name: 8}) for name in "ab")
+    batch = fs.collate([one[n] | other[n] for n in (3, 4)])
+    assert batch["a"].shape == batch["b"].shape == (2, 3, 20, 8, 8)
+
+
+@pytest.mark.parametrize("layout", ["TCHW", "CTHW"])
+def test_dicts_that_hide_their_layout_are_padded_only_when_it_is_named(layout, store):
+    videos = fs.VideoDataset(store, layout=layout)
+    hidden = [dict(videos[3]), dict(videos[4])]
+    with pytest.raises(fs.InputError, match="layout="):
+        fs.collate(hidden)
+    cards.assert_same(fs.collate(hidden, layout=layout), videos[[3, 4]])
+    assert fs.collate(hidden[:1])["length"].tolist() == [20]  # Nothing is padded.
+
+
+def test_samples_of_two_layouts_are_not_mixed(store):
+    with pytest.raises(fs.OptionError, match="layouts CTHW and TCHW"):
+        fs.collate([fs.ClipDataset(store, 3, layout=each)[0] for each in ("TCHW", "CTHW")])
+
+
+def test_samples_within_a_sample_are_padded_each_by_its_own_layout(store):
+    a, b = fs.VideoDataset(store), fs.VideoDataset(store, stride=2, layout="CTHW")
+    [batch] = fs.Loader(StackDataset(a=a, b=b), 5)
+    cards.assert_same([batch["a"], batch["b"]], [a[range(5)], b[range(5)]])
+
+
+def test_frames_as_they_were_decoded_are_not_copied_and_those_that_were_cut_are_padded(store):
+    videos = fs.VideoDataset(store, crop=8, layout="CTHW")
+    samples = videos.__getitems__([4, 3])
+    assert fs.collate(samples)["frames"].data_ptr() == samples[0]["frames"].data_ptr()
+    first = samples[0]
+    cut = first | {name: first[name][:5] for name in ("mask", "frame", "time")}
+    batch = fs.collate([cut | {"frames": first["frames"][:, :5]}, samples[1]])
+    assert not batch["frames"][0, :, 5:].any() and first["frames"][:, 5:].any()

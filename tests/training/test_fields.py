@@ -87,6 +87,11 @@ class Rebuilding:
         return {**self.dataset[n], "more": 1}
 
 
+class Extending(Rebuilding):
+    def __getitem__(self, n):
+        return self.dataset[n] | {"more": 1}
+
+
 def adding(sample):
     return sample | {"more": 1}
 
@@ -103,7 +108,8 @@ def test_fields_are_batched_by_what_they_are_though_as_long_as_the_clip(length, 
     collate = partial(fs.collate, length=length)
     for loader in (
         fs.Loader(clips, 2, collate_fn=collate if length else fs.collate),
-        DataLoader(Rebuilding(ConcatDataset([clips])), 2, collate_fn=collate),
+        fs.Loader(Rebuilding(ConcatDataset([clips])), 2, collate_fn=collate),
+        DataLoader(Extending(ConcatDataset([clips])), 2, collate_fn=collate),
     ):
         batch = next(iter(loader))
         assert type(batch) is dict and batch["move"].shape == (2, length or 4, 2)
@@ -129,7 +135,7 @@ def test_dataiter_fills_its_last_batch_in_every_field(rich):
     assert fields["caption"] == [f"number {n}" for n in (0, 1, 2, 0)]
 
 
-def test_a_field_that_a_transform_turns_into_something_else_is_guessed_at(rich):
+def test_a_field_that_a_transform_turns_into_something_else_is_batched_as_that(rich):
     def transform(sample):
         return sample | {"caption": len(sample["caption"]), "move": sample["move"][-1]}
 

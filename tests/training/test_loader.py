@@ -175,7 +175,7 @@ def test_more_samples_from_workers_can_be_held_than_there_are_descriptors(
     count = few_descriptors // per_sample + 5
     dataset = fs.ClipDataset(store[:1], 16, clips_per_video=count, seed=0)
     held = list(make(dataset, num_workers=1))
-    assert {type(sample) for sample in held} == {dict}
+    assert all(isinstance(sample, dict) for sample in held)
     assert sum(a["frames"].squeeze().equal(b["frames"]) for a, b in zip(held, dataset)) == count
 
 
