@@ -23,7 +23,7 @@ from benchmarks.readers import CROP, ROWS, Epoch, Pattern
 from benchmarks.step import EagerStep
 from benchmarks.targets import Target, ratios
 from framestore.training.memory import Pool
-from framestore.training.normalize import Normalizer
+from framestore.training.normalize import Normalizer, PixelFields
 
 _PATTERN = Pattern("random", 400)
 _VIDEOS = 12  # So that raw frames outgrow the processor's cache.
@@ -150,7 +150,8 @@ def conversion(raw: Path, rounds: int) -> Iterator[Target]:
     dataset = _PATTERN.dataset(raw, CROP)
     batch = dataset[list(range(ROWS))]
     frames, mean, std = batch["frames"], torch.tensor(_MEAN), torch.tensor(_STD)
-    ours = partial(Normalizer(dataset, torch.float32, _MEAN, _STD), batch, Pool(spare=2))
+    pixels: PixelFields = {"frames": ("THWC", 4)}
+    ours = partial(Normalizer(torch.float32, _MEAN, _STD), batch, pixels, Pool(spare=2))
     bare = _bare_conversions(frames)
     ways: dict[str, Callable[[], object]] = {**bare, "ours": ours}
     ways["formula"] = lambda: (frames / 255 - mean) / std

@@ -1,129 +1,220 @@
-"""How a Loader makes one batch of its indices, whatever Datasets and wrappers they lead to."""
+"""How a Loader makes batches: fetch, decode, and then users' code.
 
-from collections.abc import Callable, Iterable, Iterator
+Users' code is a transform, a wrapper or a `collate_fn`. A wrapper reads for itself, so beneath one
+nothing is fetched or decoded ahead.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from framestore.common.shapes import Ints
-from framestore.errors import FrameStoreError
 from framestore.sampling.plan import Plan
+from framestore.storage.storage import wait_for
+from framestore.store.decode import EncodedFrames
 from framestore.training import memory, nesting
 from framestore.training.collate import collate
-from framestore.training.epoch import BatchContext, carried
-from framestore.training.frame_dataset import Columns, FrameDataset, with_video_key
-from framestore.training.normalize import Normalizer
-from framestore.training.sample import with_spec
+from framestore.training.epoch import BatchContext, use_context
+from framestore.training.frame_dataset import Columns, FrameDataset
+from framestore.training.jobs import Job, seeded
+from framestore.training.normalize import Normalizer, PixelFields, pixel_fields
+from framestore.training.pipeline import ordered_map
+from framestore.training.sample import Sample, user_code, with_spec
 
-Collate = Callable[[Any], Any]
+MOST_AHEAD = 512 << 20  # Bytes of the batches that are fetched before their turn to be decoded.
 
 
-class BatchReader:
-    """What the batches of one Loader share."""
+class LoaderOptions(NamedTuple):
+    """Those of a Loader that each of its processes needs."""
 
-    def __init__(
-        self, dataset: Any, collate_fn: Collate, pool: memory.Pool, normalize: Normalizer | None
-    ) -> None:
-        self.dataset, self.pool, self.normalize = dataset, pool, normalize
-        self.is_wrapped = not all(map(_is_ours, nesting.reached(dataset)))
-        self.collate = collate_fn
-        # For prefetching: None until a batch has been fetched; then a wrapper's largest, in bytes.
-        self.largest: int | None = None
+    dataset: Any
+    collate_fn: Callable[[Any], Any]
+    normalize: Normalizer | None
+    normalizes_on_device: bool
+    threads: int  # With 0, the caller's thread decodes.
+    threads_run_user_code: bool
+    prefetch: int  # Batches beyond one for each thread.
+    fetch_ahead: int  # So many more may be fetched from a URL.
 
 
 class _Part(NamedTuple):
-    """The samples of a batch that come from one inner dataset."""
+    """The samples of a batch that come from one of our Datasets."""
 
-    dataset: Any
-    indices: Ints  # In that dataset.
+    dataset: FrameDataset
     places: Ints  # In the batch.
-    fetched: tuple[Plan, Columns] | None = None  # A wrapper's are not, since it reads for itself.
+    plan: Plan
+    columns: Columns
 
 
-class BatchTask:
-    """One batch, as `prefetch` takes it."""
+class _Work(NamedTuple):
+    job: Job
+    context: BatchContext
+    parts: list[_Part]
 
-    def __init__(self, reader: BatchReader, indices: list[int], context: BatchContext) -> None:
-        self._reader, self._context = reader, context
-        self._indices = np.array(indices, np.int64)
-        self._parts: list[_Part] | None = None
-        self._batch: list[Any] = []
 
-    def size(self) -> int | None:
-        reader = self._reader
-        if reader.largest is None or reader.is_wrapped:
-            return reader.largest
-        try:
-            parts = list(nesting.resolve(reader.dataset, self._indices))
-        except FrameStoreError:  # It is raised again in its turn.
-            return 0
-        return sum(dataset.stored_bytes(indices, self._context) for dataset, indices, _ in parts)
+class Pass:
+    """The batches of one pass, or of a worker's share of it."""
 
-    def fetch(self) -> None:
-        size = 0
-        if self._reader.is_wrapped:  # In users' code, fetching cannot be told from decoding.
-            self._batch.append(self.finish())
-            size = memory.total_bytes(self._batch)
-        else:
-            self._parts = list(self._fetched_parts())
-        self._reader.largest = max(self._reader.largest or 0, size)
+    def __init__(self, options: LoaderOptions, pool: memory.Pool) -> None:
+        self._options, self._pool = options, pool
+        self._is_wrapped = nesting.is_wrapped(options.dataset)
+        self._spec = nesting.sample_spec(options.dataset)
+        self._collate_options = collate_options(options.collate_fn)
+        self._has_user_code = has_user_code(options.dataset, options.collate_fn)
+        self._fetch_ahead = 0 if self._is_wrapped else options.fetch_ahead
+        self._fetched_bytes: deque[int] = deque(maxlen=self._fetch_ahead)  # Of the last batches.
 
-    def finish(self) -> Any:
-        if self._batch:
-            return self._batch.pop()
-        with carried(self._context):  # For wrappers, transforms and collate_fn.
-            batch = self._collated(self._parts or self._fetched_parts())
-        normalize = self._reader.normalize
-        return normalize(batch, self._reader.pool) if normalize else batch
+    def read(
+        self, jobs: Iterator[Job], set_up: Callable[[], object] = lambda: None
+    ) -> Generator[tuple[Any, PixelFields], None, None]:
+        """Each job's batch, in order, with the pixels in it that are still to be normalised."""
+        options = self._options
+        with ExitStack() as stack:
+            items: Iterator[Any] = jobs
+            if self._fetch_ahead:
+                fetchers = 1 + options.threads + options.prefetch + self._fetch_ahead
+                stage = ordered_map(self._fetch, jobs, fetchers, self._fetch_depth)
+                items = stack.enter_context(stage)
 
-    def _fetched_parts(self) -> Iterator[_Part]:
-        """In order, since they draw from one series of seeds."""
-        for dataset, indices, places in nesting.resolve(self._reader.dataset, self._indices):
-            if not _is_ours(dataset):
-                yield _Part(dataset, indices, places)
-                continue
+            def in_threads(function: Callable[[Any], Any]) -> Iterator[Any]:
+                stage = ordered_map(function, items, options.threads, self._decode_depth, set_up)
+                return (future.result() for future in stack.enter_context(stage))
+
+            if options.threads and (options.threads_run_user_code or not self._has_user_code):
+                yield from in_threads(lambda item: self._finish(self._decode(item)))
+            elif options.threads and not self._is_wrapped:
+                yield from (self._finish_seeded(work) for work in in_threads(self._decode))
+            else:
+                yield from (self._finish_seeded(self._decode(item)) for item in items)
+
+    def _fetch_depth(self) -> int:
+        """The next batches are taken to be as large as the largest of the last."""
+        if not (sizes := list(self._fetched_bytes)):
+            return 1
+        return 1 + min(self._fetch_ahead, int(MOST_AHEAD // max(*sizes, 1)))
+
+    def _decode_depth(self) -> int:
+        """From a URL the first batch comes alone, which is soonest."""
+        if self._fetch_ahead and not self._fetched_bytes:
+            return 1
+        return self._options.threads + self._options.prefetch
+
+    def _fetch(self, job: Job) -> _Work:
+        work = _Work(job, job.context(), [])
+        if self._is_wrapped:
+            return work
+        # In order, since they draw from one series of seeds.
+        for dataset, indices, places in nesting.resolve(self._options.dataset, job.indices):
             if dataset.continuity:
                 dataset.continuity.check_rows(indices.tolist())
-            plan = dataset.plan_batch(indices, self._context)
-            yield _Part(dataset, indices, places, (plan, dataset.fetch_batch(plan)))
+            plan = dataset.plan_batch(indices, work.context)
+            work.parts.append(_Part(dataset, places, plan, dataset.fetch_batch(plan)))
+        if self._fetch_ahead:
+            self._fetched_bytes.append(sum(_bytes(part.columns) for part in work.parts))
+        return work
 
-    def _collated(self, fetched: Iterable[_Part]) -> Any:
-        reader, parts, samples = self._reader, [], [None] * len(self._indices)
-        for part in fetched:
-            parts.append(part)
-            is_whole = len(part.indices) == len(samples)
-            if part.fetched is None:
-                read = _read_wrapper(part.dataset, part.indices.tolist())
+    def _decode(self, item: Job | Future[_Work]) -> _Work:
+        """From a disk, this thread fetches too."""
+        if isinstance(item, Job):
+            work = self._fetch(item)
+        else:
+            wait_for(item)
+            work = item.result()
+        parts = [
+            part._replace(columns=part.dataset.decode_batch(part.columns, self._pool))
+            for part in work.parts
+        ]
+        return work._replace(parts=parts)
+
+    def _finish_seeded(self, work: _Work) -> tuple[Any, PixelFields]:
+        if not self._has_user_code:
+            return self._finish(work)
+        with seeded(work.job.seed()):
+            return self._finish(work)
+
+    def _finish(self, work: _Work) -> tuple[Any, PixelFields]:
+        with use_context(work.context), memory.use_pool(self._pool):
+            batch, sample = self._as_decoded(work) or self._collated(work)
+        if not (normalize := self._options.normalize):
+            return batch, {}
+        pixels = pixel_fields(sample, self._spec, self._collate_options or {})
+        if self._options.normalizes_on_device:
+            return batch, pixels
+        return normalize(batch, pixels, self._pool), {}
+
+    def _as_decoded(self, work: _Work) -> tuple[Any, Any] | None:
+        """As `_collated`, where the columns of one Dataset are the batch already."""
+        given = self._collate_options
+        if len(work.parts) != 1 or given is None or given.get("length") or given.get("kinds"):
+            return None
+        [(dataset, _, plan, columns)] = work.parts
+        if not (batch := dataset.as_batch(columns, plan)):
+            return None
+        names = columns if self._options.normalize else ()
+        sample = Sample.of({name: columns[name][0] for name in names}, dataset.sample_spec)
+        if transform := given.get("transform"):
+            with user_code(_keys(work)):
+                return transform(batch), sample
+        return batch, sample
+
+    def _collated(self, work: _Work) -> tuple[Any, Any]:
+        """The batch, and one of its samples."""
+        if self._is_wrapped:
+            with user_code(()):
+                read = self._read_wrappers(work)
+        else:
+            read = [(p.places, p.dataset.samples(p.columns, p.plan)) for p in work.parts]
+        samples = first = read[0][1] if len(read) == 1 else _in_order(read)
+        if type(samples) is list:
+            first = next((sample for sample in samples if sample is not None), None)
+        with user_code(_keys(work)):
+            return self._options.collate_fn(samples), first
+
+    def _read_wrappers(self, work: _Work) -> list[tuple[Ints, Any]]:
+        """For each inner dataset: its samples' places in the batch, and those samples."""
+        read = []
+        for dataset, indices, places in nesting.resolve(self._options.dataset, work.job.indices):
+            if getattr(dataset, "__getitems__", None):
+                samples = dataset.__getitems__(indices.tolist())
             else:
-                plan, columns = part.fetched
-                columns = part.dataset.decode_batch(columns, reader.pool)
-                batch = part.dataset.as_batch(columns, plan)
-                if is_whole and reader.collate is collate and batch:
-                    return batch
-                read = part.dataset.samples(columns, plan)
-            if is_whole:
-                samples = read
-            for place, sample in zip([] if is_whole else part.places.tolist(), read):
-                samples[place] = sample
-        memory.BATCH_POOL.set(reader.pool)
-        with with_video_key(partial(self._keys, parts)):
-            return reader.collate(samples)
-
-    def _keys(self, parts: list[_Part]) -> Iterator[str]:
-        for dataset, indices, _, fetched in parts:
-            if isinstance(dataset, FrameDataset):
-                plan = fetched[0] if fetched else dataset.plan_batch(indices, self._context)
-                yield from dataset.video_keys(plan.video)
+                samples = [dataset[index] for index in indices.tolist()]
+            if type(samples) is list:
+                spec = nesting.sample_spec(dataset)
+                samples = [with_spec(sample, spec) for sample in samples]
+            read.append((places, samples))
+        return read
 
 
-def _read_wrapper(dataset: Any, indices: list[int]) -> Any:
-    batched, spec = getattr(dataset, "__getitems__", None), nesting.sample_spec(dataset)
-    read = batched(indices) if batched else [dataset[index] for index in indices]
-    return [with_spec(sample, spec) for sample in read] if type(read) is list else read
+def collate_options(collate_fn: Callable[[Any], Any]) -> dict[str, Any] | None:
+    """The keywords that it gives our `collate`. None if it is another function."""
+    if isinstance(collate_fn, partial) and collate_fn.func is collate:
+        return collate_fn.keywords
+    return {} if collate_fn is collate else None
 
 
-def _is_ours(dataset: object) -> TypeGuard[FrameDataset]:
-    """False for a subclass with indexing of its own, which must not be bypassed."""
-    names = "__getitem__", "__getitems__"
-    return all(getattr(type(dataset), n, None) is getattr(FrameDataset, n) for n in names)
+def has_user_code(dataset: Any, collate_fn: Callable[[Any], Any]) -> bool:
+    given = collate_options(collate_fn)
+    if given is None or given.get("transform") or nesting.is_wrapped(dataset):
+        return True
+    return any(leaf.transform is not None for leaf in nesting.leaves(dataset))
+
+
+def _keys(work: _Work) -> Iterator[str]:
+    for part in work.parts:
+        yield from part.dataset.video_keys(part.plan.video)
+
+
+def _in_order(read: list[tuple[Ints, Any]]) -> list[Any]:
+    samples = [sample for _, each in read for sample in each]
+    return [samples[n] for n in np.argsort(np.concatenate([places for places, _ in read]))]
+
+
+def _bytes(fetched: Columns) -> int:
+    cameras = {v.chunks.stream: v.chunks for v in fetched.values() if isinstance(v, EncodedFrames)}
+    arrays = (value.nbytes for value in fetched.values() if isinstance(value, np.ndarray))
+    return sum(arrays) + sum(int(chunks.length.sum()) for chunks in cameras.values())

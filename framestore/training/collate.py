@@ -24,6 +24,7 @@ from framestore.training.sample import (
     sendable,
     spec_of,
     unknown_layout,
+    user_code,
 )
 
 KINDS = ("stack", "list", "time", "pixels")
@@ -88,7 +89,8 @@ def collate(
             batch = default_collate(present)
         except RuntimeError as error:
             raise InputError(f"Only samples that are dicts can be padded: {error}") from error
-    return sendable(batch if transform is None else transform(batch))
+    with user_code(()):
+        return sendable(batch if transform is None else transform(batch))
 
 
 class _Collator:
@@ -291,7 +293,7 @@ def _padded(tensors: list[Tensor], shape: list[int], fill: int) -> Tensor:
     # Keep the samples' order in memory: a real transpose runs at a third of the speed.
     order = sorted(range(first.ndim), key=lambda axis: -first.stride()[axis])
     stored = [len(tensors), *(shape[axis] for axis in order)]
-    pool = memory.BATCH_POOL.get()
+    pool = memory.current_pool()
     out = pool.empty(stored, dtype) if first.is_cpu else first.new_empty(stored, dtype=dtype)
     out = out.permute(0, *(1 + order.index(axis) for axis in range(first.ndim)))
     for row, tensor in enumerate(tensors):

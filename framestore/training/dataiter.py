@@ -136,7 +136,7 @@ def _rows(field: Any, rows: list[int]) -> Any:
 
 def _length(dataset: Any) -> int | None:
     """The length that every sample is padded to; None where none is ragged."""
-    leaves = list(nesting.leaves(dataset))
+    leaves = nesting.leaves(dataset, stacks=False)
     for leaf in leaves:
         if leaf.transform is None:
             leaf.require_one_size("DataIter needs")

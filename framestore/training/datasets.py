@@ -156,7 +156,7 @@ class PerVideoDataset(FrameDataset):
         if self._seed is not None:
             return self._seed
         if self._samples_a_clip > 1:  # Three workers may read one clip's crops, and must agree.
-            return self._three_crop_seed if context.pass_seed is None else context.pass_seed
+            return self._three_crop_seed if context.base_seed is None else context.base_seed
         if context.sample_seeds is None:
             return _entropy(count)
         return np.fromiter(context.sample_seeds, np.int64, count)

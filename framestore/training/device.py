@@ -3,16 +3,14 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from framestore.errors import OptionError
 from framestore.training.memory import map_leaves, map_tensors
-from framestore.training.prefetch import PrefetchConfig, prefetch
-
-_ONE_AHEAD = PrefetchConfig(threads=1, decode_depth=2)
+from framestore.training.pipeline import ordered_map
 
 
 def parse(device: Any) -> torch.device | None:
@@ -64,9 +62,8 @@ def _through_pinned_memory(
         if stream is not None:
             torch.cuda.set_stream(stream)
 
-    tasks = (_Transfer(batch, stream) for batch in batches)
-    with closing(prefetch(tasks, _ONE_AHEAD, set_up)) as transferred:
-        for batch in transferred:
+    with ordered_map(partial(_transfer, stream), batches, 1, lambda: 2, set_up) as transferred:
+        for batch in (future.result() for future in transferred):
             yield batch if stream is None else map_tensors(_record_stream, batch)
 
 
@@ -76,29 +73,17 @@ def _side_stream(gpu: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(gpu)
 
 
-class _Transfer(NamedTuple):
-    """The pinning and copying of one batch, as `prefetch` takes it."""
-
-    batch: Any
-    stream: torch.cuda.Stream | None
-
-    def size(self) -> int:
-        return 0
-
-    def fetch(self) -> None:
-        pass
-
-    def finish(self) -> Any:
-        sources, stream = map_leaves(_pin, self.batch), self.stream
-        if stream is None:
-            return sources
-        batch = map_tensors(lambda tensor: tensor.to(stream.device, non_blocking=True), sources)
-        # Waiting here holds `sources` until the copies are done, so nothing can reuse its memory,
-        # and the caller's stream has nothing to wait for.
-        copied = torch.cuda.Event(blocking=True)  # It sleeps, where the default would spin.
-        copied.record(stream)
-        copied.synchronize()
-        return batch
+def _transfer(stream: torch.cuda.Stream | None, batch: Any) -> Any:
+    sources = map_leaves(_pin, batch)
+    if stream is None:
+        return sources
+    batch = map_tensors(lambda tensor: tensor.to(stream.device, non_blocking=True), sources)
+    # Waiting here holds `sources` until the copies are done, so nothing can reuse its memory, and
+    # the caller's stream has nothing to wait for.
+    copied = torch.cuda.Event(blocking=True)  # It sleeps, where the default would spin.
+    copied.record(stream)
+    copied.synchronize()
+    return batch
 
 
 def _pin(value: Any, name: object) -> Any:

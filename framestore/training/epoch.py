@@ -4,7 +4,7 @@ Each Dataset has an `Epoch`, and samplers and Loaders only set it. Whoever start
 number in a `BatchContext`, which is an argument from there on. In two places it cannot be:
 
 - A DataLoader's workers read the `Epoch` in shared memory, or get it on an `EpochIndex`.
-- Around users' code, such as a wrapper or a transform, it is `carried` in a context variable.
+- Around users' code, such as a wrapper or a transform, `use_context` makes it the current one.
 """
 
 import os
@@ -26,7 +26,7 @@ class BatchContext(NamedTuple):
 
     epoch: int
     # From a Loader, for Datasets with no seed: one for the pass, and one for each sample in turn.
-    pass_seed: int | None = None
+    base_seed: int | None = None
     sample_seeds: Iterator[int] | None = None
 
 
@@ -45,17 +45,17 @@ class EpochIndex(int):
         return stamped
 
 
-_carried: ContextVar[BatchContext | None] = ContextVar("framestore.context", default=None)
+_current: ContextVar[BatchContext | None] = ContextVar("framestore.context", default=None)
 
 
 @contextmanager
-def carried(context: BatchContext) -> Iterator[None]:
+def use_context(context: BatchContext) -> Iterator[None]:
     """Give `context` to any Dataset that is indexed in this block, by whatever code."""
-    token = _carried.set(context)
+    token = _current.set(context)
     try:
         yield
     finally:
-        _carried.reset(token)
+        _current.reset(token)
 
 
 class Epoch:
@@ -78,7 +78,7 @@ class Epoch:
 
     def context(self, first_index: object = None) -> BatchContext:
         """The BatchContext of a batch that is asked for by indexing."""
-        context = _carried.get() or BatchContext(int(self))
+        context = _current.get() or BatchContext(int(self))
         if type(first_index) is EpochIndex:
             return context._replace(epoch=first_index.epoch)
         return context

@@ -1,9 +1,7 @@
 """What the Datasets share, and the path of a batch: plan, locate, fetch, decode, collate."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
-from itertools import count
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
@@ -32,28 +30,14 @@ from framestore.store.groups import GroupCache
 from framestore.training import memory
 from framestore.training.collate import collate
 from framestore.training.continuity import Continuity
-from framestore.training.epoch import BatchContext, Epoch, carried
+from framestore.training.epoch import BatchContext, Epoch, use_context
 from framestore.training.memory import Pool
-from framestore.training.sample import LAYOUTS, Sample, SampleSpec, sendable, with_spec
+from framestore.training.sample import LAYOUTS, Sample, SampleSpec, sendable, user_code, with_spec
 
 OneCrop = Crop | int | tuple[int, int] | None
 CropOption = OneCrop | Mapping[str, OneCrop]
 Transform = Callable[[Any], Any]
 Columns = dict[str, Any]  # For each field, an array or a list with a row for each sample.
-
-
-@contextmanager
-def with_video_key(keys: Callable[[], Iterable[str]]) -> Iterator[None]:
-    """Let an error from users' code through with its own type, and with the videos' keys."""
-    try:
-        yield
-    except Exception as error:
-        note = f"(while reading {text.some(map(repr, dict.fromkeys(keys())))})"
-        if len(error.args) == 1 and error.args[0] == str(error):
-            error.args = (f"{error} {note}",)
-        else:
-            error.add_note(note)
-        raise
 
 
 class FrameDataset(Dataset[Any]):
@@ -109,7 +93,8 @@ class FrameDataset(Dataset[Any]):
         order: dict[str | None, int] = {"pixels": 0, "time": 2 if self.is_step else 1}
         names = sorted(fields, key=lambda name: order.get(fields[name].kind, 2))
         self._fields = {name: fields[name] for name in names}
-        self.kinds = {name: field.kind for name, field in self._fields.items() if field.kind}
+        kinds = {name: field.kind for name, field in self._fields.items() if field.kind}
+        self.sample_spec = SampleSpec(kinds, self.layout, self.is_step)
         self._pixels = [(name, camera) for name in names for camera in fields[name].cameras]
         cameras = [name for name in croppable if fields[name].cameras]
         for name in self._crops if isinstance(self._crops, Mapping) else ():
@@ -210,13 +195,17 @@ class FrameDataset(Dataset[Any]):
         context = self.shared_epoch.context(indices[0])
         if self.continuity:
             self.continuity.check_rows(checked.tolist())
-            if context.pass_seed is None:  # A Loader checks the order itself, outside its threads.
+            if context.base_seed is None:  # A Loader checks the order itself, outside its threads.
                 self.continuity.check_order(checked.tolist(), context.epoch)
-        with carried(context):
+        with use_context(context):
             if type(self).__getitem__ is not FrameDataset.__getitem__:
                 return [self[index] for index in indices]
             plan = self.plan_batch(checked, context)
             return self.samples(self.decode_batch(self.fetch_batch(plan), memory.COMMON), plan)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Python's own would take a transform's IndexError for the end."""
+        return (self[index] for index in range(len(self)))
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -281,7 +270,7 @@ class FrameDataset(Dataset[Any]):
             batch["length"] = torch.from_numpy(plan.real_frames)
         if self._audio:
             real = [real for _, real, _ in self._audio.extents(self.store.selection, plan)]
-            for name in (name for name, kind in self.kinds.items() if kind == "audio"):
+            for name in (name for name, kind in self.sample_spec.kinds.items() if kind == "audio"):
                 batch[f"{name}_length"] = torch.tensor(real, device="cpu")
         return batch
 
@@ -292,7 +281,7 @@ class FrameDataset(Dataset[Any]):
         samples, longest = [], max(lengths)
         for row, values in enumerate(zip(*columns.values())):
             sound = sounds[row] if sounds else None
-            spec = SampleSpec(self.kinds, self.layout, self.is_step, real[row], sound)
+            spec = self.sample_spec._replace(length=real[row], sound=sound)
             sample = Sample.of(zip(columns, values), spec)
             if sound or lengths[row] < longest:
                 self._cut_padding(sample, lengths[row])
@@ -300,7 +289,7 @@ class FrameDataset(Dataset[Any]):
         return samples
 
     def _cut_padding(self, sample: Sample, length: int) -> None:
-        for name, kind in self.kinds.items():
+        for name, kind in self.sample_spec.kinds.items():
             if kind == "audio" and sample.sample_spec.sound:
                 sample[name] = sample[name][:, : sample.sample_spec.sound[0]]
             elif kind == "pixels" and length:
@@ -311,31 +300,16 @@ class FrameDataset(Dataset[Any]):
     def _transformed(self, sample: Sample, videos: Ints) -> Any:
         if self.transform is None:
             return sample
-        with with_video_key(partial(self.video_keys, videos)):
+        with user_code(self.video_keys(videos)):
             result = self.transform(sample)
             if result is None:
                 raise OptionError("The transform returned None. It must return the sample.")
         return with_spec(result, sample.sample_spec)
 
-    def stored_bytes(self, indices: Ints, context: BatchContext) -> int:
-        """About how many bytes these samples take to fetch. It uses none of the context's seeds."""
-        selection, plan = (
-            self.store.selection,
-            self.plan_batch(indices, BatchContext(context.epoch, 0, count())),
-        )
-        index, group = selection.snapshot.index, selection.snapshot.manifest.settings.coder.group
-        if plan.fps:
-            frames_per_tick = index.numbers("fps")[selection.ids[plan.video]] / plan.fps
-            plan = plan._replace(frame=np.floor(plan.frame * frames_per_tick).astype(np.int64))
-        outputs = (camera.rows(selection, plan) for _, camera in self._pixels)
-        chunks = [(rows.video << 32 | rows.row // group)[rows.row >= 0] for rows in outputs]
-        ids = np.unique(np.concatenate([np.zeros(0, np.int64), *chunks])) >> 32
-        share = np.minimum(group / index.frames[ids], 1)
-        return int((index.numbers("bytes")[ids] * share).sum())
-
-    def video_keys(self, videos: Ints) -> list[str]:
-        """The keys of a plan's videos, for an error."""
-        return [self.store[video].key for video in np.unique(videos).tolist()]
+    def video_keys(self, videos: Ints) -> Iterator[str]:
+        """The keys of a plan's videos. They are looked up only if an error asks for them."""
+        for video in np.unique(videos).tolist():
+            yield self.store.selection.key(video)
 
     def require_one_size(self, who_needs: str) -> None:
         """Refuse samples whose frames would differ in size."""

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing
@@ -12,21 +11,18 @@ import torch
 from torch.utils.data import BatchSampler
 
 from framestore.common import checks, cores
-from framestore.errors import FrameStoreWarning, OptionError
+from framestore.errors import OptionError, warn_at_caller
 from framestore.store.framestore import FrameStore
 from framestore.training import device as devices
 from framestore.training import memory, nesting, ranks, state
-from framestore.training.batches import BatchReader, BatchTask
+from framestore.training.batches import LoaderOptions, Pass, has_user_code
 from framestore.training.collate import collate
+from framestore.training.jobs import Job
 from framestore.training.normalize import Normalizer
-from framestore.training.prefetch import PrefetchConfig
-from framestore.training.prefetch import prefetch as prefetched
-from framestore.training.samplers import BucketSampler, DefaultSampler, EpochSampler
-from framestore.training.workers import Job, Workers
+from framestore.training.samplers import DefaultSampler, EpochSampler
+from framestore.training.workers import Workers
 
 _MOST_DEFAULT_THREADS = 8
-_MOST_WRAPPED = 16  # Threads in users' wrappers of a remote store, which decode as well as wait.
-_MOST_WATCHED = 1 << 16  # Indices of a pass that are checked for repeats.
 
 
 class Loader:
@@ -35,6 +31,10 @@ class Loader:
     Each pass is the next epoch, even after one that was left early, unless `set_epoch` says
     otherwise. A batch stays valid for as long as you hold it. An error in a thread or a worker
     reaches you with its own type, and the video's key.
+
+    Your code (a transform, a wrapper, a `collate_fn`) runs in the workers or, without them, in your
+    own thread. Before each batch, `random`, NumPy and torch's CPU generator are seeded for it, so
+    an augmented batch is the same with any number of workers, and after a resume.
 
     Args:
         dataset: One of our Datasets, or any map-style dataset that wraps some.
@@ -46,20 +46,24 @@ class Loader:
             above and `drop_last`.
         drop_last: Leave out a short last batch.
         collate_fn: Makes a batch of a list of samples. `list` gives them unpadded.
-        threads: How many read. By default one a core, and at most 8; or one in each worker.
+        threads: So many read in each process, and run your code too, which must then be
+            thread-safe and is not seeded. By default one for each core, and at most 8, only
+            decode; and a worker has just its own.
         prefetch: `threads + prefetch` batches are under way. Workers share `prefetch`, rounded up.
-            From a URL, the bytes of up to 32 more are fetched meanwhile, within 512 MiB for each
-            process. A wrapper of yours is then called from up to 16 threads, whatever `threads`
-            says.
+            From a URL, the bytes of up to 32 more are fetched meanwhile, within about 512 MiB for
+            each process.
         pin_memory: Give batches in pinned memory. It does nothing without a GPU, and a CUDA
             `device` implies it.
-        num_workers: So many processes read and run the transforms, and leave the GIL to your
-            training step. They give the batches that threads would, and last from pass to pass.
+        num_workers: So many processes read and run your code, and leave the GIL to your training
+            step. They start anew for each pass.
+        persistent_workers: Keep the workers from pass to pass, with the copy of the dataset that
+            they started with.
+        worker_init_fn: Each worker calls it with its number as it starts, as in DataLoader.
         device: Where every tensor of a batch arrives. A GPU gets them a batch ahead of you, on a
             side stream, and pixels travel as uint8.
         dtype: A floating type. Frames, cameras and views become `(x / 255 - mean) / std` in it,
             padding included, on the device and after the transforms.
-        mean: Three numbers, for red, green and blue. By default 0. It implies float32.
+        mean: Three numbers up to 1, for red, green and blue. By default 0. It implies float32.
         std: Three numbers, as `mean`. By default 1.
 
     Example:
@@ -84,6 +88,8 @@ class Loader:
         prefetch: int = 2,
         pin_memory: bool = False,
         num_workers: int = 0,
+        persistent_workers: bool = False,
+        worker_init_fn: Callable[[int], object] | None = None,
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
         mean: Sequence[float] | None = None,
@@ -108,25 +114,38 @@ class Loader:
         self._device = devices.parse(device)
         to_gpu = self._device is not None and self._device.type == "cuda"
         self._pins = to_gpu or (pin_memory and self._device is None and torch.cuda.is_available())
+        collate_fn = collate if collate_fn is None else collate_fn  # As DataLoader allows.
         normalize = None
         if dtype is not None or mean is not None or std is not None:
-            normalize = Normalizer(dataset, dtype, mean, std)
-        # Pixels that stay on the CPU are converted by whoever reads them.
-        self._normalize_on_device = normalize if self._device else None
+            normalize = Normalizer(dtype, mean, std)
+            _require_pixels(dataset, collate_fn)
         num_workers = checks.integer("num_workers", num_workers, 0)
-        if threads is None:
-            threads = 1 if num_workers else min(cores.available(), _MOST_DEFAULT_THREADS)
-        threads = checks.integer("threads", threads)
-        prefetch = checks.integer("prefetch", prefetch, 0)
-        pool = memory.Pool(threads + prefetch + 2, self._pins)
-        collate_fn = collate if collate_fn is None else collate_fn  # As DataLoader allows.
-        self._reader = BatchReader(dataset, collate_fn, pool, None if self._device else normalize)
-        self._config = _prefetch_config(self._reader, threads, prefetch, num_workers or 1)
-        self._workers = Workers(num_workers, self._reader, self._config) if num_workers else None
+        threads = None if threads is None else checks.integer("threads", threads)
+        prefetch, processes = checks.integer("prefetch", prefetch, 0), num_workers or 1
+        storages = (leaf.store.selection.snapshot.storage for leaf in nesting.leaves(dataset))
+        fetch_ahead = max((storage.batches_ahead for storage in storages), default=0)
+        if fetch_ahead and nesting.is_wrapped(dataset) and not (threads or num_workers):
+            warn_at_caller(
+                "A wrapper of a store at a URL runs in your thread, and waits for each request in "
+                "turn. Pass num_workers or, if it is thread-safe, threads=16."
+            )
+        default_threads = 1 if num_workers else min(cores.available(), _MOST_DEFAULT_THREADS)
+        self._options = LoaderOptions(
+            dataset,
+            collate_fn,
+            normalize,
+            normalizes_on_device=self._device is not None,
+            threads=threads or default_threads,
+            threads_run_user_code=threads is not None,
+            prefetch=math.ceil(prefetch / processes),
+            fetch_ahead=math.ceil(fetch_ahead / processes),
+        )
+        self._pool = memory.Pool(self._options.threads + prefetch + 2, self._pins)
+        self._workers = None
+        if num_workers:
+            persistent = checks.flag("persistent_workers", persistent_workers)
+            self._workers = Workers(num_workers, self._options, persistent, worker_init_fn)
         self._state = state.LoaderState(dataset, batch_sampler)
-        never_repeats = isinstance(self.sampler, DefaultSampler | EpochSampler | BucketSampler)
-        leaves = nesting.leaves(dataset)
-        self._watches_repeats = not never_repeats and any(leaf.repeats_draws for leaf in leaves)
 
     def _batches(
         self, batch_size: int | None, shuffle: bool, sampler: Iterable[int] | None, drop_last: bool
@@ -204,60 +223,39 @@ class Loader:
         self._state.load_state_dict(state)
 
     def __iter__(self) -> Iterator[Any]:
-        batches = self._state.begin()
-        start = position = self._state.position
+        jobs = self._state.begin()
+        position, normalize = self._state.position, self._options.normalize
         continuity = copy.copy(self._stripes.continuity) if self._stripes else None
         pending: deque[list[int]] = deque()
-        seen: set[int] = set()
 
-        def jobs() -> Iterator[Job]:
-            for number, indices in enumerate(batches, start.batches):
-                pending.append(indices)
-                yield number, indices
+        def noted() -> Iterator[Job]:
+            for job in jobs:
+                pending.append(job.indices)
+                yield job
 
-        read = self._read(jobs(), start)
-        with closing(devices.deliver(read, self._device, self._pins)) as delivered:
-            for batch in delivered:
-                if self._normalize_on_device:
-                    batch = self._normalize_on_device(batch, self._reader.pool)
+        with closing(devices.deliver(self._read(noted()), self._device, self._pins)) as delivered:
+            for batch, pixels in delivered:
+                if normalize and self._device:
+                    batch = normalize(batch, pixels, self._pool)
                 indices = pending.popleft()
                 if continuity:
                     continuity.check_order(indices)
-                if self._watches_repeats and len(seen) < _MOST_WATCHED:
-                    self._warn_of_repeats(indices, seen)
                 if self._state.position is position:  # Unless another pass has begun since.
                     position = self._state.position = position.after(indices)
                 yield batch
         if self._state.position is position:
             self._state.finish()
 
-    def _read(self, jobs: Iterator[Job], start: state.Position) -> Generator[Any, None, None]:
+    def _read(self, jobs: Iterator[Job]) -> Generator[Any, None, None]:
         if self._workers:
-            return self._workers.read(jobs, start)
-        tasks = (BatchTask(self._reader, indices, start.context(n)) for n, indices in jobs)
-        return prefetched(tasks, self._config, devices.thread_setup(self._pins))
-
-    def _warn_of_repeats(self, indices: list[int], seen: set[int]) -> None:
-        expected = len(seen) + len(indices)
-        seen.update(indices)
-        if len(seen) < expected:
-            self._watches_repeats = False
-            warnings.warn(
-                "The sampler gives an index more than once in a pass. The Dataset has a seed, so "
-                "those samples have the very same frames and crop. Leave its seed out, to have "
-                "each drawn anew.",
-                FrameStoreWarning,
-                stacklevel=3,
-            )
+            return self._workers.read(jobs)
+        return Pass(self._options, self._pool).read(jobs, devices.thread_setup(self._pins))
 
 
-def _prefetch_config(
-    reader: BatchReader, threads: int, prefetch: int, processes: int
-) -> PrefetchConfig:
-    """For each of so many processes, which share the reading ahead."""
-    leaves = nesting.leaves(reader.dataset)
-    storages = (leaf.store.selection.snapshot.storage for leaf in leaves)
-    ahead = math.ceil(max((storage.batches_ahead for storage in storages), default=0) / processes)
-    depth = threads + math.ceil(prefetch / processes)
-    fetchers = max(threads, _MOST_WRAPPED // processes) if reader.is_wrapped else depth + ahead
-    return PrefetchConfig(threads, depth, ahead, fetchers)
+def _require_pixels(dataset: Any, collate_fn: Callable[[Any], Any]) -> None:
+    kinds = (kind for leaf in nesting.leaves(dataset) for kind in leaf.sample_spec.kinds.values())
+    if "pixels" not in kinds and not has_user_code(dataset, collate_fn):
+        raise OptionError(
+            "dtype, mean and std are for pixels, but the dataset has none. Name a camera in its "
+            "fields, or leave them out."
+        )

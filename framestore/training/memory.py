@@ -11,8 +11,8 @@ import mmap
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -66,7 +66,7 @@ class Pool:
         buffer = self._take(size)
         # The tensor holds this very object, for all its views.
         lease = buffer[:size].reshape(shape)
-        weakref.finalize(lease, self._free.append, buffer)
+        weakref.finalize(lease, self._recycle, buffer)
         return torch.from_numpy(lease), lease
 
     def _take(self, size: int) -> Pixels:
@@ -81,6 +81,9 @@ class Pool:
     def _allocate(self, size: int) -> Pixels:
         return aligned(size)
 
+    def _recycle(self, buffer: Pixels) -> None:
+        self._free.append(buffer)
+
     def _lend_shared(self, size: int, shape: Sequence[int]) -> tuple[Tensor, Pixels]:
         for shared in tuple(self._shared):
             if size <= len(shared.pixels) <= 2 * size:
@@ -93,8 +96,21 @@ class Pool:
 
 
 COMMON = Pool(spare=3)  # For all that is not read by a Loader, which has its own.
-# Where `collate` takes its memory from. Users' code may lie between it and the Loader.
-BATCH_POOL: ContextVar[Pool] = ContextVar("framestore.pool", default=COMMON)
+_current: ContextVar[Pool] = ContextVar("framestore.pool", default=COMMON)
+
+
+def current_pool() -> Pool:
+    return _current.get()
+
+
+@contextmanager
+def use_pool(pool: Pool) -> Iterator[None]:
+    """Give `pool` to `collate` in this block, which a user's `collate_fn` may be calling."""
+    token = _current.set(pool)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 class _Shared:
@@ -161,18 +177,6 @@ def _with_items(mapping: Any, items: dict[Any, Any]) -> Any:
 def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
     """`value` with `function` applied to the tensors that `map_leaves` finds."""
     return map_leaves(lambda leaf, _: function(leaf) if isinstance(leaf, Tensor) else leaf, value)
-
-
-def total_bytes(value: Any) -> int:
-    """Of the tensors that `map_tensors` finds."""
-    sizes = []
-
-    def count(tensor: Tensor) -> Tensor:
-        sizes.append(tensor.nbytes)
-        return tensor
-
-    map_tensors(count, value)
-    return sum(sizes)
 
 
 def aligned(size: int) -> Pixels:

@@ -13,19 +13,20 @@ from framestore.training.frame_dataset import FrameDataset
 from framestore.training.sample import BUILT_IN, SampleSpec
 
 
-def leaves(dataset: Any, stacks: bool = False) -> Iterator[FrameDataset]:
-    """Our Datasets inside `dataset`. Users' wrappers count if they call theirs `dataset`.
-
-    Only the epoch passes into a StackDataset, so those in one are left out, unless with `stacks`.
-    """
-    if isinstance(dataset, FrameDataset):
-        yield dataset
-    elif isinstance(dataset, ConcatDataset) or (stacks and isinstance(dataset, StackDataset)):
+def walk(dataset: Any, stacks: bool = True) -> Iterator[Any]:
+    """`dataset` and all inside it. Users' wrappers are entered if they call theirs `dataset`."""
+    yield dataset
+    if isinstance(dataset, ConcatDataset) or (stacks and isinstance(dataset, StackDataset)):
         parts: Any = dataset.datasets
         for inner in parts.values() if isinstance(parts, dict) else parts:
-            yield from leaves(inner, stacks)
-    elif hasattr(dataset, "dataset"):
-        yield from leaves(dataset.dataset, stacks)
+            yield from walk(inner, stacks)
+    elif hasattr(dataset, "dataset") and not isinstance(dataset, FrameDataset):
+        yield from walk(dataset.dataset, stacks)
+
+
+def leaves(dataset: Any, stacks: bool = True) -> list[FrameDataset]:
+    """Our Datasets inside `dataset`; without `stacks`, not those that are in a StackDataset."""
+    return [each for each in walk(dataset, stacks) if isinstance(each, FrameDataset)]
 
 
 def subsets(dataset: Any) -> Iterator[list[int]]:
@@ -39,37 +40,38 @@ def subsets(dataset: Any) -> Iterator[list[int]]:
 
 
 def stripes(dataset: Any) -> StripeDataset | None:
-    return next((leaf for leaf in leaves(dataset) if isinstance(leaf, StripeDataset)), None)
+    return next(
+        (leaf for leaf in leaves(dataset, stacks=False) if isinstance(leaf, StripeDataset)), None
+    )
 
 
 def with_epochs(dataset: Any) -> list[Any]:
     """`dataset` and ours inside it, once each, if they have a `set_epoch`."""
-    found = {id(each): each for each in (dataset, *leaves(dataset, stacks=True))}
+    found = {id(each): each for each in (dataset, *leaves(dataset))}
     return [each for each in found.values() if hasattr(each, "set_epoch")]
 
 
 def sample_spec(dataset: Any) -> SampleSpec:
     """What the Datasets inside `dataset` say of a dict that a wrapper has made anew."""
-    inside = list(leaves(dataset, stacks=True))
-    if not inside:
+    specs = [leaf.sample_spec for leaf in leaves(dataset)]
+    if not specs:
         return BUILT_IN
-    kinds = {name: kind for leaf in inside for name, kind in leaf.kinds.items()}
-    layout = inside[0].layout if len({leaf.layout for leaf in inside}) == 1 else None
-    return SampleSpec(BUILT_IN.kinds | kinds, layout, all(leaf.is_step for leaf in inside))
+    kinds = {name: kind for spec in (BUILT_IN, *specs) for name, kind in spec.kinds.items()}
+    layout = specs[0].layout if len({spec.layout for spec in specs}) == 1 else None
+    return SampleSpec(kinds, layout, all(spec.is_step for spec in specs))
 
 
-def reached(dataset: Any) -> Iterator[Any]:
-    """All the inner datasets that `resolve` may give."""
+def is_wrapped(dataset: Any) -> bool:
+    """Whether `resolve` may give a dataset whose indexing is not ours, such as a subclass's."""
     if type(dataset) is Subset:
-        yield from reached(dataset.dataset)
-    elif type(dataset) is ConcatDataset:
-        for inner in dataset.datasets:
-            yield from reached(inner)
-    else:
-        yield dataset
+        return is_wrapped(dataset.dataset)
+    if type(dataset) is ConcatDataset:
+        return any(map(is_wrapped, dataset.datasets))
+    names = "__getitem__", "__getitems__"
+    return any(getattr(type(dataset), n, None) is not getattr(FrameDataset, n) for n in names)
 
 
-def resolve(dataset: Any, indices: Ints) -> Iterator[tuple[Any, Ints, Ints]]:
+def resolve(dataset: Any, indices: Ints | list[int]) -> Iterator[tuple[Any, Ints, Ints]]:
     """(inner dataset, indices in it, their places in `indices`) for each that is reached."""
     indices = checks.indices("Sample", indices, len(dataset), "this dataset")
     if type(dataset) is Subset:

@@ -1,25 +1,54 @@
 """A Loader's `dtype`, `mean` and `std`: a batch's pixels become (x / 255 - mean) / std."""
 
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from framestore.common.text import some
-from framestore.errors import InputError, OptionError, warn_at_caller
-from framestore.training import nesting
+from framestore.errors import InputError, OptionError
 from framestore.training.memory import Pool, map_leaves
+from framestore.training.sample import Sample, SampleSpec, colour_axis
 
+# By name: the layout of pixels, if it is known, and their axes in a sample, less any of views.
+PixelFields = dict[str, tuple[str | None, int]]
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_CHANNEL_AXIS = {"THWC": -1, "TCHW": -3, "CTHW": -4}
 _CHUNK = 1 << 18  # Values that are converted at once on the CPU, to be scaled while in the cache.
 
 
-class Normalizer:
-    """Converts the outputs that are declared as pixels, wherever a batch has their names."""
+def pixel_fields(sample: Any, spec: SampleSpec, collate_options: Mapping[str, Any]) -> PixelFields:
+    """What a sample says is pixels. The Dataset's `spec` and `collate`'s options say more."""
+    layout, given = collate_options.get("layout"), collate_options.get("kinds") or {}
 
-    def __init__(self, dataset: Any, dtype: Any, mean: Any, std: Any) -> None:
+    def names(spec: SampleSpec) -> Iterator[str]:
+        return (name for name, kind in (*spec.kinds.items(), *given.items()) if kind == "pixels")
+
+    found: PixelFields = {}
+    for fields in _dicts(sample):
+        own = fields.sample_spec if isinstance(fields, Sample) else spec
+        for name in names(own):
+            if hasattr(fields.get(name), "ndim"):
+                entry = layout or own.layout, min(fields[name].ndim, 4)
+                if found.setdefault(name, entry) != entry:  # Two stacked samples have this name.
+                    found[name] = None, 4
+    return dict.fromkeys(names(spec), (layout or spec.layout, 4)) | found
+
+
+def _dicts(value: Any) -> Iterator[Mapping[str, Any]]:
+    if isinstance(value, Mapping):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _dicts(item)
+
+
+class Normalizer:
+    """Converts the fields that are pixels, wherever a batch has their names."""
+
+    def __init__(self, dtype: Any, mean: Any, std: Any) -> None:
         self._dtype = torch.float32 if dtype is None else dtype
         if self._dtype not in _DTYPES:
             raise OptionError(
@@ -28,48 +57,39 @@ class Normalizer:
         mean, std = _three("mean", mean, 0), _three("std", std, 1)
         if min(std) <= 0:
             raise OptionError(f"std must be three numbers above 0; got {std}.")
-        if min(mean) > 1:
-            warn_at_caller(f"mean is {mean}, but pixels are from 0 to 1. Divide it and std by 255.")
+        if max(mean) > 1:
+            raise OptionError(
+                f"mean is {mean}, but it is for pixels from 0 to 1. Divide it and std by 255."
+            )
         self._terms = [(1 / (255 * s), -m / s) for m, s in zip(mean, std)]  # Scale and shift.
         self._on_device: dict[torch.device, Tensor] = {}
-        leaves = list(nesting.leaves(dataset, stacks=True))
-        self._layout = leaves[0].layout if leaves else "THWC"
-        # By name: the axes that come before time, which are the batch's and any of views.
-        self._leading = {
-            name: 1 for leaf in leaves for name, kind in leaf.kinds.items() if kind == "pixels"
-        }
-        if not leaves:  # A wrapper hides them.
-            self._leading = {"frames": 1}
-        if not self._leading:
-            raise OptionError(
-                "dtype, mean and std are for pixels, but the dataset has none. Name a camera in "
-                "its fields, or leave them out."
-            )
 
-    def __call__(self, batch: Any, pool: Pool) -> Any:
+    def __call__(self, batch: Any, fields: PixelFields, pool: Pool) -> Any:
         found = []
 
         def convert(value: Any, name: Any) -> Any:
-            if name not in self._leading or not isinstance(value, Tensor):
+            if name not in fields or not isinstance(value, Tensor):
                 return value
             found.append(name)
-            return self._converted(name, value, pool)
+            return self._converted(
+                name, value, self._channel_axis(name, value, *fields[name]), pool
+            )
 
         batch = map_leaves(convert, batch)
         if not found:
             raise InputError(
-                f"dtype, mean and std are for {some(map(repr, self._leading))}, but the batch has "
-                "no such tensor. Keep that name in the transform and collate_fn, or leave them out."
+                f"dtype, mean and std are for {some(map(repr, fields))}, but the batch has no such "
+                'tensor. Keep that name, or pass collate kinds={NAME: "pixels"} for yours.'
             )
         return batch
 
-    def _converted(self, name: str, pixels: Tensor, pool: Pool) -> Tensor:
+    def _converted(self, name: str, pixels: Tensor, axis: int, pool: Pool) -> Tensor:
         if pixels.dtype != torch.uint8:
             raise InputError(
                 f"dtype, mean and std are for uint8 pixels, but {name!r} is {pixels.dtype}. "
                 "Convert it either in the transform or in the Loader."
             )
-        axis, (scale, shift) = self._channel_axis(name, pixels), self._constants(pixels.device)
+        scale, shift = self._constants(pixels.device)
         if pixels.is_cpu:
             out = pool.empty_like(pixels, self._dtype)
             _convert_in_chunks(pixels, axis, scale, shift, out)
@@ -86,22 +106,16 @@ class Normalizer:
             self._on_device[device] = torch.tensor(list(zip(*terms)), dtype=dtype, device=device)
         return self._on_device[device]
 
-    def _channel_axis(self, name: str, pixels: Tensor) -> int:
-        """A transform may have changed the layout, so the shape has the first word."""
-        ndim = pixels.ndim
+    def _channel_axis(self, name: str, pixels: Tensor, layout: str | None, ndim: int) -> int:
         if len(set(self._terms)) == 1:
-            return ndim - 1  # Any will do.
-        axes = [ndim + n for n in _CHANNEL_AXIS.values() if ndim >= -n and pixels.shape[n] == 3]
-        # There are several in a batch of three, or a clip of three frames. Colour is stored last.
-        axes = [axis for axis in axes if pixels.stride(axis) == 1] or axes
-        axes = [axis for axis in axes if axis >= self._leading[name]] or axes
-        axes = [axis for axis in axes if axis == ndim + _CHANNEL_AXIS[self._layout]] or axes
-        if len(axes) != 1:
+            return pixels.ndim - 1  # Any will do.
+        axis = colour_axis(name, [pixels], layout, ndim)
+        if pixels.shape[axis] != 3:
             raise InputError(
                 f"mean and std need one axis of three channels, but {name!r} has the shape "
                 f"{tuple(pixels.shape)}. Give the Dataset the layout that the batch has."
             )
-        return axes[0]
+        return pixels.ndim + axis
 
 
 def _convert_in_chunks(

@@ -2,7 +2,8 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from framestore.common.text import some
 from framestore.errors import InputError
 from framestore.store.audio import Extent
 from framestore.training.memory import map_tensors
@@ -83,6 +85,24 @@ def spec_of(sample: object) -> SampleSpec:
 def with_spec(sample: Any, spec: SampleSpec) -> Any:
     """What users' code returned, as a Sample if it is a plain dict."""
     return Sample.of(sample, spec) if type(sample) is dict else sample
+
+
+@contextmanager
+def user_code(keys: Iterable[str]) -> Iterator[None]:
+    """Let an error from users' code through with its own type, and with the videos' keys."""
+    try:
+        try:
+            yield
+        except StopIteration:  # It would end a batch or a pass, as if that were complete.
+            # With `from`, contextmanager would raise the StopIteration again.
+            raise RuntimeError("A transform, wrapper or collate_fn raised StopIteration")  # noqa: B904
+    except Exception as error:
+        if named := some(map(repr, dict.fromkeys(keys))):
+            if len(error.args) == 1 and error.args[0] == str(error):
+                error.args = (f"{error} (while reading {named})",)
+            else:
+                error.add_note(f"(while reading {named})")
+        raise
 
 
 def colour_axis(name: str, pixels: list[Tensor], layout: str | None, ndim: int = 4) -> int:

@@ -26,6 +26,9 @@ from framestore.training.sample import Sample
 
 T = TypeVar("T")
 _SPARE = 16  # Buffers: enough for the batches that come back at once, with a few cameras each.
+_MOST_NEW = 32  # Buffers that hold a descriptor until they are sent. More tensors are pickled.
+Release = tuple[int, bool]  # A handle's number, and whether its buffer may be written to again.
+_forks = 0  # Of this process.
 
 
 class _NewBuffer(NamedTuple):
@@ -34,8 +37,8 @@ class _NewBuffer(NamedTuple):
     descriptor: int
 
 
-class _Loan(NamedTuple):
-    """A tensor's bytes in a shared buffer, which is not used again until the loan has ended."""
+class BufferHandle(NamedTuple):
+    """A tensor's bytes in a shared buffer, which is not used again until this is released."""
 
     number: int
     buffer: int
@@ -48,22 +51,32 @@ class SharedPool(Pool):
     def __init__(self) -> None:
         super().__init__(_SPARE)
         self.numbers: dict[int, int] = {}  # Of the buffers, by their addresses.
+        self.reusable: set[int] = set()
         # The changes that the other process has yet to hear of.
         self.new: deque[_NewBuffer] = deque()
         self.freed: deque[int] = deque()
         self._count = count()
 
     def _allocate(self, size: int) -> Pixels:
+        if len(self.new) >= _MOST_NEW:
+            return super()._allocate(size)
         descriptor, number = _unnamed_file(), next(self._count)
         os.ftruncate(descriptor, size)
         buffer = _mapped(descriptor, size)
         self.numbers[buffer.ctypes.data] = number
+        self.reusable.add(number)
         self.new.append(_NewBuffer(number, size, descriptor))
         weakref.finalize(buffer, self._forget, buffer.ctypes.data)
         return buffer
 
+    def _recycle(self, buffer: Pixels) -> None:
+        if self.numbers.get(buffer.ctypes.data) in self.reusable:
+            super()._recycle(buffer)
+
     def _forget(self, address: int) -> None:
-        self.freed.append(self.numbers.pop(address))
+        number = self.numbers.pop(address)
+        self.reusable.discard(number)
+        self.freed.append(number)
 
 
 class Sender:
@@ -88,9 +101,11 @@ class Sender:
             os.close(buffer.descriptor)
             _keep_blocking(self._connection)
 
-    def take_back(self, loans: list[int]) -> None:
-        for loan in loans:
-            del self._lent[loan]
+    def release(self, released: list[Release]) -> None:
+        for number, is_reusable in released:
+            tensor = self._lent.pop(number)
+            if not is_reusable:
+                self.pool.reusable -= {self._buffer_of(tensor)}
 
     def describe(self, value: Any) -> tuple[Any, ...] | None:
         """The arguments of `Receiver.tensor`, or None to leave the value to pickle."""
@@ -100,11 +115,11 @@ class Sender:
         if self._buffer_of(value) is None:  # The pool shares it if it is large.
             tensor = self.pool.empty_like(value, value.dtype).copy_(value)
         storage, buffer = tensor.untyped_storage(), self._buffer_of(tensor)
-        data: _Loan | bytearray
+        data: BufferHandle | bytearray
         if buffer is None:
             data = bytearray(tensor.new_empty(0, dtype=torch.uint8).set_(storage).numpy().data)
         else:
-            data = _Loan(next(self._count), buffer, storage.nbytes())
+            data = BufferHandle(next(self._count), buffer, storage.nbytes())
             self._lent[data.number] = tensor
         view = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
         return data, tensor.dtype, view, vars(value)
@@ -119,7 +134,7 @@ class Receiver:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._buffers: dict[int, Pixels] = {}
-        self._returned: deque[int] = deque()
+        self._released: deque[Release] = deque()
 
     def receive(self) -> Any:
         packed, new, freed = self._connection.recv()
@@ -131,9 +146,9 @@ class Receiver:
             del self._buffers[number]
         return _Unpickler(packed, self).load()
 
-    def returned(self) -> list[int]:
-        """The loans whose last view has gone since the last call."""
-        return _drained(self._returned)
+    def released(self) -> list[Release]:
+        """The handles whose last view has gone since the last call."""
+        return _drained(self._released)
 
     def close(self) -> None:
         """Batches that are still held stay valid."""
@@ -141,17 +156,34 @@ class Receiver:
         self._buffers.clear()
 
     def tensor(
-        self, data: _Loan | bytearray, dtype: torch.dtype, view: Any, attributes: dict[str, Any]
+        self,
+        data: BufferHandle | bytearray,
+        dtype: torch.dtype,
+        view: Any,
+        attributes: dict[str, Any],
     ) -> Tensor:
-        if isinstance(data, _Loan):
+        if isinstance(data, BufferHandle):
             lease = self._buffers[data.buffer][: data.size]
-            weakref.finalize(lease, self._returned.append, data.number)
+            weakref.finalize(lease, _release, self._released, data.number, _forks)
             flat = torch.from_numpy(lease).view(dtype)
         else:
             flat = torch.frombuffer(data, dtype=dtype)
         tensor = flat.as_strided(*view)
         vars(tensor).update(attributes)
         return tensor
+
+
+def _release(released: deque[Release], number: int, forks: int) -> None:
+    """A child that was forked while the tensor was held has it too, for as long as it likes."""
+    released.append((number, forks == _forks))
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork)
 
 
 class _Pickler(pickle.Pickler):

@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from dataclasses import asdict, dataclass, replace
-from itertools import chain, count, islice
+from dataclasses import astuple, dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -12,9 +12,9 @@ from torch.utils.data import DistributedSampler
 from framestore.common import checks
 from framestore.common.names import digest
 from framestore.errors import OptionError
-from framestore.sampling import draws
 from framestore.training import nesting, ranks
-from framestore.training.epoch import BatchContext, EpochSetter
+from framestore.training.epoch import EpochSetter
+from framestore.training.jobs import Job
 from framestore.training.samplers import BucketSampler, DefaultSampler, EpochSampler
 
 
@@ -24,25 +24,23 @@ class Position:
 
     epoch: int
     batches: int = 0
-    entropy: int = 0  # Seeds the datasets that have no seed of their own.
+    base_seed: int = 0  # For users' code, and for the Datasets that have no seed of their own.
     generator: str = ""  # The state that the sampler drew its order from, in hexadecimal.
-    trail: str = ""  # A digest of the indices so far.
+    indices_hash: str = ""  # Of the indices so far.
 
     def after(self, indices: list[int]) -> "Position":
-        return replace(self, batches=self.batches + 1, trail=digest([self.trail, indices]))
+        hashed = digest([self.indices_hash, indices])
+        return replace(self, batches=self.batches + 1, indices_hash=hashed)
 
-    def context(self, batch: int) -> BatchContext:
-        # Each batch counts from a seed of its own, so that no draw depends on the threads' timing.
-        return BatchContext(
-            self.epoch, self.entropy, count(draws.mix(self.entropy, batch).item() >> 2)
-        )
+
+_SAVED_AS = ("epoch", "batches", "entropy", "generator", "trail")  # The fields of a Position.
 
 
 class LoaderState:
     def __init__(self, dataset: Any, batch_sampler: Iterable[Iterable[int]]) -> None:
         self._dataset, self._batch_sampler = dataset, batch_sampler
         self._sampler: Any = getattr(batch_sampler, "sampler", batch_sampler)
-        leaves = list(nesting.leaves(dataset, stacks=True))
+        leaves = nesting.leaves(dataset)
         samplers = [s for s in (batch_sampler, self._sampler) if hasattr(s, "set_epoch")]
         epochs = [leaf.shared_epoch for leaf in leaves]
         self._setter = EpochSetter(epochs, samplers, nesting.with_epochs(dataset))
@@ -64,8 +62,8 @@ class LoaderState:
             deque(self._batch_sampler, 0)  # Or the new epoch would draw the loaded one's order.
         self._move(self.position if loaded else Position(epoch))
 
-    def begin(self) -> Iterator[list[int]]:
-        """Start the next pass, or the rest of a loaded one, and return its batches of indices."""
+    def begin(self) -> Iterator[Job]:
+        """Start the next pass, or the rest of a loaded one."""
         epoch, done, batches = (
             self._setter.set_by_user(),
             self.position.batches,
@@ -81,8 +79,12 @@ class LoaderState:
                 )
         self.set_epoch(epoch)
         rest = self._replay() if self.position.batches else self._start()
-        self._begun = True
-        return rest
+        self._begun, start = True, self.position
+        rank = getattr(self._sampler, "rank", ranks.current()[0]) or 0
+        return (
+            Job(indices, number, start.epoch, start.base_seed, rank)
+            for number, indices in enumerate(rest, start.batches)
+        )
 
     def _batches(self) -> Iterator[list[int]]:
         # Even `iter` may draw random numbers, so it waits for the first `next`.
@@ -90,40 +92,40 @@ class LoaderState:
 
     def _start(self) -> Iterator[list[int]]:
         # Drawn where DataLoader draws its workers' seed, so that the sampler then draws the same.
-        entropy = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+        base_seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
         state = _state(self._own_generator or torch.default_generator)
-        self.position = Position(self.position.epoch, 0, entropy, state)
+        self.position = Position(self.position.epoch, 0, base_seed, state)
         return self._batches()
 
     def _replay(self) -> Iterator[list[int]]:
-        rest, trail = self._skip()
+        rest, hashed = self._skip()
         # Our own samplers always repeat themselves, and so one rank's state serves every rank.
         ours = isinstance(self._sampler, EpochSampler | BucketSampler)
-        if not ours and self.position.trail not in chain([trail], self._trails_of_ranks()):
+        if not ours and self.position.indices_hash not in chain([hashed], self._hashes_of_ranks()):
             raise OptionError(
                 f"{type(self._sampler).__name__} gave another order than the saved one. "
                 "Resume with a sampler that draws from torch's generator or from its epoch."
             )
-        self.position = replace(self.position, trail=trail)
+        self.position = replace(self.position, indices_hash=hashed)
         return rest
 
     def _skip(self) -> tuple[Iterator[list[int]], str]:
-        """Draw this pass again: the batches that remain, and the trail of those that are done."""
+        """Draw this pass again: the batches that remain, and the hash of those that are done."""
         batches, reached = self._batches(), Position(0)
         with torch.random.fork_rng(devices=[]):
             _restore(self._own_generator or torch.default_generator, self.position.generator)
             for indices in islice(batches, self.position.batches):
                 reached = reached.after(indices)
-        return batches, reached.trail
+        return batches, reached.indices_hash
 
-    def _trails_of_ranks(self) -> Iterator[str]:
+    def _hashes_of_ranks(self) -> Iterator[str]:
         """Usually one rank saves, and all load its state."""
         if isinstance(sampler := self._sampler, DistributedSampler):
             for rank in range(sampler.num_replicas):
                 own, sampler.rank = sampler.rank, rank
-                trail = self._skip()[1]
+                hashed = self._skip()[1]
                 sampler.rank = own
-                yield trail
+                yield hashed
 
     def finish(self) -> None:
         self.position, self._begun = Position(self.position.epoch + 1), False
@@ -137,14 +139,14 @@ class LoaderState:
         ]
         ours = isinstance(sampler, DefaultSampler | EpochSampler | BucketSampler)
         order = sampler.order_options if ours else None
-        leaves = [leaf.samples_digest for leaf in nesting.leaves(dataset)]
+        leaves = [leaf.samples_digest for leaf in nesting.leaves(dataset, stacks=False)]
         return digest([leaves, len(dataset), list(nesting.subsets(dataset)), repr(batching), order])
 
     def state_dict(self) -> dict[str, Any]:
         epoch = self._setter.set_by_user()
         if epoch is not None and epoch != self.position.epoch:
             self.set_epoch(epoch)
-        state = {"loader": self._identity(), **asdict(self.position)}
+        state = {"loader": self._identity(), **dict(zip(_SAVED_AS, astuple(self.position)))}
         if self._own_generator and not self.position.generator:  # Between two passes.
             state["generator"] = _state(self._own_generator)
         return state
@@ -155,12 +157,12 @@ class LoaderState:
             type(state.get(name)) is not type(own[name]) for name in own
         ):
             raise OptionError("This is not a Loader's state. Pass what its state_dict() returned.")
-        if state["loader"] != own.pop("loader"):
+        if state["loader"] != own["loader"]:
             raise OptionError(
                 "This state is from another dataset, sampler or batch size. "
                 "Make the Loader as it was when the state was saved."
             )
-        self._move(Position(**{name: state[name] for name in own}))
+        self._move(Position(*(state[name] for name in _SAVED_AS)))
         if self._own_generator and state["generator"]:
             _restore(self._own_generator, state["generator"])
 

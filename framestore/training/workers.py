@@ -1,40 +1,37 @@
-"""A Loader's worker processes. Each runs `prefetch` on every n-th batch of a pass.
+"""A Loader's worker processes. Each makes every n-th batch of a pass.
 
 The two sides take turns: the Loader sends a `_Request`, and the worker answers with its next batch.
-So a worker is never further ahead than its `PrefetchConfig` says. torch's workers are not used:
-they cannot fetch ahead from a URL, and each tensor from them costs the trainer a connection.
+torch's workers are not used: they cannot fetch ahead from a URL, and each tensor from them costs
+the trainer a connection.
 """
 
 import gc
 import multiprocessing
 import os
 import pickle
-import random
 import signal
 import threading
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple, NoReturn
 
 import cv2
-import numpy as np
 import torch
+from torch.utils.data._utils import worker as torch_worker
 
 from framestore.errors import FrameStoreError
-from framestore.sampling import draws
 from framestore.training import nesting
-from framestore.training.batches import BatchReader, BatchTask
-from framestore.training.prefetch import PrefetchConfig, prefetch
-from framestore.training.sharing import Receiver, Sender
-from framestore.training.state import Position
+from framestore.training.batches import LoaderOptions, Pass
+from framestore.training.jobs import Job, seed_generators
+from framestore.training.sharing import Receiver, Release, Sender
 
-Job = tuple[int, list[int]]  # A batch's number in its pass, and its indices.
+InitFunction = Callable[[int], object] | None
 _POLL_SECONDS = 1.0  # Between checks that the other process lives.
 
 
@@ -45,9 +42,9 @@ class WorkerError(FrameStoreError, RuntimeError):
 class _Request(NamedTuple):
     """Asks a worker for its next batch."""
 
-    start: Position | None  # Where a new pass begins, if one does.
+    is_new_pass: bool
     jobs: list[Job]  # To add to its queue.
-    returned: list[int]  # The loans of shared memory that have ended.
+    released: list[Release]
 
 
 class _Raised(NamedTuple):
@@ -57,29 +54,31 @@ class _Raised(NamedTuple):
 
 
 class Workers:
-    """They last from pass to pass. Those of a pass that is left early are killed."""
+    """They are killed when their pass ends, unless they are persistent and it was complete."""
 
-    def __init__(self, count: int, reader: BatchReader, config: PrefetchConfig) -> None:
-        self._count, self._reader, self._config = count, reader, config
+    def __init__(
+        self, count: int, options: LoaderOptions, persistent: bool, init: InitFunction
+    ) -> None:
+        self._count, self._options, self._persistent, self._init = count, options, persistent, init
         self._idle: list[_Worker] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workers, (self._count, self._reader, self._config)
+        return Workers, (self._count, self._options, self._persistent, self._init)
 
-    def read(self, jobs: Iterator[Job], start: Position) -> Generator[Any, None, None]:
-        """Each job's batch, in order."""
+    def read(self, jobs: Iterator[Job]) -> Generator[Any, None, None]:
+        """What `Pass.read` gives."""
         sampler_errors: list[Exception] = []
-        jobs = _until_error(jobs, sampler_errors)
-        # Each worker gets as many jobs as `prefetch` takes at once, and one more for each batch.
-        depth = self._config.decode_depth + self._config.fetch_depth
+        jobs, options = _until_error(jobs, sampler_errors), self._options
+        # Each worker gets as many jobs as it can have under way, and one more for each batch.
+        depth = options.threads + options.prefetch + options.fetch_ahead
         first = list(islice(jobs, self._count * depth))
         workers, self._idle = [each for each in self._idle if each.owner == os.getpid()], []
         try:
             while len(workers) < min(self._count, len(first)):
-                workers.append(_Worker(self._reader, self._config))
+                workers.append(_Worker(_Setup(len(workers), self._count, options, self._init)))
             turns = deque(islice(cycle(workers), len(first)))  # Who has each batch that is due.
             for n, worker in enumerate(workers[: len(first)]):
-                worker.request(first[n :: self._count], start)
+                worker.request(first[n :: self._count], is_new_pass=True)
             while turns:
                 worker = turns.popleft()
                 batch = worker.receive()
@@ -89,13 +88,21 @@ class Workers:
                 if worker in turns:
                     worker.request(more)
                 if not turns:  # Now, since a caller that counts batches never asks for the end.
-                    self._idle, workers = workers, []
+                    self._retire(workers)
                 yield batch
         finally:
             for worker in workers:
                 worker.stop()
         if sampler_errors:
             raise sampler_errors[0]
+
+    def _retire(self, workers: list["_Worker"]) -> None:
+        if self._persistent:
+            self._idle = workers.copy()
+        else:
+            for worker in workers:
+                worker.stop()
+        workers.clear()
 
 
 def _until_error(jobs: Iterator[Job], errors: list[Exception]) -> Iterator[Job]:
@@ -106,31 +113,38 @@ def _until_error(jobs: Iterator[Job], errors: list[Exception]) -> Iterator[Job]:
         errors.append(error)
 
 
+class _Setup(NamedTuple):
+    number: int
+    workers: int
+    options: LoaderOptions
+    init: InitFunction
+
+
 class _Inherited:
-    """The reader, for a worker that forks. Any other gets None, and then `pickles`.
+    """The setup, for a worker that forks. Any other gets None, and then `pickles`.
 
     Those go by our connection. Python's pipe would hang if the worker died before reading them.
     """
 
-    def __init__(self, reader: BatchReader) -> None:
-        self.reader = reader
+    def __init__(self, setup: _Setup) -> None:
+        self.setup = setup
         self.pickles: list[bytes] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Now, since shared memory and locks can be pickled only while a process is being started.
-        self.pickles.append(bytes(ForkingPickler.dumps(self.reader)))
+        self.pickles.append(bytes(ForkingPickler.dumps(self.setup)))
         return type(None), ()
 
 
 class _Worker:
     """The Loader's end of one worker."""
 
-    def __init__(self, reader: BatchReader, config: PrefetchConfig) -> None:
+    def __init__(self, setup: _Setup) -> None:
         self.owner = os.getpid()  # A forked copy of the Loader must start workers of its own.
         self._connection, theirs = multiprocessing.Pipe()
         self._receiver = Receiver(self._connection)
-        self._inherited = _Inherited(reader)
-        arguments = theirs, self._inherited, config
+        self._inherited = _Inherited(setup)
+        arguments = theirs, self._inherited
         self._process = multiprocessing.Process(
             target=_work, args=arguments, name="framestore-worker", daemon=True
         )
@@ -138,11 +152,11 @@ class _Worker:
             self._process.start()
         self.stop = weakref.finalize(self, _kill, self._process, self._receiver, self.owner)
 
-    def request(self, jobs: list[Job], start: Position | None = None) -> None:
+    def request(self, jobs: list[Job], is_new_pass: bool = False) -> None:
         with suppress(ConnectionError):  # If it is dead, `receive` says so in its turn.
             if self._inherited.pickles:
                 self._connection.send_bytes(self._inherited.pickles.pop())
-            self._connection.send(_Request(start, jobs, self._receiver.returned()))
+            self._connection.send(_Request(is_new_pass, jobs, self._receiver.released()))
 
     def receive(self) -> Any:
         while not self._connection.poll(_POLL_SECONDS):
@@ -179,26 +193,65 @@ def _kill(process: multiprocessing.Process, receiver: Receiver, owner: int) -> N
 # All below runs in the worker.
 
 
-def _work(connection: Connection, inherited: _Inherited | None, config: PrefetchConfig) -> None:
+def _work(connection: Connection, inherited: _Inherited | None) -> None:
     _set_up_process()
-    reader: BatchReader = inherited.reader if inherited else connection.recv()
+    setup: _Setup = inherited.setup if inherited else connection.recv()
     sender = Sender(connection)
-    reader.pool = sender.pool
     jobs: deque[Job] = deque()
-    batches: Iterator[Any] = iter(())
+    answers: Iterator[bytes] = iter(())
+    ready: deque[bytes] = deque()  # Answers that have not been asked for yet.
     with suppress(EOFError, ConnectionError):  # The Loader's process is gone.
-        while True:
+        for number in count():
             request: _Request = connection.recv()
-            sender.take_back(request.returned)
+            sender.release(request.released)
             jobs.extend(request.jobs)
-            if request.start:
-                batches = prefetch(_tasks(reader, jobs, request.start), config)
-            try:
-                answer = sender.pack(next(batches))
-            except BaseException as error:
-                answer = sender.pack(_Raised(_sendable(error)))
+            if request.is_new_pass:
+                answers = _answers(setup, sender, jobs, is_first_pass=number == 0)
+            sender.send(ready.popleft() if ready else next(answers))
+            while len(ready) < setup.options.prefetch and not connection.poll():
+                if (answer := next(answers, None)) is None:
+                    break
+                ready.append(answer)
+
+
+def _answers(
+    setup: _Setup, sender: Sender, jobs: deque[Job], is_first_pass: bool
+) -> Iterator[bytes]:
+    """One pass of this worker, packed, up to its first error. `jobs` grows meanwhile."""
+
+    def queued() -> Iterator[Job]:
+        while jobs:
+            yield jobs.popleft()
+
+    # One thread is this one: that of `worker_init_fn`, and of signals.
+    threads = setup.options.threads if setup.options.threads > 1 else 0
+    options = setup.options._replace(threads=threads, prefetch=0)
+    try:
+        for dataset in nesting.with_epochs(options.dataset):
+            dataset.set_epoch(jobs[0].epoch)
+        if is_first_pass:
+            _initialize(setup, jobs[0].seed() >> 1)
+        for batch in Pass(options, sender.pool).read(queued()):
             print(end="", flush=True)  # What a transform printed must not die with the process.
-            sender.send(answer)
+            yield sender.pack(batch)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        print(end="", flush=True)
+        yield sender.pack(_Raised(_sendable(error)))
+
+
+def _initialize(setup: _Setup, seed: int) -> None:
+    """Threads are not seeded for each batch, and must not draw alike in every worker."""
+    seed_generators(seed)
+    if setup.init is None:
+        return
+    # Only meanwhile: with it, torch's `default_collate` would put its batches in /dev/shm.
+    torch_worker._worker_info = torch_worker.WorkerInfo(  # noqa: SLF001
+        id=setup.number, num_workers=setup.workers, seed=seed, dataset=setup.options.dataset
+    )
+    setup.init(setup.number)
+    torch_worker._worker_info = None  # noqa: SLF001
 
 
 def _set_up_process() -> None:
@@ -217,20 +270,6 @@ def _exit_with_parent(parent_id: int) -> None:
     while parent.is_alive() and os.getppid() == parent_id:
         parent.join(_POLL_SECONDS)
     os._exit(1)
-
-
-def _tasks(reader: BatchReader, jobs: deque[Job], start: Position) -> Iterator[BatchTask]:
-    """One pass of this worker. `jobs` grows meanwhile."""
-    for dataset in nesting.with_epochs(reader.dataset):
-        dataset.set_epoch(start.epoch)
-    # For transforms, which would otherwise draw alike in every worker.
-    seed = draws.mix(start.entropy, start.epoch, jobs[0][0]).item()
-    random.seed(seed)
-    np.random.seed(divmod(seed, 1 << 32))
-    torch.default_generator.manual_seed(seed)
-    while jobs:
-        number, indices = jobs.popleft()
-        yield BatchTask(reader, indices, start.context(number))
 
 
 class _ErrorParts(NamedTuple):

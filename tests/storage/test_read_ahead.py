@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, Subset
 import cards
 import framestore as fs
 from framestore.format.codecs import h264
-from framestore.training import prefetch
+from framestore.training import batches as batching
 
 raw = pytest.mark.parametrize("codec", ["raw"], indirect=True)
 
@@ -53,11 +53,11 @@ NESTINGS = {
 @raw
 @pytest.mark.parametrize("make", NESTINGS.values(), ids=NESTINGS)
 def test_unseeded_batches_and_states_are_those_of_the_folder(make, web, built, store, monkeypatch):
-    monkeypatch.setattr(prefetch, "MOST_AHEAD", 1 << 20)
+    monkeypatch.setattr(batching, "MOST_AHEAD", 1 << 20)
 
     def two_passes(store):
         torch.manual_seed(0)
-        loader = fs.Loader(make(store), 3, shuffle=True)
+        loader = fs.Loader(make(store), 3, shuffle=True, threads=2)
         return zip(*[(batch, loader.state_dict()) for _ in range(2) for batch in loader])
 
     (there, their_states), (here, states) = two_passes(web.open(built)), two_passes(store)
@@ -66,9 +66,9 @@ def test_unseeded_batches_and_states_are_those_of_the_folder(make, web, built, s
 
 
 @raw
-@pytest.mark.parametrize(("wrap", "at_once"), [(lambda d: d, 33), (Wrapper, 16)])
-def test_many_batches_are_in_flight_with_one_thread(wrap, at_once, web, built):
-    batches = iter(fs.Loader(wrap(clips(web.open(built))), threads=1, prefetch=0))
+@pytest.mark.parametrize(("wrap", "threads", "at_once"), [(lambda d: d, 1, 33), (Wrapper, 16, 16)])
+def test_many_batches_are_in_flight(wrap, threads, at_once, web, built):
+    batches = iter(fs.Loader(wrap(clips(web.open(built))), threads=threads, prefetch=0))
     next(batches)
     arrived, enough = [], threading.Event()
 
@@ -97,10 +97,12 @@ def test_decoding_keeps_to_its_threads_and_its_order(web, built):
 
 
 @raw
-def test_the_bytes_ahead_are_bounded_though_batches_grow(web, built, store, monkeypatch):
+def test_the_bytes_ahead_are_bounded_by_the_size_of_the_last_batches(
+    web, built, store, monkeypatch
+):
     large = store[0][:].nbytes
-    monkeypatch.setattr(prefetch, "MOST_AHEAD", 3.5 * large)
-    order = [[4]] + [[0]] * 30
+    monkeypatch.setattr(batching, "MOST_AHEAD", 3.5 * large)
+    order = [[0]] + [[4]] * 30
     batches = iter(
         fs.Loader(fs.VideoDataset(web.open(built)), batch_sampler=order, threads=1, prefetch=0)
     )
@@ -114,7 +116,8 @@ def test_the_bytes_ahead_are_bounded_though_batches_grow(web, built, store, monk
 @pytest.mark.parametrize("wrap", [lambda d: d, Wrapper])
 def test_leaving_early_does_not_wait_for_a_silent_server(wrap, web, built, store):
     far = web.open(built)
-    loader = fs.Loader(wrap(clips(far)), batch_sampler=[[0], [1], *([n] for n in range(16, 24))])
+    order = [[0], [1], *([n] for n in range(16, 24))]
+    loader = fs.Loader(wrap(clips(far)), batch_sampler=order, threads=2)
     web.fail("stall", part=far.table["shard"][2].as_py())
     batches = iter(loader)
     next(batches), next(batches)
@@ -129,8 +132,8 @@ def test_leaving_early_does_not_wait_for_a_silent_server(wrap, web, built, store
 def test_a_program_ends_while_it_holds_a_pass_that_waits(web, built):
     program = """if True:
         import sys, framestore as fs
-        from framestore.training import prefetch
-        prefetch.MOST_AHEAD = 600_000
+        from framestore.training import batches as batching
+        batching.MOST_AHEAD = 600_000
         videos = fs.VideoDataset(fs.FrameStore(sys.argv[1]))
         batches = iter(fs.Loader(videos, batch_sampler=[[4]] * 2 + [[0]] * 20, threads=1))
         print(len([next(batches), next(batches)]))"""

@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections import OrderedDict, UserDict, namedtuple
 from dataclasses import dataclass, field
+from functools import partial
 from types import MappingProxyType
 
 import pytest
@@ -15,6 +16,7 @@ import cards
 import framestore as fs
 from framestore.training import device as devices
 from framestore.training import memory
+from framestore.training.normalize import Normalizer
 
 pytestmark = pytest.mark.one_codec
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -107,9 +109,10 @@ def test_dtype_alone_gives_pixels_from_0_to_1(store):
     assert (frames.min(), frames.max()) == (0, 1)
 
 
-def test_a_mean_on_the_scale_of_bytes_draws_a_warning(store):
-    with pytest.warns(fs.FrameStoreWarning, match="by 255"):
-        fs.Loader(clips(store), mean=[123.7, 116.3, 103.5], std=[58.4, 57.1, 57.4])
+@pytest.mark.parametrize("mean", [[123.7, 116.3, 103.5], [0, 0, 2]])
+def test_a_mean_on_the_scale_of_bytes_is_refused(mean, store):
+    with pytest.raises(fs.OptionError, match="by 255"):
+        fs.Loader(clips(store), mean=mean, std=[58.4, 57.1, 57.4])
 
 
 def copied(sample):
@@ -134,6 +137,60 @@ def test_pixels_are_normalized_after_a_transform_that_changes_the_layout(store):
     assert_close(frames.movedim(1, -1), normalized(255 - first(clips(store))["frames"]))
 
 
+class Hiding:
+    """The Loader cannot see the Dataset in this."""
+
+    def __init__(self, inner, change=lambda sample: sample):
+        self._inner, self._change = inner, change
+
+    def __len__(self):
+        return len(self._inner)
+
+    def __getitem__(self, index):
+        return self._change(self._inner[index])
+
+
+@pytest.mark.parametrize("wrap", [lambda d: d, lambda d: Hiding(Hiding(d))])
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("layout", ["THWC", "TCHW", "CTHW"])
+def test_the_sample_says_what_is_pixels_and_where_colour_is(layout, workers, wrap, store):
+    """Contiguous, and with every axis of length 3."""
+
+    def contiguous(sample):
+        return sample | {name: sample[name].contiguous() for name in ("frames", "local")}
+
+    options = {"crop": fs.CenterCrop(3, resize=3), "views": {"local": [fs.CenterCrop(3)] * 3}}
+    dataset = clips(store, 3, layout=layout, transform=contiguous, **options)
+    batch = first(wrap(dataset), 3, mean=MEAN, std=STD, num_workers=workers)
+    plain = first(clips(store, 3, **options), 3)
+    for name in ("frames", "local"):
+        assert_close(batch[name].movedim(layout.index("C") - 4, -1), normalized(plain[name]))
+    assert first(wrap(dataset), device="meta", mean=MEAN)["local"].dtype == torch.float32
+
+
+def test_a_wrapper_that_loses_the_layout_is_refused_where_the_shape_does_not_tell(store):
+    def anew(sample):
+        return {"frames": sample["frames"].contiguous(), "still": sample["frames"][0]}
+
+    crop, options = fs.CenterCrop((8, 3), resize=8), {"mean": MEAN, "std": STD}
+    dataset = Hiding(clips(store, 4, crop=crop, layout="TCHW"), anew)
+    with pytest.raises(fs.InputError, match="layout="):
+        first(dataset, **options)
+    told = partial(fs.collate, layout="TCHW", kinds={"still": "pixels"})
+    batch = first(dataset, collate_fn=told, **options)
+    expected = normalized(first(clips(store, 4, crop=crop))["frames"])
+    assert_close(batch["frames"].movedim(2, -1), expected)
+    assert_close(batch["still"].movedim(1, -1), expected[:, 0])
+
+
+def test_three_frames_that_a_transform_permutes_keep_their_colours(store):
+    dataset = clips(
+        store, 3, layout="TCHW", transform=lambda s: s | {"frames": s["frames"].transpose(0, 1)}
+    )
+    frames = first(dataset, mean=MEAN, std=STD)["frames"]
+    assert_close(frames.movedim(1, -1), normalized(first(clips(store, 3))["frames"]))
+
+
 def test_pixels_are_found_in_lists_of_samples_and_in_stacked_datasets(store):
     expected, options = normalized(first(clips(store))["frames"]), {"mean": MEAN, "std": STD}
     assert_close(first(clips(store), collate_fn=list, **options)[1]["frames"], expected[1])
@@ -144,10 +201,9 @@ def test_pixels_are_found_in_lists_of_samples_and_in_stacked_datasets(store):
 @pytest.mark.parametrize("layout", ["THWC", "CTHW"])
 def test_the_formula_for_devices_gives_the_same_numbers(layout, store, monkeypatch):
     """Meta tensors have no values, so CPU tensors take their path here."""
-    dataset, options = clips(store, layout=layout), {"mean": MEAN, "std": STD}
-    loader, pixels = fs.Loader(dataset, device="meta", **options), first(dataset)["frames"]
+    pixels, normalize = first(clips(store, layout=layout))["frames"], Normalizer(None, MEAN, STD)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    frames = loader._normalize_on_device({"frames": pixels}, memory.COMMON)["frames"]
+    frames = normalize({"frames": pixels}, {"frames": (layout, 4)}, memory.COMMON)["frames"]
     axis = 1 + layout.index("C")
     assert_close(frames.movedim(axis, -1), normalized(pixels.movedim(axis, -1)))
 
@@ -327,7 +383,7 @@ def with_gpu(sample):
 
 def test_a_transform_sees_the_callers_gpu(store, cuda):
     torch.cuda.set_device(3)
-    assert first(clips(store, transform=with_gpu))["gpu"].tolist() == [3, 3]
+    assert first(clips(store, transform=with_gpu), threads=1)["gpu"].tolist() == [3, 3]
 
 
 @needs_a_gpu

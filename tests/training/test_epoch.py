@@ -95,17 +95,6 @@ def test_a_state_has_the_epoch_that_a_part_of_the_loader_was_given(told, store):
     cards.assert_same(list(resumed), list(loader))
 
 
-def test_an_index_that_comes_twice_with_a_seed_draws_one_warning(store):
-    def read(**options):
-        return list(fs.Loader(fs.ClipDataset(store, 2, **options), 2, sampler=[0, 1, 2, 0, 1, 0]))
-
-    with pytest.warns(fs.FrameStoreWarning, match="very same frames") as caught:
-        read(seed=0)
-    assert [warning.filename for warning in caught] == [__file__]
-    read()
-    read(seed=0, sampling="uniform")  # Nothing is drawn, so the seed is not to blame.
-
-
 class Wrapper:
     def __init__(self, dataset):
         self.dataset = dataset

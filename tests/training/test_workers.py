@@ -3,9 +3,11 @@ import gc
 import multiprocessing
 import os
 import random
+import resource
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -18,7 +20,13 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, StackDataset, Subset, WeightedRandomSampler
+from torch.utils.data import (
+    ConcatDataset,
+    StackDataset,
+    Subset,
+    WeightedRandomSampler,
+    get_worker_info,
+)
 
 import cards
 import framestore as fs
@@ -114,8 +122,9 @@ def two_epochs(loader):
 
 
 @pytest.mark.parametrize("make", LOADERS.values(), ids=LOADERS)
-def test_workers_give_the_batches_and_states_of_threads(make, store):
-    batches, states = two_epochs(make(store, num_workers=2))
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_give_the_batches_and_states_of_threads(persistent, make, store):
+    batches, states = two_epochs(make(store, num_workers=2, persistent_workers=persistent))
     expected, expected_states = two_epochs(make(store))
     assert_same(batches, expected)
     assert states == expected_states
@@ -174,8 +183,70 @@ def test_workers_fetch_ahead_from_a_url(built, store):
         server.server_close()
 
 
-def test_workers_last_from_pass_to_pass_and_end_with_the_loader(store):
-    loader = fs.Loader(clips(store, transform=with_pid), 4, num_workers=2)
+def test_workers_start_anew_for_each_pass_and_see_what_has_changed(store):
+    dataset, before = clips(store, seed=0, sampling="uniform"), workers()
+    wrapper = Wrapper(dataset)
+    loader = fs.Loader(Subset(wrapper, range(4)), 4, num_workers=1)
+    wrapper.set_epoch(5)
+    [plain] = islice(loader, 1)
+    assert workers() == before
+    dataset.transform = inverted
+    wrapper.set_epoch(9)
+    [changed] = loader
+    assert changed["frames"].equal(255 - plain["frames"])
+    assert [batch["epochs"][0].tolist() for batch in (plain, changed)] == [[5, 0], [9, 1]]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_worker_init_fn_runs_once_in_each_worker_in_the_thread_of_the_transform(persistent, store):
+    def init(number):
+        info = get_worker_info()
+        assert (info.id, info.num_workers, info.seed) == (number, 2, torch.initial_seed())
+        assert info.dataset.transform is None
+        database = sqlite3.connect(":memory:")  # It refuses any other thread.
+        query = f"select {number}"
+        info.dataset.transform = lambda _: {"worker": database.execute(query).fetchone()[0]}
+
+    options = {"persistent_workers": persistent, "worker_init_fn": init}
+    loader = fs.Loader(clips(store), 5, num_workers=2, **options)
+    for _ in range(2):
+        assert [batch["worker"][0].item() for batch in loader] == [0, 1, 0, 1]
+    with pytest.raises(ZeroDivisionError):
+        list(fs.Loader(clips(store), num_workers=1, worker_init_fn=lambda _: 1 / 0))
+
+
+def test_a_batch_that_a_forked_child_holds_is_not_written_to(store):
+    dataset = fs.ClipDataset(store, 8, clips_per_video=16, seed=0)
+    expected, go = dataset[[0, 1]]["frames"].numpy(), multiprocessing.Event()
+
+    def look(frames):
+        go.wait(60)
+        assert (frames.numpy() == expected).all()
+
+    batches = iter(fs.Loader(dataset, 2, num_workers=1))
+    child = multiprocessing.Process(target=look, args=[next(batches)["frames"]])
+    child.start()  # This lets go of the arguments.
+    later = {batch["frames"].data_ptr() for batch in batches}
+    go.set()
+    child.join(60)
+    assert child.exitcode == 0 and len(later) <= 6  # The other buffers are still used again.
+
+
+def test_a_batch_may_have_more_large_tensors_than_there_are_descriptors(store):
+    dataset = fs.ClipDataset(
+        store[:1], 4, clips_per_video=400, seed=0, transform=lambda s: s["frames"].float()
+    )
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 120, limits[1]))
+    try:
+        batches = list(fs.Loader(dataset, 200, num_workers=1, collate_fn=list))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert_same(batches[0] + batches[1], list(dataset))
+
+
+def test_persistent_workers_last_from_pass_to_pass_and_end_with_the_loader(store):
+    loader = fs.Loader(clips(store, transform=with_pid), 4, num_workers=2, persistent_workers=True)
     counted = list(islice(loader, len(loader)))  # As Lightning, which never asks for the end.
     pids = [[batch["pid"][0].item() for batch in each] for each in (counted, loader)]
     assert pids[0] == pids[1] and len(set(pids[0]) & workers()) == 2
@@ -206,7 +277,8 @@ def test_a_worker_lends_few_buffers(store):
 
 @linux_only
 def test_buffers_that_were_held_for_long_are_freed(store):
-    loader = fs.Loader(fs.ClipDataset(store, 8, clips_per_video=20), 2, num_workers=1)
+    dataset = fs.ClipDataset(store, 8, clips_per_video=20)
+    loader = fs.Loader(dataset, 2, num_workers=1, persistent_workers=True)
     before, held = shared_buffers(), list(loader)
     assert len(shared_buffers() - before) == 50
     del held
@@ -225,7 +297,7 @@ def test_a_default_timeout_for_sockets_does_not_reach_the_workers_connection(sto
     dataset = clips(store, seed=0)
     socket.setdefaulttimeout(60)
     try:
-        loader = fs.Loader(dataset, 4, num_workers=1)
+        loader = fs.Loader(dataset, 4, num_workers=1, persistent_workers=True)
         batches = list(loader)
         time.sleep(0.1)  # The worker now waits for a request.
         assert len(list(loader)) == len(batches)
@@ -251,7 +323,8 @@ def test_workers_hand_over_more_than_a_small_dev_shm_holds(built):
 
 def test_two_passes_at_once_and_copies_have_workers_of_their_own(store):
     dataset = fs.ClipDataset(store, 8, sampling="uniform")
-    loader, expected = fs.Loader(dataset, 2, num_workers=1), list(fs.Loader(dataset, 2))
+    loader = fs.Loader(dataset, 2, num_workers=1, persistent_workers=True)
+    expected = list(fs.Loader(dataset, 2))
     assert_same(list(zip(loader, loader)), list(zip(expected, expected)))
     assert_same(list(copy.deepcopy(loader)), expected)
 
@@ -283,15 +356,12 @@ def test_any_value_that_pickles_arrives_as_it_was(store):
     assert found["tensors"][1].stride() == (1, 65536, 256) and found["tensors"][6].requires_grad
 
 
-def test_transforms_draw_anew_in_each_worker_and_epoch_and_follow_torchs_seed(store):
+def test_threads_in_workers_draw_anew_in_each_worker_and_epoch(store):
     def draw(sample):
         return {"draws": torch.tensor([random.random(), np.random.rand(), torch.rand(())])}
 
-    def draws():
-        batches, _ = two_epochs(fs.Loader(clips(store, transform=draw), 10, num_workers=2))
-        return torch.cat([batch["draws"] for batch in batches])
-
-    assert len((first := draws()).unique()) == 120 and first.equal(draws())
+    batches, _ = two_epochs(fs.Loader(clips(store, transform=draw), 10, num_workers=2, threads=2))
+    assert len(torch.cat([batch["draws"] for batch in batches]).unique()) == 120
 
 
 def test_a_worker_uses_one_thread_of_opencv_and_of_torch(store):
@@ -385,7 +455,7 @@ def test_a_worker_that_dies_is_an_error(die, message, store):
 
 
 def test_a_worker_that_was_killed_between_passes_fails_one_pass(store):
-    loader = fs.Loader(clips(store, transform=with_pid), 10, num_workers=2)
+    loader = fs.Loader(clips(store, transform=with_pid), 10, num_workers=2, persistent_workers=True)
     batch, _ = loader
     os.kill(batch["pid"][0].item(), signal.SIGKILL)
     with pytest.raises(RuntimeError, match="killed by signal 9"):
