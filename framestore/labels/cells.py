@@ -3,7 +3,9 @@
 A million Python objects in their place would be copied by each DataLoader worker.
 """
 
+import ast
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from numbers import Real
@@ -27,6 +29,8 @@ _MISSING = r"#?n/?a|nan|null|none"
 _SECONDS = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf"
 _CLOCK = r"(\d+:[0-5]?\d|\d+):[0-5]?\d(\.\d*)?"
 _FRAME = r"-?\d+(\.00?)?"  # 1.000 may be a thousand.
+_QUOTED = r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*\"?"""
+_ITEM = re.compile(rf"(?:np\.\w+\()?({_QUOTED}|[-+\d.e]+)\)?\s*,?")  # Of a list, as printed.
 
 
 def from_python(values: Sequence[Any]) -> pa.Array:
@@ -124,6 +128,14 @@ def flattened(lists: pa.Array) -> tuple[pa.Array, Ints]:
     """All the items of a column of lists, and how many each row has."""
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
     return from_arrow(lists.flatten()), lengths
+
+
+def as_list(value: Any) -> Any:
+    """A CSV spells a list as Python or JSON does, "[2, 10]"; or as NumPy does, "['a' 'b']"."""
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(_ITEM.sub(r"\1,", value))  # Python would join 'a' 'b'.
+    return value
 
 
 def _codes(column: pa.Array) -> Ints:

@@ -31,6 +31,7 @@ _OTHER_COLUMNS = (
     "id",  # Last, since it is often only a row number.
 )
 _SAMPLE_ROWS = 1000
+_PRINTED_LIST = re.compile(r"""^\s*\[\s*['"\]]""")  # With no quotes, [123] may be a name.
 _NO_CANDIDATES = Candidates()
 # What a spreadsheet makes of an id that looks like a formula or a long number.
 _MANGLED = re.compile(r"#NAME\?.*|[0-9][.,][0-9]+E\+[0-9]+(_.*)?")
@@ -171,9 +172,7 @@ def _read_names(
 
 
 def _names_in(table: Table, columns: list[str]) -> Matched:
-    column = table.first_of(columns)
-    if pa.types.is_struct(column.type) and column.type.get_field_index("path") >= 0:
-        column = pc.struct_field(column, "path")  # Hugging Face's Video feature.
+    column = _paths(table, table.first_of(columns))
     times = [table.spelled(name) for name in _KINETICS_TIMES]
     is_clip = plain(columns[0]) == YOUTUBE_ID and all(times)
     parts = [column, *map(table.first_of, times)] if is_clip else [column]
@@ -192,13 +191,39 @@ def _names_in(table: Table, columns: list[str]) -> Matched:
     return Matched(columns, names, first_rows, of_row)
 
 
+def _paths(table: Table, column: pa.Array) -> pa.Array:
+    """A cell may be a list of one video, or Hugging Face's Video feature, which has a `path`."""
+    if pa.types.is_struct(column.type) and column.type.get_field_index("path") >= 0:
+        return pc.struct_field(column, "path")
+    if column.type == cells.TEXT:
+        if not pc.any(pc.match_substring_regex(column, _PRINTED_LIST.pattern)).as_py():
+            return column
+    elif not (cells.is_list(column) or column.type == cells.JSON):
+        return column
+    paths = list(map(_path, cells.to_python(column)))
+    for row, path in enumerate(paths):
+        if isinstance(path, list):
+            raise InputError(
+                f"{table.show(row)} names {len(path)} videos. Give each a row of its own."
+            )
+    return cells.from_python(paths)
+
+
+def _path(cell: Any) -> Any:
+    if isinstance(cell, str) and _PRINTED_LIST.match(cell):
+        cell = cells.as_list(cell.strip())
+    if isinstance(cell, list) and len(cell) < 2:
+        cell = cell[0] if cell else None
+    return cell.get("path", cell) if isinstance(cell, dict) else cell
+
+
 def _other_columns(table: Table, used: Collection[str]) -> list[str]:
     taken = table.spelled(*used)
     return [column for column in table.columns if column not in taken]
 
 
 def _sample(table: Table, column: str) -> list[str]:
-    values = cells.to_python(table.columns[column][:_SAMPLE_ROWS])
+    values = map(_path, cells.to_python(table.columns[column][:_SAMPLE_ROWS]))
     return ["" if isinstance(value, list | dict) else files.cell(value) or "" for value in values]
 
 

@@ -1,10 +1,10 @@
 """From the rows of an annotation table to a selection of stored frames."""
 
-import ast
 import os
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,8 +29,6 @@ from framestore.sampling import ticks
 from framestore.store.selection import Annotations, Selection, by_shard
 
 UNITS = ("seconds", "frames")
-_QUOTED = r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*\"?"""
-_ITEM = re.compile(rf"(?:np\.\w+\()?({_QUOTED}|[-+\d.e]+)\)?\s*,?")  # Of a list, as printed.
 _UNQUOTED_LIST = re.compile(r"\[[^][,]*,[^][]*\]")
 _FLAGS = {"0", "1", "False", "True"}
 
@@ -48,6 +46,7 @@ class RowLabels(NamedTuple):
     classes: list[str]
     numbers: Ints  # NO_LABEL for none, and throughout if there are `lists`.
     lists: pa.Array | None
+    renumbered: dict[str, int] | None  # As in Annotations.
     warnings: list[str]
 
 
@@ -70,7 +69,10 @@ def annotated(
     table = match.read_table(source, finder, "video=", *columns)
     own = {option: _column(table, option, name) for option, name in named.items()}
     start, stop = _stretches(table, own.get("start"), own.get("stop"), unit)
-    given = _labels(table, own["label"], _class_list(classes)) if "label" in own else None
+    given = None
+    if "label" in own:
+        stored = selection.classes, snapshot.manifest.classes
+        given = _labels(table, own["label"], _class_list(classes), stored)
 
     selected = {finder.keys[n] for n in videos.ids.tolist()}
     [matched] = match.match_rows(
@@ -95,11 +97,13 @@ def annotated(
     at, first, frames = at[~late], first[~late], frames[~late]
 
     of = videos.take(np.searchsorted(videos.ids, ids[at]))
-    added = Annotations(meta, given.classes if given else of.classes, given and given.lists)
+    earlier = of.annotations or Annotations({}, of.classes)
+    added = Annotations(meta, [])
+    if given:
+        added = Annotations(meta, given.classes, given.lists, given.renumbered)
     added = added if len(at) == len(table) else added.take(at)
-    labels, lists = (given.numbers[at], added.lists) if given else (of.labels, of.label_lists)
-    meta = (of.annotations.meta if of.annotations else {}) | added.meta
-    annotations = Annotations(meta, added.classes, lists)
+    labels = given.numbers[at] if given else of.labels
+    annotations = replace(added if given else earlier, meta=earlier.meta | added.meta)
     return Selection(snapshot, of.ids, first, frames, labels, annotations)
 
 
@@ -160,7 +164,9 @@ def _class_list(classes: Any) -> ClassList | None:
     return class_lists.listed("classes=", [str(files.cell(name)) for name in classes])
 
 
-def _labels(table: Table, name: str, known: ClassList | None) -> RowLabels:
+def _labels(
+    table: Table, name: str, known: ClassList | None, stored: Iterable[list[str]]
+) -> RowLabels:
     """All rows name classes, so that a selection or a failed download does not renumber them."""
     items, rows, are_lists = _label_items(table.columns[name])
     first, of_item = cells.groups(items)
@@ -173,17 +179,33 @@ def _labels(table: Table, name: str, known: ClassList | None) -> RowLabels:
         from_table=set(labels),
         option="classes=",
     )
+    names = [] if known else [label for label in labels if isinstance(label, str)]
+    renumbered = None
+    if names and (found := _among(classes, stored)):
+        own, (classes, renumbered), names = classes, found, []
+        distinct = [None if n is None else renumbered[own[n]] for n in distinct]
     numbers = np.array([NO_LABEL if n is None else n for n in distinct], np.int64)[of_item]
     kept = numbers != NO_LABEL
-    names = [] if known else [label for label in labels if isinstance(label, str)]
     doubts = class_lists.doubts(names, int(kept.sum()), "classes=")
     if not are_lists:
-        return RowLabels(classes, numbers, None, doubts)
+        return RowLabels(classes, numbers, None, renumbered, doubts)
     if {str(label) for label in labels if label is not None} <= _FLAGS:
         _refuse_multi_hot(table, name, rows[kept])
     offsets = np.searchsorted(rows[kept], np.arange(len(table) + 1))
     lists = pa.LargeListArray.from_arrays(offsets, numbers[kept])
-    return RowLabels(classes, np.full(len(table), NO_LABEL), lists, doubts)
+    return RowLabels(classes, np.full(len(table), NO_LABEL), lists, renumbered, doubts)
+
+
+def _among(
+    names: list[str], stored: Iterable[list[str]]
+) -> tuple[list[str], dict[str, int]] | None:
+    """The first list of classes that has all these names, and their numbers in it."""
+    for classes in stored:
+        lookup = ClassList("the store", classes, list(range(len(classes))))
+        numbers = {name: n for name in names if (n := lookup.by_name(name)) is not None}
+        if len(numbers) == len(names):
+            return classes, numbers
+    return None
 
 
 def _label(table: Table, row: int, name: str, value: Any, known: ClassList | None) -> Label | None:
@@ -223,7 +245,7 @@ def _label_items(column: pa.Array) -> tuple[pa.Array, Ints, bool]:
         items, lengths = cells.flattened(column)
         return items, rows.repeat(lengths), True
     first, of_row = cells.groups(column)
-    values = [_as_list(value) for value in cells.to_python(column.take(first))]
+    values = [cells.as_list(value) for value in cells.to_python(column.take(first))]
     if not any(isinstance(value, list) for value in values):
         return column, rows, False
     lists = [value if isinstance(value, list) else [value] for value in values]
@@ -233,14 +255,6 @@ def _label_items(column: pa.Array) -> tuple[pa.Array, Ints, bool]:
         pa.LargeListArray.from_arrays(offsets, np.arange(len(items))).take(of_row)
     )
     return items.take(places), rows.repeat(lengths), True
-
-
-def _as_list(value: Any) -> Any:
-    """A CSV spells a list as Python or JSON does, "[2, 10]"; or as NumPy does, "['a' 'b']"."""
-    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(_ITEM.sub(r"\1,", value))  # Python would join 'a' 'b'.
-    return value
 
 
 def _frames(

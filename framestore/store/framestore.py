@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, SupportsIndex, overload
 
@@ -18,7 +19,7 @@ from framestore.sampling import draws
 from framestore.storage.locations import storage_at
 from framestore.store import notebook
 from framestore.store.annotate import UNITS, AnnotationColumns, annotated
-from framestore.store.selection import AllVideos, Annotations, Selection
+from framestore.store.selection import AllVideos, Selection
 from framestore.store.stats import array_stats
 from framestore.store.video import Video
 
@@ -323,7 +324,8 @@ class FrameStore(Sequence[Video]):
             )
         annotations = of.annotations
         if labels is not None and self.selection.annotations:
-            annotations = Annotations(annotations.meta if annotations else {}, self.classes)
+            meta = annotations.meta if annotations else {}
+            annotations = replace(self.selection.annotations, meta=meta, lists=None)
         cut = Selection(self._snapshot, ids, first.copy(), end - first, numbers, annotations)
         return self._with(cut)
 

@@ -1,11 +1,12 @@
 """Which frames of which stored videos a FrameStore holds, as columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from framestore.common import text
 from framestore.common.names import digest
@@ -33,23 +34,31 @@ class Annotations:
     meta: dict[str, pa.Array]
     classes: list[str]
     lists: pa.Array | None = None  # The classes' numbers, where labels are lists.
+    # If the table's classes took the store's numbers: those, by name, in the table's order.
+    renumbered: dict[str, int] | None = None
 
     def take(self, rows: Ints) -> "Annotations":
         at = pa.array(rows)
         meta = {name: column.take(at) for name, column in self.meta.items()}
-        return Annotations(meta, self.classes, None if self.lists is None else self.lists.take(at))
+        return replace(self, meta=meta, lists=None if self.lists is None else self.lists.take(at))
 
     def row(self, position: int) -> dict[str, Any]:
         return {name: cells.value(column, position) for name, column in self.meta.items()}
 
     def digest(self) -> str:
-        """Of the values alone, so the same whichever way the table was saved."""
+        """Of the table's own values, so the same whichever way it was saved. States hold it."""
 
         def of(column: pa.Array) -> list[str]:
             return [digest(ascii(batch).encode()) for batch in cells.batches(column)]
 
         meta = {name: of(column) for name, column in self.meta.items()}
-        return digest([meta, self.classes, self.lists and of(self.lists)])
+        classes, lists = self.classes, self.lists
+        if self.renumbered:
+            classes, numbers = list(self.renumbered), pa.array(self.renumbered.values())
+            lists = lists and type(lists).from_arrays(
+                lists.offsets, pc.index_in(lists.values, numbers)
+            )
+        return digest([meta, classes, lists and of(lists)])
 
 
 class Selection:

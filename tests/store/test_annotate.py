@@ -7,6 +7,7 @@ import re
 import sys
 from contextlib import nullcontext
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -452,3 +453,44 @@ def test_a_row_takes_the_copy_of_a_kinetics_clip_that_is_selected(tmp_path):
 def test_counts_of_rows_are_refused_by_random_split_with_the_reason(plain):
     with pytest.raises(fs.OptionError, match=r"sum to 2.*rows or segments of a video count as one"):
         plain.annotate(ROWS).random_split([2, 1])
+
+
+def test_names_that_the_store_has_keep_its_numbers(videos, out):
+    store = cards.build(videos, out)
+
+    def annotated(*labels, of=store, **options):
+        rows = [{"video": str(n), "does": label} for n, label in enumerate(labels)]
+        events = of.annotate(rows, label="does", **options)
+        return events.classes, [event.label for event in events]
+
+    assert annotated("c", "B", None) == (["a", "b", "c"], [2, 1, None])
+    assert annotated("c", of=store[:1]) == (["a", "b", "c"], [2])
+    assert annotated(["c"], ["c", "b"]) == (["a", "b", "c"], [[2], [2, 1]])
+    assert annotated("c", "d") == (["c", "d"], [0, 1])
+    assert annotated("c", "b", classes=["c", "b"]) == (["c", "b"], [0, 1])
+    assert annotated(1, 0) == (["0", "1"], [1, 0])
+    earlier = store.annotate([{"video": "0", "x": "y"}], label="x", classes=["x", "y"])
+    assert annotated("y", of=earlier) == (["x", "y"], [1])
+
+
+@pytest.mark.parametrize(
+    ("item", "suffix"),
+    [(str, ".csv"), *product([str, lambda name: {"path": name}], [None, ".json", ".parquet"])],
+)
+def test_a_list_of_one_video_is_that_video(item, suffix, plain, tmp_path):
+    def annotated(*lists):
+        rows = [{"video": list(map(item, names)), "n": n} for n, names in enumerate(lists)]
+        path = tmp_path / f"table{suffix}"
+        if suffix == ".json":
+            path.write_text(json.dumps(rows))
+        elif suffix == ".parquet":
+            pq.write_table(pa.Table.from_pylist(rows), path)
+        elif suffix == ".csv":
+            path.write_text("video,n\n" + "".join(f'"{r["video"]}",{r["n"]}\n' for r in rows))
+        return plain.annotate(path if suffix else rows)
+
+    assert [video.key for video in annotated(["b/3.mp4"], ["0.mp4"])] == ["b/3.mp4", "a/0.mp4"]
+    with pytest.warns(fs.FrameStoreWarning, match="Left out 1 of 2"):
+        assert [video.meta["n"] for video in annotated([], ["0.mp4"])] == [1]
+    with pytest.raises(fs.InputError, match="names 2 videos"):
+        annotated(["0.mp4"], ["1.mp4", "2.mp4"])
