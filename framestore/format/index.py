@@ -190,6 +190,10 @@ class Index:
         return self._read("key")
 
     @cached_property
+    def fingerprints(self) -> pa.ChunkedArray:
+        return self._read("fingerprint")
+
+    @cached_property
     def removed(self) -> Bools:
         """By id. A removed video keeps its row, so that ids stay as they are."""
         return np.asarray(self._read("removed").fill_null(False))
@@ -246,6 +250,11 @@ class Index:
             return [contents.decode_cameras(row) for row in self._shard_rows]
         except (ValueError, KeyError, TypeError) as error:
             raise StoreError(f"The store's index is damaged: {error}. {RESTORE}") from error
+
+    @cached_property
+    def camera_names(self) -> set[str]:
+        """Of all videos whose cameras have names."""
+        return {name for cameras in self.cameras for name in cameras} - {layout.FRAMES}
 
     def frame_sizes(self, ids: Ints, camera: str | None = None) -> Ints:
         """(N, 2): the height and width of a camera, by default the first. 0 where there is none."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from framestore.common.text import normal
 from framestore.errors import StoreError
 from framestore.format import index as indexes
 from framestore.format import manifest, shard
@@ -30,7 +31,7 @@ class Snapshot:
 
         So does one that is far away, which each worker would otherwise fetch again.
         """
-        lean = replace(self.manifest, failures=[], retired=[])
+        lean = replace(self.manifest, retired=[])
         with suppress(StoreError):
             near = not self.storage.batches_ahead
             if near and manifest.read(self.storage).index_checksum == lean.index_checksum:
@@ -40,6 +41,11 @@ class Snapshot:
     @cached_property
     def index(self) -> Index:
         return indexes.read(self.storage, self.manifest, self._index_data)
+
+    @cached_property
+    def failures(self) -> dict[str, str]:
+        """Why each video failed, by its key in normal form."""
+        return {normal(problem["key"]): problem["reason"] for problem in self.manifest.failures}
 
     def shard(self, number: int) -> Shard:
         """The shard with this number in the index."""

@@ -86,7 +86,7 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             _check_problems(plan, transaction, found, options)
 
     labelling.add_decoded(plan, transaction, found, labels)
-    transaction.failures = plan.failures()
+    transaction.set_failures(plan.failures(), tried=plan.videos)
     transaction.commit(quiet)
     if not options.dry_run:
         deriving.refresh(workspace, transaction.table, found.derive, prefix)
@@ -169,4 +169,4 @@ def _describe(
     report.unlisted = len(labels.unlisted.difference(transaction.removed_keys()))
     report.rows_without_video, report.removed = labels.rows_without_video, len(plan.removed)
     report.passed_over, report.missing_sidecars = found.passed_over, found.missing_sidecars
-    report.failed, report.warnings = transaction.failures, _video_warnings(plan, table, found)
+    report.failed, report.warnings = plan.failures(), _video_warnings(plan, table, found)

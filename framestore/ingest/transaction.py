@@ -1,7 +1,9 @@
 """The one way to change a store: edit a draft of its index, compare it with the old, commit."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow.compute as pc
 from framestore.common import progress, text
 from framestore.common.names import digest
 from framestore.common.shapes import Bools, Ints
+from framestore.common.text import Problem
 from framestore.errors import warn_at_caller
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest, Settings
@@ -19,6 +22,7 @@ from framestore.ingest.changes import EditableRow, Values
 from framestore.ingest.options import SHARD_SIZE, BuildOptions, resolve_settings
 from framestore.ingest.workspace import Workspace, index_number
 from framestore.labels.assign import Labelling
+from framestore.sources.found import SECOND
 
 _EARLIER_INDEXES = 3  # For a reader that has read the manifest, and not yet its index.
 _ROWS_AT_A_TIME = 1 << 14  # As Python objects.
@@ -77,6 +81,20 @@ class Transaction:
             if field.name not in new.column_names:  # A later release's column.
                 new = new.append_column(field, pa.nulls(len(new), field.type))
         self.table = pa.concat_tables([self.table, new])
+        if self.failures:
+            self.set_failures([], tried=rows["key"].to_pylist())
+
+    def set_failures(self, failures: list[Problem], tried: Iterable[str]) -> None:
+        """An earlier failure is kept until its key, or one in its folder or tar, is tried again."""
+        if self.failures:
+            again = {part for key in tried for part in accumulate(key.split("/"), "{}/{}".format)}
+            kept = [
+                old
+                for old in self.failures
+                if old["key"].removesuffix(SECOND).rstrip("/") not in again
+            ]
+            failures = list({each["key"]: each for each in kept + failures}.values())
+        self.failures = sorted(failures, key=itemgetter("key"))
 
     def renumber(self, classes: Sequence[str], numbers: Mapping[str, int]) -> None:
         """Change to these classes. `numbers` has the new number of each old class that stays."""

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,17 @@ def clean(video: str) -> str:
 
 def without_tars(path: str) -> str:
     return _TAR.sub("", path) if ".tar/" in path.lower() else path
+
+
+def split_cameras(path: str, names: Collection[str], is_file: bool) -> tuple[set[str], str]:
+    """The cameras that a path names, and the path without them.
+
+    `ep1/top.mp4` is of the video `ep1`, and `top/a.mp4` of `a.mp4`.
+    """
+    parts = path.split("/")
+    if is_file and (last := PurePosixPath(path).stem) in names:
+        parts[-1] = last
+    return {part for part in parts if part in names}, "/".join(p for p in parts if p not in names)
 
 
 def without_times(stem: str) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePosixPath
 
 from framestore.common import text
 from framestore.common.names import digest
@@ -69,17 +68,6 @@ def choose(wanted: Collection[str], names: Collection[str]) -> list[str]:
             raise BadVideoError(f"--cameras names {matches[0]!r} twice")
         chosen += matches
     return chosen or list(names)
-
-
-def split(path: str, names: Collection[str], is_file: bool) -> tuple[set[str], str]:
-    """The cameras that a path names, and the path without them.
-
-    `ep1/top.mp4` is of the video `ep1`, and `top/a.mp4` of `a.mp4`.
-    """
-    parts = path.split("/")
-    if is_file and (stem := PurePosixPath(path).stem) in names:
-        parts[-1] = stem
-    return {part for part in parts if part in names}, "/".join(p for p in parts if p not in names)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,10 @@ from framestore.common.names import IMAGES, USUAL, extension
 from framestore.common.text import as_key, printable, quoted, some
 from framestore.errors import BadVideoError, InputError, OptionError
 from framestore.format.manifest import Settings
+from framestore.labels.keys import split_cameras
 from framestore.sources import cameras, sidecars, tar
 from framestore.sources.file import InputFile
-from framestore.sources.found import Found, Wanted
+from framestore.sources.found import SECOND, Found, Wanted
 from framestore.sources.globs import Globs
 from framestore.sources.images.folder import ImageFolder
 from framestore.sources.source import Source
@@ -113,14 +114,14 @@ class _FileSearch:
 
     def _add(self, path: str, source: Source, files: Iterable[str]) -> None:
         names, is_file = self._wanted.cameras, not self._wanted.images
-        named, key = cameras.split(path, names, is_file)
+        named, key = split_cameras(path, names, is_file)
         key = key or self._own_key
         if not is_file or key.rpartition("/")[2] != path.rpartition("/")[2]:
             self._folders.add(key)
         if not names:
             if self.found.sources.setdefault(key, source) is not source:
                 reason = "another's name is spelled the same; rename one"
-                self.found.failed[f"{key} (second)"] = reason
+                self.found.failed[key + SECOND] = reason
         elif not named or self._globs.leaves_out(key):
             self._passed_over.update(map(extension, files))
         elif len(named) > 1:

@@ -9,6 +9,7 @@ from framestore.format.manifest import Settings
 from framestore.labels.assign import InheritedLabels
 from framestore.sources.source import Source
 
+SECOND = " (second)"  # After the key of a file whose name is spelled as another's.
 T = TypeVar("T")
 Derive = Callable[[Path, str], Mapping[str, bytes]]  # From a committed store and --prefix, by name.
 Fingerprints = Mapping[str, tuple[str, str]]  # The store's and SOURCE's, by a key that both have.

@@ -1,28 +1,22 @@
 """The stored video that stands in for a file: what `VideoDecoder` and `VideoReader` share."""
 
 import os
-from contextlib import suppress
-from difflib import SequenceMatcher
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
-from framestore.common import checks, text
+from framestore.common import checks
 from framestore.common.shapes import Floats, Ints, Pixels, Size
-from framestore.errors import OptionError, UnknownNameError, warn_at_caller
+from framestore.errors import OptionError, warn_at_caller
 from framestore.format import layout
-from framestore.format.index import Index
 from framestore.labels.files import Location
-from framestore.labels.keys import stem, tails
 from framestore.storage.urls import is_url
+from framestore.store import by_path
 from framestore.store.framestore import FrameStore
 from framestore.store.groups import GroupCache
 from framestore.store.video import read_frames
-
-_MOST_COMPARED = 200  # Keys, in the search for the nearest.
 
 
 class VideoFile:
@@ -40,7 +34,8 @@ class VideoFile:
             )
         opened = store if isinstance(store, FrameStore) else _open(store)
         snapshot = opened.selection.snapshot
-        chosen = opened.select(keys=[_key(os.fsdecode(path), snapshot.index)])
+        video, camera = by_path.find(snapshot, os.fsdecode(path), opened.selection.camera)
+        chosen = opened.select(keys=[snapshot.index.keys[video].as_py()], camera=camera)
         if len(chosen) > 1:
             raise OptionError(
                 f"store has {len(chosen)} segments of this video. Pass the whole store."
@@ -67,7 +62,10 @@ class VideoFile:
         return np.where(np.abs(ticks - stored) < 1e-6, ticks, stored)
 
     def checked(self, indices: Any) -> Ints:
-        """As frame numbers from 0. Negative ones count from the end."""
+        """As frame numbers from 0. Negative ones count from the end. Whole floats will do."""
+        array = np.asarray(indices)
+        if array.dtype.kind == "f" and np.isfinite(array).all() and not (array % 1).any():
+            indices = array.astype(np.int64)
         return checks.indices("Frame", indices, len(self.video), repr(self.video.key))
 
     def read(self, frames: Ints) -> Pixels:
@@ -94,37 +92,3 @@ def _open(store: Location) -> FrameStore:
 @lru_cache(maxsize=16)
 def _opened(location: str, commit: object) -> FrameStore:
     return FrameStore(location)
-
-
-def _key(path: str, index: Index) -> str:
-    """The longest ending of `path` that is a key; or, for a bare name, the only key with it."""
-    tidy = os.path.normpath(path)
-    for tail in tails(tidy):
-        with suppress(UnknownNameError):
-            return str(index.keys[index.id_of(tail)].as_py())
-    namesakes = index.ids_by_name.get(text.normal(text.as_key(tidy)), ())
-    keys = [str(index.keys[n].as_py()) for n in namesakes]
-    if len(keys) == 1:
-        return keys[0]
-    if keys:
-        raise UnknownNameError(
-            f"{path!r} could be {text.some(map(repr, keys), 3)}. Give the path with its folders."
-        )
-    raise UnknownNameError(
-        f"No stored video has a key that {path!r} ends in. The nearest is "
-        f"{_nearest(text.as_key(tidy), index)!r}. Mend the path, or add the video to the store."
-    )
-
-
-def _nearest(path: str, index: Index) -> str:
-    """Of the keys that share most pieces with the path, the one that is most like its ending."""
-    parts, keys = path.split("/"), index.keys
-    name = stem(parts[-1])
-    for piece in (name, name[: len(name) // 2], name[len(name) // 2 :], *parts[-2:-4:-1]):
-        sharing = keys.filter(pc.match_substring(keys, piece))
-        keys = sharing if len(sharing) else keys
-
-    def likeness(key: str) -> float:
-        return SequenceMatcher(None, key, "/".join(parts[-1 - key.count("/") :])).ratio()
-
-    return str(max(keys[:_MOST_COMPARED].to_pylist(), key=likeness))

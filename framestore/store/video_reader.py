@@ -36,8 +36,7 @@ class VideoReader:
     also have `asnumpy()`, and may be written to. Indices, sizes and times are the store's.
 
     Args:
-        path: The video's file, which is never opened. It means the video whose key is its longest
-            ending, in whole parts. A bare file name means the only video of that name.
+        uri: The video's file, which is found as `VideoDecoder`'s `source` is.
         ctx: Only the CPU is accepted.
         store: A FrameStore, or a store's path or URL, which each process opens once.
         width, height: Resize to these. With -1, that side is as it is stored.
@@ -51,16 +50,16 @@ class VideoReader:
 
     def __init__(
         self,
-        path: Location,
+        uri: Location,
         ctx: object = None,
-        *,
-        store: Location | FrameStore,
         width: int = -1,
         height: int = -1,
         num_threads: int = 0,
         fault_tol: float = -1,
+        *,
+        store: Location | FrameStore,
     ) -> None:
-        self._file = file = VideoFile(path, store, ctx)
+        self._file = file = VideoFile(uri, store, ctx)
         file.size = Size(
             file.size.height if height == -1 else checks.integer("height, unless -1,", height),
             file.size.width if width == -1 else checks.integer("width, unless -1,", width),

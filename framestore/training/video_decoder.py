@@ -56,8 +56,7 @@ class Metadata:
     duration_seconds: float
     begin_stream_seconds: float
     end_stream_seconds: float
-    stream_index: int = 0
-    codec = bit_rate = pixel_format = pixel_aspect_ratio = rotation = None
+    stream_index = codec = bit_rate = pixel_format = pixel_aspect_ratio = rotation = None
     color_primaries = color_space = color_transfer_characteristic = None
 
     def __getattr__(self, name: str) -> Any:
@@ -75,12 +74,14 @@ class VideoDecoder:
     Indices, sizes and times are the store's, so the first frame is at 0 seconds.
 
     Args:
-        path: The video's file, which is never opened. It means the video whose key is its longest
-            ending, in whole parts. A bare file name means the only video of that name.
+        source: The video's file, which is never opened. It means the video whose key is its
+            longest ending, in whole parts, and the camera that it names. A bare file name means
+            the only video of that name. A file that failed to build raises a RuntimeError, and one
+            of another size than the stored one's is refused.
         store: A FrameStore, or a store's path or URL, which each process opens once.
         dimension_order: `"NCHW"` or `"NHWC"`.
         device: Only the CPU is accepted.
-        stream_index: Only 0 is accepted: a store keeps one video track of a file.
+        stream_index: Refused. A store keeps a file's main video track, and not its number.
         transforms: Refused. Apply them to the frames.
         num_ffmpeg_threads, seek_mode, custom_frame_mappings: Ignored.
 
@@ -93,30 +94,30 @@ class VideoDecoder:
 
     def __init__(
         self,
-        path: Location,
+        source: Location,
         *,
-        store: Location | FrameStore,
-        dimension_order: str = "NCHW",
-        device: object = None,
         stream_index: int | None = None,
-        transforms: object = None,
+        dimension_order: str = "NCHW",
         num_ffmpeg_threads: int = 1,
+        device: object = None,
         seek_mode: str = "exact",
+        transforms: object = None,
         custom_frame_mappings: object = None,
+        store: Location | FrameStore,
     ) -> None:
         if transforms:
             raise OptionError(
                 "VideoDecoder takes no transforms. Apply them to the frames, or build the store "
                 "at the size that you need."
             )
-        if stream_index:
+        if stream_index is not None:
             raise OptionError(
-                f"A store keeps one video track of a file; got stream_index={stream_index!r}. "
-                "Leave it out."
+                "A store keeps a file's main video track, and does not know its number; got "
+                f"stream_index={stream_index!r}. Leave it out."
             )
         self._order = checks.one_of("dimension_order", dimension_order, ("NCHW", "NHWC"))
-        self._file = VideoFile(path, store, device)
-        self.stream_index = 0
+        self._file = VideoFile(source, store, device)
+        self.stream_index = None
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -141,6 +142,8 @@ class VideoDecoder:
 
     def get_frames_at(self, indices: Any) -> FrameBatch:
         """The frames with these indices: a list, an array or a tensor, in any order."""
+        if isinstance(indices, Tensor):
+            indices = indices.long()  # torchcodec cuts a tensor's fractions off too.
         return self._batch(self._file.checked(indices).reshape(-1))
 
     def get_frames_in_range(self, start: int, stop: int, step: int = 1) -> FrameBatch:

@@ -1,6 +1,7 @@
 """`VideoDecoder` and `VideoReader`; and, in the slow tests, the real ones on the same files."""
 
 import multiprocessing
+import pickle
 import platform
 import shutil
 import sys
@@ -73,7 +74,7 @@ def test_a_path_means_the_longest_key_that_it_ends_in(out):
 
 @pytest.mark.one_codec
 def test_what_would_change_the_frames_is_refused_and_a_resampled_store_warns(store, out):
-    for options in ({"device": "cuda"}, {"transforms": [abs]}, {"stream_index": 1}):
+    for options in ({"device": "cuda"}, {"transforms": [abs]}, {"stream_index": 0}):
         with pytest.raises(fs.OptionError):
             fs.VideoDecoder("0.mp4", store=store, **options)
     with pytest.raises(fs.OptionError, match="got a bytes"):
@@ -82,6 +83,80 @@ def test_what_would_change_the_frames_is_refused_and_a_resampled_store_warns(sto
     with pytest.warns(fs.FrameStoreWarning, match="--fps 5") as caught:
         assert cards.numbers(fs.VideoReader("4.mp4", store=out)[:]) == [28, 30, 32, 34]
     assert caught[0].filename == __file__
+
+
+STAND_INS = [fs.VideoReader, partial(fs.VideoDecoder, dimension_order="NHWC")]
+
+
+def first_card(stand_in, path, store):
+    return cards.numbers(np.asarray(stand_in(path, store=store)[0]))
+
+
+@pytest.mark.one_codec
+def test_they_take_their_models_arguments_by_name_and_in_order(store):
+    assert len(fs.VideoReader(uri="0.mp4", store=store)) == 41
+    assert fs.VideoReader("0.mp4", None, 32, 24, 1, -1, store=store)[0].shape == (24, 32, 3)
+    assert len(fs.VideoDecoder(source="0.mp4", stream_index=None, store=store)) == 41
+
+
+@pytest.mark.one_codec
+def test_they_take_float_tensors_as_indices(store):
+    reader, decoder = (stand_in("0.mp4", store=store) for stand_in in STAND_INS)
+    whole, fractions = torch.linspace(0, 8, 3), torch.tensor([0.9, 4.2, 8.5])
+    for indices in whole, whole.double(), fractions:  # Both models cut fractions off.
+        assert cards.numbers(decoder.get_frames_at(indices).data) == [0, 4, 8]
+        assert cards.numbers(reader.get_batch(indices)) == [0, 4, 8]
+    assert cards.numbers(decoder[whole[1]]) == cards.numbers(reader[whole[1]]) == 4
+    with pytest.raises(TypeError, match="whole number"):
+        decoder[fractions[1]]
+
+
+@pytest.mark.parametrize("stand_in", STAND_INS)
+@pytest.mark.parametrize("layout", ["{}/a.mp4", "a/{}.mp4", "day/{}/cats/a.mp4"])
+def test_a_path_gives_the_camera_that_it_names(layout, stand_in, tmp_path, out, quick_ffmpeg):
+    paths = {name: tmp_path / "videos" / layout.format(name) for name in ("top", "wrist", "side")}
+    for n, path in enumerate(paths.values()):
+        cards.video(path, 2, first=10 * n)
+    store = cards.build(tmp_path / "videos", out, cameras="top,wrist")
+    assert first_card(stand_in, paths["top"], out) == 0
+    assert first_card(stand_in, paths["wrist"], out) == 10
+    assert first_card(stand_in, paths["top"], store.select(camera="wrist")) == 0
+    assert first_card(stand_in, store[0].key, out) == 0
+    with pytest.raises(KeyError):
+        stand_in(paths["side"], store=out)
+
+
+@pytest.mark.parametrize("stand_in", STAND_INS)
+def test_a_file_of_another_size_is_not_its_stored_namesake(stand_in, tmp_path, out, quick_ffmpeg):
+    cards.video(tmp_path / "train/cats/1.mp4", 2)
+    cards.video(tmp_path / "val/cats/1.mp4", 5, first=9)
+    cards.build(tmp_path / "train", out)
+    moved = shutil.copytree(tmp_path / "train", tmp_path / "moved")
+    assert first_card(stand_in, moved / "cats/1.mp4", out) == 0
+    with pytest.raises(KeyError, match=r"not the file that was stored as 'cats/1\.mp4'") as caught:
+        stand_in(tmp_path / "val/cats/1.mp4", store=out)
+    assert not isinstance(caught.value, RuntimeError)  # Or a script would skip the whole split.
+
+
+@pytest.mark.parametrize("stand_in", STAND_INS)
+def test_a_failure_is_told_until_its_key_is_stored(stand_in, tmp_path, out, quick_ffmpeg):
+    cards.video(tmp_path / "monday/a.mp4", 2)
+    (tmp_path / "monday/extra").mkdir()
+    for name in "a.mp4", "b.mp4":
+        (tmp_path / "monday/extra" / name).touch()
+    cards.video(tmp_path / "tuesday/c.mp4", 2)
+    cards.build(tmp_path / "monday", out)
+    assert not fs.build(tmp_path / "tuesday", out, quiet=True).failed
+    for store in out, pickle.loads(pickle.dumps(fs.FrameStore(out))):
+        for path in "/gone/extra/a.mp4", "b.mp4":
+            with pytest.raises(RuntimeError, match=r"'extra/[ab]\.mp4' failed.*: empty file"):
+                stand_in(path, store=store)
+    cards.video(tmp_path / "mended/extra/a.mp4", 2, first=5)
+    cards.build(tmp_path / "mended", out)
+    assert first_card(stand_in, "/gone/extra/a.mp4", out) == 5
+    with fs.Writer(out) as writer:
+        writer.add("extra/b.mp4", originals.frames(2), fps=10)
+    assert not fs.FrameStore(out).selection.snapshot.manifest.failures
 
 
 class Script(Dataset):
@@ -187,6 +262,7 @@ def test_a_decoder_does_what_torchcodecs_does(pair, order):
     calls = [len, method("__getitem__", [1]), method("get_all_frames", 4)]
     calls += [method(name, i) for name in ("__getitem__", "get_frame_at") for i in indices]
     calls += [method("get_frames_at", [5, i, 5]) for i in indices]
+    calls += [method("get_frames_at", torch.linspace(0, 39, 6))]
     calls += [method("__getitem__", slice(*r)) for r in ranges]
     calls += [method("get_frames_in_range", *r) for r in ranges]
     calls += [method("get_frame_played_at", t) for t in times]
