@@ -241,6 +241,10 @@ class WholeVideos:
     def videos(self, indices: Ints) -> Ints:
         return indices if self._videos is None else self._videos[indices]
 
+    def available(self, indices: Ints) -> Ints:
+        """The positions of each sample's video."""
+        return self._available[indices]
+
     def length_range(self) -> tuple[int, int]:
         lengths = self.lengths(np.array([self._available.argmin(), self._available.argmax()]))
         return lengths.item(0), self.max_len or lengths.item(1)

@@ -13,7 +13,7 @@ from framestore.common.shapes import Floats, Ints
 Hashes = NDArray[np.uint64]
 
 # What a draw is for, so that two uses of one seed are independent.
-ORDER, CROP, SPLIT, TIES, BATCHES = range(5)
+ORDER, CROP, SPLIT, TIES, BATCHES, REPEAT = range(6)
 
 
 def mix(*coordinates: int | NDArray[np.integer[Any]]) -> Hashes:

@@ -33,7 +33,8 @@ class Plan(NamedTuple):
     draws: Hashes = np.zeros(1, np.uint64)  # (B, T), (B, 1) or (1,): what decides random crops.
     reset: Bools | None = None  # (B, T), for stripes.
     sequential: SequentialHint | None = None
-    fps: float | None = None  # With one, `frame` counts ticks, until the reader has resolved them.
+    # One rate or (B, 1). With it, `frame` counts ticks, until the reader has resolved them.
+    fps: float | Floats | None = None
     first_tick: Floats | None = None  # (B,): then, the time of each sample's first tick.
 
     @property

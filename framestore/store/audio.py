@@ -29,9 +29,9 @@ class Audio(NamedTuple):
         begins = first if self.whole else first + plan.frame[:, 0]
         frames = np.stack([begins, first + selection.frames[video]])
         start, stop = timing.sound_at(snapshot, np.stack([ids, ids]), frames)
-        if plan.first_tick is not None:  # The frame on screen may have come long before.
-            start = timing.to_samples(plan.first_tick, snapshot.manifest.settings)
         if not self.whole:
+            if plan.first_tick is not None:  # The frame on screen may have come long before.
+                start = timing.to_samples(plan.first_tick, snapshot.manifest.settings)
             real = np.rint(plan.mask.sum(1) * self._per_slot(selection, ids)).astype(np.int64)
             stop = np.minimum(start + real, stop)
         return Rows(layout.AUDIO, ids, start, self._stored(selection, ids, start, stop))

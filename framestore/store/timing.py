@@ -37,14 +37,16 @@ def resolve_ticks(selection: Selection, plan: Plan) -> Plan:
     spans = Rows(layout.TIME, ids, selection.first[video], selection.frames[video])
     clocks = reader.read(selection.snapshot, spans)
     tick = plan.frame.ravel()
-    seconds = np.array([times[0] for times in clocks])[run.ravel()] + tick / plan.fps
+    seconds = (
+        np.array([times[0] for times in clocks])[run.ravel()] + (plan.frame / plan.fps).ravel()
+    )
     frame = np.concatenate(
         [ticks.shown_at(times, due) for times, due in zip(clocks, np.split(seconds, starts[1:]))]
     )
     hint = plan.sequential
     if hint:
         fastest = selection.snapshot.index.numbers("fps")[ids].max()
-        hint = hint._replace(frames_per_tick=fastest / plan.fps)
+        hint = hint._replace(frames_per_tick=fastest / np.min(plan.fps))
     return plan._replace(
         frame=np.where(tick < 0, -1, frame).reshape(plan.frame.shape),
         sequential=hint,

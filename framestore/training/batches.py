@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,13 @@ class _Work(NamedTuple):
     job: Job
     context: BatchContext
     parts: list[_Part]
+
+    def context_at(self, places: Ints) -> BatchContext:
+        """For the samples at these places in the batch."""
+        if self.job.repeats is None:
+            return self.context
+        # It starts again, since a wrapper may read several samples for an index.
+        return self.context._replace(repeats=cycle(self.job.repeats[places].tolist()))
 
 
 class Pass:
@@ -112,7 +120,7 @@ class Pass:
         for dataset, indices, places in nesting.resolve(self._options.dataset, job.indices):
             if dataset.continuity:
                 dataset.continuity.check_rows(indices.tolist())
-            plan = dataset.plan_batch(indices, work.context)
+            plan = dataset.plan_batch(indices, work.context_at(places))
             work.parts.append(_Part(dataset, places, plan, dataset.fetch_batch(plan)))
         if self._fetch_ahead:
             self._fetched_bytes.append(sum(_bytes(part.columns) for part in work.parts))
@@ -180,9 +188,13 @@ class Pass:
         read = []
         for dataset, indices, places in nesting.resolve(self._options.dataset, work.job.indices):
             if getattr(dataset, "__getitems__", None):
-                samples = dataset.__getitems__(indices.tolist())
+                with use_context(work.context_at(places)):
+                    samples = dataset.__getitems__(indices.tolist())
             else:
-                samples = [dataset[index] for index in indices.tolist()]
+                samples = []
+                for index, place in zip(indices.tolist(), places[:, None]):
+                    with use_context(work.context_at(place)):
+                        samples.append(dataset[index])
             if type(samples) is list:
                 spec = nesting.sample_spec(dataset)
                 samples = [with_spec(sample, spec) for sample in samples]

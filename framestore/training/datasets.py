@@ -89,7 +89,7 @@ class StripeDataset(FrameDataset):
         self._time_axis = clip_len is not None
         self._use_frames(fields, audio=None)
         self.batch_size, self._seed = checks.integer("batch_size", batch_size), checks.seed(seed)
-        given = world_size is not None
+        self.shuffle, given = bool(shuffle), world_size is not None
         self.world_size = checks.integer("world_size", world_size) if given else ranks.current()[1]
         self._fps = _checked_fps(fps, stride)
         self._stripes = Stripes(
@@ -101,7 +101,7 @@ class StripeDataset(FrameDataset):
             tail,
             self._seed if shuffle else None,
         )
-        varies = bool(shuffle) or self._random_crop
+        varies = self.shuffle or self._random_crop
         self.continuity = Continuity(self.batch_size, self.world_size, given=given, varies=varies)
         if tail == "shrink" and self.world_size > 1:
             raise OptionError(
@@ -148,8 +148,8 @@ class PerVideoDataset(FrameDataset):
         """`picker` numbers the samples and chooses their frames. The fields must be chosen."""
         self._picker, self._seed = picker, None if seed is None else checks.seed(seed)
         self._is_random = picker.random or self._random_crop
-        self.repeats_draws = self._seed is not None and self._is_random
-        if self._seed is None and self._samples_a_clip > 1 and self._is_random:
+        self.repeats_draws = self._is_random and (seed is not None or self._samples_a_clip > 1)
+        if self.repeats_draws and seed is None:
             self._three_crop_seed = int(_entropy(1)[0])
 
     def _seeds(self, count: int, context: BatchContext) -> int | Ints:
@@ -184,6 +184,9 @@ class PerVideoDataset(FrameDataset):
         hashes: Hashes = np.zeros(len(clips), np.uint64)
         if self._is_random:
             hashes = draws.mix(self._seeds(len(clips), context), context.epoch, clips)
+        if self.repeats_draws and context.repeats:
+            repeats = np.fromiter(context.repeats, np.int64, len(clips))
+            hashes = np.where(repeats > 0, draws.mix(hashes, draws.REPEAT, repeats), hashes)
         plan = self._picker.plan(clips, hashes)
         hashes = hashes if plan.video.ndim == 1 else hashes[:, None]
         return plan._replace(indices=indices, draws=hashes, fps=self._fps)
@@ -227,9 +230,10 @@ class ClipDataset(PerVideoDataset):
             0 2 4 4 ("repeat"), 0 2 4 0 ("wrap"), 0 2 4 and padding ("pad"), 0 2 4 ("shrink"), or
             no clip ("drop"). `mask` is False on the filler. With "segments" and "spread", "repeat"
             repeats a short video's frames evenly, unmasked.
-        seed: With one, a sample is a pure function of (seed, epoch, index). With none it draws
-            from torch's generator, and is new each time. The exception is random clips under
-            `ThreeCrop`, whose views must agree: outside a `Loader` only `set_epoch` changes them.
+        seed: With one, a sample is a pure function of (seed, epoch, index), but an index that
+            comes again in a Loader's pass is drawn anew. With none it draws from torch's
+            generator, and is new each time. The exception is random clips under `ThreeCrop`,
+            whose views must agree: outside a `Loader` only `set_epoch` changes them.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
             It serves all cameras with one draw. A dict of them, by the sample's names, gives each
             its own, and leaves the others whole.
@@ -299,7 +303,7 @@ class VideoDataset(PerVideoDataset):
         lengths: Instead, each video gives the longest of these that it can fill. Those that fill
             none are left out, with a warning.
         sampling: Which frames a longer video gives: a "random" window, the "start", or the middle
-            frame of each of so many equal parts ("spread").
+            frame of each of so many equal parts ("spread"), with `fps` of its duration.
         seed: With one, a sample is a pure function of (seed, epoch, index). With none it draws
             from torch's generator, and is new each time.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
@@ -341,12 +345,27 @@ class VideoDataset(PerVideoDataset):
         available = timing.lengths(store.selection, self._fps)
         picker = WholeVideos(available, stride, max_len, lengths, sampling)
         self._use_picker(picker, seed)
+        self._videos, self._durations = picker, None
+        if sampling == "spread" and self._fps:
+            self._durations = store.selection.durations()
         if picker.choices and len(picker.left_out):
             keys = text.some((repr(store.selection.key(int(n))) for n in picker.left_out), 3)
             warn_at_caller(
                 f"Left out {len(picker.left_out):,} of {text.count(len(store), 'video')} that "
                 f"cannot fill {picker.choices[0]:,} frames: {keys}. A shorter length takes them."
             )
+
+    def plan_batch(self, indices: Ints, context: BatchContext) -> Plan:
+        plan = super().plan_batch(indices, context)
+        if self._durations is None or self._fps is None:
+            return plan
+        # Some of a video's ticks would be unevenly spaced. So a longer video gets a rate of its
+        # own, whose odd ticks are the middles of equal parts.
+        is_longer = self._videos.available(indices // self._samples_a_clip) > plan.length
+        odd = 2 * np.arange(plan.mask.shape[1]) + 1
+        rates = np.where(is_longer, 2 * plan.length / self._durations[plan.first_video], self._fps)
+        frame = np.where(is_longer[:, None] & plan.mask, odd, plan.frame)
+        return plan._replace(frame=frame, fps=rates[:, None])
 
 
 class StepDataset(PerVideoDataset):

@@ -28,6 +28,7 @@ class BatchContext(NamedTuple):
     # From a Loader, for Datasets with no seed: one for the pass, and one for each sample in turn.
     base_seed: int | None = None
     sample_seeds: Iterator[int] | None = None
+    repeats: Iterator[int] | None = None  # For each sample: how often its pass has had its index.
 
 
 class EpochIndex(int):

@@ -8,10 +8,10 @@ from contextlib import closing
 from typing import Any, cast
 
 import torch
-from torch.utils.data import BatchSampler
+from torch.utils.data import BatchSampler, ConcatDataset
 
 from framestore.common import checks, cores
-from framestore.errors import OptionError, warn_at_caller
+from framestore.errors import InputError, OptionError, warn_at_caller
 from framestore.store.framestore import FrameStore
 from framestore.training import device as devices
 from framestore.training import memory, nesting, ranks, state
@@ -29,7 +29,8 @@ class Loader:
     """Yields what DataLoader would, in the same order, from threads or from worker processes.
 
     Each pass is the next epoch, even after one that was left early, unless `set_epoch` says
-    otherwise. A batch stays valid for as long as you hold it. An error in a thread or a worker
+    otherwise. Where ranks share a shuffled order, a pass that was left early must be followed by
+    `set_epoch`. A batch stays valid for as long as you hold it. An error in a thread or a worker
     reaches you with its own type, and the video's key.
 
     Your code (a transform, a wrapper, a `collate_fn`) runs in the workers or, without them, in your
@@ -39,8 +40,8 @@ class Loader:
     Args:
         dataset: One of our Datasets, or any map-style dataset that wraps some.
         batch_size: By default the stripes' own, or else 1.
-        shuffle: Draw each pass's order from torch's generator. For several ranks, give
-            `sampler=EpochSampler(dataset, shuffle=True)` instead.
+        shuffle: Draw each pass's order from torch's generator. On several ranks it means
+            `sampler=EpochSampler(dataset, shuffle=True)`, which gives each its share.
         sampler: Yields indices. Stripes get an `EpochSampler` by default.
         batch_sampler: Yields lists of indices, as `BucketSampler` does. It excludes the three
             above and `drop_last`.
@@ -65,6 +66,8 @@ class Loader:
             padding included, on the device and after the transforms.
         mean: Three numbers up to 1, for red, green and blue. By default 0. It implies float32.
         std: Three numbers, as `mean`. By default 1.
+        check_classes: Refuse a `ConcatDataset` whose parts give one number to two named classes.
+            Pass False if you do not use `label`, or renumber it yourself.
 
     Example:
         >>> clips = fs.ClipDataset(fs.FrameStore("videos.store"), 8, crop=224)
@@ -94,6 +97,7 @@ class Loader:
         dtype: torch.dtype | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
+        check_classes: bool = True,
     ) -> None:
         if isinstance(dataset, FrameStore):
             raise OptionError(
@@ -101,6 +105,8 @@ class Loader:
             )
         if not len(dataset):
             raise OptionError("The dataset is empty. A Loader needs at least one sample.")
+        if checks.flag("check_classes", check_classes):
+            _check_classes(dataset)
         self.dataset, self._stripes = dataset, nesting.stripes(dataset)
         if batch_sampler is None:
             batch_sampler = self._batches(batch_size, shuffle, sampler, drop_last)
@@ -161,11 +167,8 @@ class Loader:
                 stripes.continuity.refuse(f"batch_size={batch_size} is not the dataset's")
             batch_size = stripes.batch_size
             sampler = EpochSampler(self.dataset) if sampler is None else sampler
-        if shuffle:
-            ranks.warn_of_several(
-                "With shuffle=True every rank reads the whole dataset, and with one seed the same "
-                "batches. Pass sampler=fs.EpochSampler(dataset, shuffle=True) instead."
-            )
+        if shuffle and ranks.current()[1] > 1:
+            sampler = EpochSampler(self.dataset, shuffle=True)
         return BatchSampler(
             DefaultSampler(self.dataset, shuffle) if sampler is None else sampler,
             1 if batch_size is None else checks.integer("batch_size", batch_size),
@@ -259,3 +262,18 @@ def _require_pixels(dataset: Any, collate_fn: Callable[[Any], Any]) -> None:
             "dtype, mean and std are for pixels, but the dataset has none. Name a camera in its "
             "fields, or leave them out."
         )
+
+
+def _check_classes(dataset: Any) -> None:
+    for mixture in (each for each in nesting.walk(dataset) if isinstance(each, ConcatDataset)):
+        names: dict[int, str] = {}
+        for leaf in nesting.leaves(mixture, stacks=False):
+            for number, name in enumerate(leaf.store.classes):
+                if name == str(number):  # A table gave this class no name.
+                    continue
+                if (other := names.setdefault(number, name)).casefold() != name.casefold():
+                    raise InputError(
+                        f"Label {number} is {other!r} in one of these datasets and {name!r} in "
+                        "another. Give them one list, with --classes or annotate(classes=); or, if "
+                        "you do not use their labels as they are, pass check_classes=False."
+                    )

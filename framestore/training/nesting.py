@@ -13,30 +13,24 @@ from framestore.training.frame_dataset import FrameDataset
 from framestore.training.sample import BUILT_IN, SampleSpec
 
 
-def walk(dataset: Any, stacks: bool = True) -> Iterator[Any]:
+def walk(dataset: Any, stacks: bool = True, wrappers: bool = True) -> Iterator[Any]:
     """`dataset` and all inside it. Users' wrappers are entered if they call theirs `dataset`."""
     yield dataset
     if isinstance(dataset, ConcatDataset) or (stacks and isinstance(dataset, StackDataset)):
         parts: Any = dataset.datasets
         for inner in parts.values() if isinstance(parts, dict) else parts:
-            yield from walk(inner, stacks)
-    elif hasattr(dataset, "dataset") and not isinstance(dataset, FrameDataset):
-        yield from walk(dataset.dataset, stacks)
+            yield from walk(inner, stacks, wrappers)
+    elif isinstance(dataset, Subset) or (wrappers and _holds_a_dataset(dataset)):
+        yield from walk(dataset.dataset, stacks, wrappers)
+
+
+def _holds_a_dataset(wrapper: Any) -> bool:
+    return hasattr(wrapper, "dataset") and not isinstance(wrapper, FrameDataset)
 
 
 def leaves(dataset: Any, stacks: bool = True) -> list[FrameDataset]:
     """Our Datasets inside `dataset`; without `stacks`, not those that are in a StackDataset."""
     return [each for each in walk(dataset, stacks) if isinstance(each, FrameDataset)]
-
-
-def subsets(dataset: Any) -> Iterator[list[int]]:
-    """The indices of each Subset inside `dataset`."""
-    if isinstance(dataset, Subset):
-        yield [int(i) for i in dataset.indices]
-        yield from subsets(dataset.dataset)
-    elif isinstance(dataset, ConcatDataset):
-        for inner in dataset.datasets:
-            yield from subsets(inner)
 
 
 def stripes(dataset: Any) -> StripeDataset | None:

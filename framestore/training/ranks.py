@@ -2,12 +2,13 @@
 
 import os
 import traceback
-import warnings
 
 import torch.distributed as dist
 
 from framestore.common import checks
-from framestore.errors import FrameStoreWarning, OptionError
+from framestore.errors import OptionError
+
+_ACCELERATES_SHARDING = "BatchSamplerShard.", "DataLoaderDispatcher."
 
 
 def current() -> tuple[int | None, int]:
@@ -25,25 +26,19 @@ def _variable(name: str, least: int) -> int | None:
     return checks.integer(f"${name}", int(value) if value.isdecimal() else value, least)
 
 
-def warn_of_several(message: str) -> None:
-    """Warn of what is harmless in a process that trains alone."""
-    if current()[1] > 1:
-        warnings.warn(message, FrameStoreWarning, stacklevel=4)
-
-
-def check_dealing(world_size: int) -> None:
-    """For a sampler that took the process's world size, as its pass begins."""
-    if (now := current()[1]) > world_size:
+def check_sharding(world_size: int, follows_ranks: bool) -> None:
+    """For a sampler, as its pass begins. `follows_ranks`: it took the process's world size."""
+    if follows_ranks and (now := current()[1]) > world_size:
         raise OptionError(
-            f"This sampler was made for {world_size} process, but {now} are training, and all "
-            "would read the same. Make it after they start."
+            f"This sampler or Loader was made for {world_size} process, but {now} are training, "
+            "and all would read the same. Make it after they start."
         )
     # Accelerate wraps a sampler without telling it, so only the stack shows who is iterating.
-    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    if "accelerate.data_loader" in callers:
-        warn_of_several(
-            "This sampler deals to the ranks, and Accelerate deals its share again, so each epoch "
-            "skips samples. Give the sampler world_size=1."
+    callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(None))
+    if world_size > 1 and any(name.startswith(_ACCELERATES_SHARDING) for name in callers):
+        raise OptionError(
+            "This sampler gives each rank its share, and Accelerate would divide that again, so "
+            "each epoch would skip samples. Give the sampler world_size=1; for stripes, give none."
         )
 
 

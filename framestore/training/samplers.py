@@ -43,12 +43,15 @@ class _PassesEpochOn:
 class DefaultSampler(_PassesEpochOn, Sampler[int]):
     """DataLoader's own order, with the `set_epoch` through which Lightning tells the epoch."""
 
+    num_replicas = 1
+
     def __init__(self, dataset: Sized, shuffle: bool) -> None:
         self.dataset = dataset
-        self.order_options = self._shuffle = bool(shuffle)
+        self.order_options = self.shuffle = bool(shuffle)
 
     def __iter__(self) -> Iterator[int]:
-        return iter(RandomSampler(self.dataset) if self._shuffle else range(len(self)))
+        ranks.check_sharding(self.num_replicas, follows_ranks=self.shuffle)
+        return iter(RandomSampler(self.dataset) if self.shuffle else range(len(self)))
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -108,8 +111,7 @@ class EpochSampler(_PassesEpochOn, DistributedSampler[int]):
             self.order_options += ("no pad",)
 
     def __iter__(self) -> Iterator[int]:
-        if self._follows_ranks:
-            ranks.check_dealing(self.num_replicas)
+        ranks.check_sharding(self.num_replicas, self._follows_ranks)
         share = (i % self._count for i in range(self.rank, self.total_size, self.num_replicas))
         if self._stripes:
             return map(EpochIndex.of, share, repeat(self._stripes.epoch))
@@ -165,10 +167,10 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
             None if batch_size is None else checks.integer("batch_size", batch_size)
         )
         self._max_frames = None if max_frames is None else checks.integer("max_frames", max_frames)
-        self._shuffle, self._seed = bool(shuffle), checks.seed(seed)
+        self.shuffle, self._seed = bool(shuffle), checks.seed(seed)
         self._follows_ranks = world_size is None
-        self._rank, self._world_size = ranks.resolve(rank, world_size)
-        order = self._shuffle, self._seed, self._world_size
+        self.rank, self.num_replicas = ranks.resolve(rank, world_size)
+        order = self.shuffle, self._seed, self.num_replicas
         self.order_options: tuple[object, ...]
         self.order_options = self.largest_batch, self._max_frames, self.drop_last, order
         if checks.flag("exact", exact):
@@ -183,7 +185,7 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
         self._count = len(self._batches())
         if not self._count:
             raise OptionError(
-                f"{len(dataset)} samples do not fill one batch for each of {self._world_size} "
+                f"{len(dataset)} samples do not fill one batch for each of {self.num_replicas} "
                 "ranks. Use smaller batches, or drop_last=False."
             )
 
@@ -193,7 +195,7 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
 
         Accelerate would take a number as a promise of full batches, and drop the others.
         """
-        return None if self._world_size < ranks.current()[1] else self.largest_batch
+        return None if self.num_replicas < ranks.current()[1] else self.largest_batch
 
     @property
     def sampler(self) -> Self:
@@ -206,14 +208,13 @@ class BucketSampler(_PassesEpochOn, Sampler[list[int]]):
             self._sizes,
             batch_size=self.largest_batch,
             max_frames=self._max_frames,
-            coordinates=(self._seed, self.epoch) if self._shuffle else None,
+            coordinates=(self._seed, self.epoch) if self.shuffle else None,
             drop_last=self.drop_last,
-            ranks=self._world_size,
-        )[self._rank :: self._world_size]
+            ranks=self.num_replicas,
+        )[self.rank :: self.num_replicas]
 
     def __iter__(self) -> Iterator[list[int]]:
-        if self._follows_ranks:
-            ranks.check_dealing(self._world_size)
+        ranks.check_sharding(self.num_replicas, self._follows_ranks)
         return (batch.tolist() for batch in self._batches())
 
     def __len__(self) -> int:

@@ -1,21 +1,25 @@
 """A Loader's state: which indices it reads next, epoch after epoch, and how to resume."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
 from itertools import chain, islice
+from operator import length_hint
 from typing import Any
 
 import torch
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, Subset
 
 from framestore.common import checks
 from framestore.common.names import digest
+from framestore.common.shapes import Ints
 from framestore.errors import OptionError
 from framestore.training import nesting, ranks
 from framestore.training.epoch import EpochSetter
-from framestore.training.jobs import Job
+from framestore.training.jobs import Job, RepeatCounter
 from framestore.training.samplers import BucketSampler, DefaultSampler, EpochSampler
+
+Batches = Iterator[tuple[list[int], Ints | None]]  # A Job's indices and repeats.
 
 
 @dataclass(frozen=True)
@@ -64,17 +68,13 @@ class LoaderState:
 
     def begin(self) -> Iterator[Job]:
         """Start the next pass, or the rest of a loaded one."""
-        epoch, done, batches = (
-            self._setter.set_by_user(),
-            self.position.batches,
-            self._batch_sampler,
-        )
+        epoch = self._setter.set_by_user()
         if epoch is None:
             epoch = self.position.epoch + self._begun
-            if self._begun and not (isinstance(batches, Sized) and done == len(batches)):
-                ranks.warn_of_several(
-                    f"The last pass over this Loader was left early, so this is epoch {epoch}. If "
-                    "only some ranks made that pass, they now read overlapping data. Call "
+            if self._was_left_early() and self._ranks_share_a_shuffle():
+                raise OptionError(
+                    "The last pass over this Loader was left early, perhaps on this rank alone, so "
+                    "the ranks may be in different epochs and would lose samples. Call "
                     "loader.set_epoch(epoch) on every rank before each pass."
                 )
         self.set_epoch(epoch)
@@ -82,22 +82,34 @@ class LoaderState:
         self._begun, start = True, self.position
         rank = getattr(self._sampler, "rank", ranks.current()[0]) or 0
         return (
-            Job(indices, number, start.epoch, start.base_seed, rank)
-            for number, indices in enumerate(rest, start.batches)
+            Job(indices, repeats, number, start.epoch, start.base_seed, rank)
+            for number, (indices, repeats) in enumerate(rest, start.batches)
         )
 
-    def _batches(self) -> Iterator[list[int]]:
-        # Even `iter` may draw random numbers, so it waits for the first `next`.
-        return map(_indices, chain.from_iterable([self._batch_sampler]))
+    def _was_left_early(self) -> bool:
+        return self._begun and self.position.batches != length_hint(self._batch_sampler, -1)
 
-    def _start(self) -> Iterator[list[int]]:
+    def _ranks_share_a_shuffle(self) -> bool:
+        if stripes := nesting.stripes(self._dataset):
+            return stripes.shuffle and stripes.world_size > 1
+        shuffles = hasattr(self._sampler, "set_epoch") and getattr(self._sampler, "shuffle", True)
+        return shuffles and getattr(self._sampler, "num_replicas", ranks.current()[1]) > 1
+
+    def _batches(self) -> Batches:
+        """A generator, since even the sampler's `iter` may draw random numbers."""
+        counter = RepeatCounter(self._dataset)
+        for batch in self._batch_sampler:
+            indices = _indices(batch)
+            yield indices, counter.count(indices)
+
+    def _start(self) -> Batches:
         # Drawn where DataLoader draws its workers' seed, so that the sampler then draws the same.
         base_seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
         state = _state(self._own_generator or torch.default_generator)
         self.position = Position(self.position.epoch, 0, base_seed, state)
         return self._batches()
 
-    def _replay(self) -> Iterator[list[int]]:
+    def _replay(self) -> Batches:
         rest, hashed = self._skip()
         # Our own samplers always repeat themselves, and so one rank's state serves every rank.
         ours = isinstance(self._sampler, EpochSampler | BucketSampler)
@@ -109,12 +121,12 @@ class LoaderState:
         self.position = replace(self.position, indices_hash=hashed)
         return rest
 
-    def _skip(self) -> tuple[Iterator[list[int]], str]:
+    def _skip(self) -> tuple[Batches, str]:
         """Draw this pass again: the batches that remain, and the hash of those that are done."""
         batches, reached = self._batches(), Position(0)
         with torch.random.fork_rng(devices=[]):
             _restore(self._own_generator or torch.default_generator, self.position.generator)
-            for indices in islice(batches, self.position.batches):
+            for indices, _ in islice(batches, self.position.batches):
                 reached = reached.after(indices)
         return batches, reached.indices_hash
 
@@ -130,8 +142,11 @@ class LoaderState:
     def finish(self) -> None:
         self.position, self._begun = Position(self.position.epoch + 1), False
 
-    def _identity(self) -> str:
-        """Saved states hold this, so its text must never change."""
+    def _identity(self, is_whole: bool = True) -> str:
+        """Saved states hold this, so its text must never change.
+
+        Up to 0.3 it was not whole: it lacked what is in a StackDataset, and a wrapper's Subsets.
+        """
         dataset, sampler = self._dataset, self._sampler
         batching = [
             batch_size(self._batch_sampler),
@@ -139,8 +154,10 @@ class LoaderState:
         ]
         ours = isinstance(sampler, DefaultSampler | EpochSampler | BucketSampler)
         order = sampler.order_options if ours else None
-        leaves = [leaf.samples_digest for leaf in nesting.leaves(dataset, stacks=False)]
-        return digest([leaves, len(dataset), list(nesting.subsets(dataset)), repr(batching), order])
+        leaves = [leaf.samples_digest for leaf in nesting.leaves(dataset, stacks=is_whole)]
+        inside = nesting.walk(dataset, stacks=is_whole, wrappers=is_whole)
+        subsets = [[int(i) for i in each.indices] for each in inside if isinstance(each, Subset)]
+        return digest([leaves, len(dataset), subsets, repr(batching), order])
 
     def state_dict(self) -> dict[str, Any]:
         epoch = self._setter.set_by_user()
@@ -157,7 +174,7 @@ class LoaderState:
             type(state.get(name)) is not type(own[name]) for name in own
         ):
             raise OptionError("This is not a Loader's state. Pass what its state_dict() returned.")
-        if state["loader"] != own["loader"]:
+        if state["loader"] != own["loader"] and state["loader"] != self._identity(is_whole=False):
             raise OptionError(
                 "This state is from another dataset, sampler or batch size. "
                 "Make the Loader as it was when the state was saved."

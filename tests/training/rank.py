@@ -2,9 +2,9 @@
 
 import os
 import sys
-import warnings
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils.data import DataLoader
 
@@ -44,12 +44,14 @@ elif framework == "accelerate with buckets":
         sampler = fs.BucketSampler(clips, batch_size=5, **options)
         return accelerator.prepare(DataLoader(clips, batch_sampler=sampler, collate_fn=fs.collate))
 
-    with warnings.catch_warnings(record=True) as caught:
-        list(prepared())
-        loader = prepared(world_size=1)
-        epochs = [list(loader) for _ in range(6)]
-    [warning] = [w for w in caught if w.category is fs.FrameStoreWarning]
-    assert "world_size=1" in str(warning.message)
+    twice = DataLoader(
+        clips, 2, sampler=fs.EpochSampler(clips, world_size=2), collate_fn=fs.collate
+    )
+    for wrong in prepared(), prepared(world_size=2), accelerator.prepare(twice):
+        with pytest.raises(fs.OptionError, match="world_size=1"):
+            list(wrong)
+    loader = prepared(world_size=1)
+    epochs = [list(loader) for _ in range(6)]
 
 elif framework == "trainer":
 

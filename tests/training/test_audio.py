@@ -68,6 +68,11 @@ def test_frames_from_the_whole_video_come_with_all_its_sound(sampling, heard):
         assert batch["audio"].shape == (2, 2, 48_000) and not batch["audio"][1].any()
 
 
+def test_a_budget_of_ticks_comes_with_all_the_videos_sound(heard):
+    videos = fs.VideoDataset(heard, fps=5, max_len=2, sampling="spread", fields=["audio"])
+    assert np.array_equal(videos[0]["audio"], heard[0].audio)
+
+
 def louder(sample):
     return sample | {"sound": sample["sound"] * 2}
 

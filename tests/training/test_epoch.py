@@ -68,7 +68,7 @@ def test_a_dataset_that_was_made_in_inference_mode_can_move_on(store):
 
 
 @pytest.mark.parametrize("stack", [StackDataset, lambda a, b: StackDataset(one=a, other=b)])
-def test_only_the_epoch_passes_into_a_stack_dataset(stack, store):
+def test_the_epoch_passes_into_a_stack_dataset(stack, store):
     one, other = fs.ClipDataset(store, 2, seed=0), fs.ClipDataset(store, 2, seed=1, layout="CTHW")
     both = stack(one, other)
     fs.EpochSampler(both).set_epoch(3)
@@ -77,8 +77,6 @@ def test_only_the_epoch_passes_into_a_stack_dataset(stack, store):
     one.set_epoch(7)
     list(loader)
     assert other.epoch == 7
-    unrelated = fs.Loader(stack(range(5), range(5)), 2)
-    assert loader.state_dict()["loader"] == unrelated.state_dict()["loader"]
 
 
 @pytest.mark.parametrize("told", ["sampler", "dataset"])

@@ -35,7 +35,7 @@ def clips(store, **options):
     [
         lambda a, b: a,
         lambda a, b: Subset(a, torch.arange(19, 2, -2)),
-        lambda a, b: ConcatDataset([Subset(a, [7, 1, 9]), b, a]),
+        lambda a, b: ConcatDataset([Subset(a, [7, 1, 9]), b, Subset(a, [0, 2, 8])]),
     ],
 )
 def test_it_yields_what_dataloader_would(wrap, options, store):
@@ -201,25 +201,65 @@ def two_ranks(monkeypatch):
     monkeypatch.setenv("RANK", "0")
 
 
-def test_shuffling_on_several_ranks_with_no_sampler_names_the_right_one(store, two_ranks):
-    with pytest.warns(fs.FrameStoreWarning, match="EpochSampler") as caught:
-        fs.Loader(clips(store), 2, shuffle=True)
-    assert caught[0].filename == __file__
+def test_shuffle_gives_each_rank_its_share_in_an_epoch_samplers_order(
+    store, two_ranks, monkeypatch
+):
+    dataset, shares = clips(store), []
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        loader = fs.Loader(dataset, 2, shuffle=True)
+        sampler = fs.EpochSampler(dataset, shuffle=True)
+        for epoch in (1, 0):
+            loader.set_epoch(epoch), sampler.set_epoch(epoch)
+            share = [index for batch in loader for index in batch["index"].tolist()]
+            assert share == list(sampler)
+        shares += share
+    assert set(shares) == set(range(len(dataset))) and len(shares) <= len(dataset) + 1
 
 
-def test_a_peek_on_one_of_several_ranks_names_set_epoch(store, two_ranks):
-    dataset = clips(store)
-    loader = fs.Loader(dataset, 2, sampler=fs.EpochSampler(dataset, shuffle=True))
+def test_a_shuffling_loader_from_before_the_ranks_started_is_refused(store, request):
+    shuffled, in_order = fs.Loader(clips(store), shuffle=True), fs.Loader(clips(store))
+    state = shuffled.state_dict()
+    request.getfixturevalue("two_ranks")
+    assert len(list(in_order)) == len(clips(store))
+    with pytest.raises(fs.OptionError, match="Make it after they start"):
+        list(shuffled)
+    with pytest.raises(fs.OptionError, match="another dataset, sampler"):
+        fs.Loader(clips(store), shuffle=True).load_state_dict(state)
+
+
+@pytest.mark.one_codec
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda d, shuffle: fs.Loader(d, 2, shuffle=shuffle),
+        lambda d, shuffle: fs.Loader(d, 2, sampler=fs.EpochSampler(d, shuffle=shuffle)),
+        lambda d, shuffle: fs.Loader(d, 2, sampler=DistributedSampler(d, 2, 0, shuffle)),
+        lambda d, shuffle: fs.Loader(
+            d, batch_sampler=fs.BucketSampler(d, batch_size=2, shuffle=shuffle)
+        ),
+        lambda d, shuffle: fs.Loader(fs.StripeDataset(d.store, 2, 4, shuffle=shuffle)),
+    ],
+)
+def test_after_a_peek_ranks_that_share_a_shuffle_need_set_epoch(make, shuffle, store, two_ranks):
+    loader = make(clips(store), shuffle)
     next(iter(loader))
-    with pytest.warns(fs.FrameStoreWarning, match="set_epoch") as caught:
-        list(loader)
-    assert caught[0].filename == __file__
-    # Neither a pass that took every batch nor an epoch that was set leaves any doubt.
-    list(islice(loader, len(loader)))
-    next(iter(loader))
-    loader.set_epoch(0)
+    for _ in range(2 if shuffle else 0):
+        with pytest.raises(fs.OptionError, match="set_epoch"):
+            next(iter(loader))
+    if shuffle:
+        loader.set_epoch(1)
+    list(islice(loader, len(loader)))  # It took every batch, which leaves no doubt.
     list(loader)
-    assert dataset.epoch == 0
+    assert loader.dataset.epoch == 2
+
+
+def test_ranks_that_each_shuffle_for_themselves_may_peek(store, two_ranks):
+    dataset = clips(store)
+    loader = fs.Loader(dataset, sampler=fs.EpochSampler(dataset, shuffle=True, world_size=1))
+    next(iter(loader))
+    assert len(list(loader)) == len(dataset)
 
 
 def orders(batches):

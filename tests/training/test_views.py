@@ -111,6 +111,18 @@ def test_sampling_says_which_frames_a_longer_video_gives(store):
     assert len({frames(lengths=[4], seed=seed)[0][0] for seed in range(9)}) > 3
 
 
+@pytest.mark.parametrize("budget", range(2, 13))
+def test_a_budget_of_ticks_is_spread_evenly_over_the_videos_time(budget, store):
+    parts = store.segments(["a/0.mp4", "a/1.mp4", "c/4.mp4"], [3, 0, 0], [41, 22, 8])
+    videos = fs.VideoDataset(parts, fps=3, max_len=budget, sampling="spread")
+    every_tick = fs.VideoDataset(parts, fps=3)
+    for part, sample, ticks in zip(parts, videos, every_tick):
+        middles = [(2 * n + 1) * len(part) // (2 * budget) for n in range(budget)]
+        expected = part.source_frames[middles] if len(ticks["frame"]) > budget else ticks["frame"]
+        assert sample["frame"].tolist() == expected.tolist()
+    cards.assert_same(videos[[0, 1, 2]], fs.collate(list(videos)))
+
+
 @pytest.mark.parametrize("limit", [{"batch_size": 3}, {"max_frames": 20}])
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_exact_batches_have_one_length_and_size_and_every_rank_as_many(limit, ranks, store, mixed):
