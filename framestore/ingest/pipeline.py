@@ -86,6 +86,7 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             _check_problems(plan, transaction, found, options)
 
     labelling.add_decoded(plan, transaction, found, labels)
+    transaction.inherit_failures(found.failed_earlier)
     transaction.set_failures(plan.failures(), tried=plan.videos)
     transaction.commit(quiet)
     if not options.dry_run:

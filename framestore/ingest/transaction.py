@@ -96,6 +96,12 @@ class Transaction:
             failures = list({each["key"]: each for each in kept + failures}.values())
         self.failures = sorted(failures, key=itemgetter("key"))
 
+    def inherit_failures(self, reasons: Mapping[str, str]) -> None:
+        """Those of a store that is copied, unless this one has the video."""
+        keys = pa.array(list(reasons), pa.string())
+        lacking = keys.filter(pc.invert(pc.is_in(keys, value_set=self.table["key"]))).to_pylist()
+        self.set_failures([Problem(key=key, reason=reasons[key]) for key in lacking], tried=())
+
     def renumber(self, classes: Sequence[str], numbers: Mapping[str, int]) -> None:
         """Change to these classes. `numbers` has the new number of each old class that stays."""
         lookup = pa.array([numbers.get(name) for name in self.classes], pa.int64())

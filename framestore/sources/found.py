@@ -34,6 +34,7 @@ class Found:
     sources: dict[str, Source] = field(default_factory=dict)  # By key, in the order of their ids.
     failed: dict[str, str] = field(default_factory=dict)  # Why an entry could not be listed.
     warnings: dict[str, str] = field(default_factory=dict)  # Or only in part.
+    failed_earlier: dict[str, str] = field(default_factory=dict)  # In the store that is copied.
     passed_over: dict[str, int] = field(default_factory=dict)  # Files that show, by `extension`.
     missing_sidecars: dict[str, int] = field(default_factory=dict)  # Videos, by suffix.
     empty_folders: list[str] = field(default_factory=list)  # That could have named a class.
@@ -49,6 +50,7 @@ class Found:
             self,
             sources=moved(self.sources),
             failed=moved(self.failed),
+            failed_earlier=moved(self.failed_earlier),
             warnings=moved(self.warnings),
             inherited=self.inherited
             and replace(self.inherited, videos=moved(self.inherited.videos)),

@@ -80,7 +80,7 @@ def collate(
     if not present:
         raise InputError("There is no sample to collate. Pass at least one that is not None.")
     if isinstance(present[0], Mapping):
-        batch = _Collator(present, length, pad_space, layout).batch(kinds)
+        batch = _Collator(present, length, pad_space, layout, kinds).batch()
         _check_options_were_used(batch, length, kinds)
     elif length is not None or pad_space or kinds:
         raise OptionError("kinds, length and pad_space need samples that are dicts. Keep them so.")
@@ -97,9 +97,16 @@ class _Collator:
     """Batches dicts, a field at a time."""
 
     def __init__(
-        self, samples: list[Any], length: int | None, pad_space: bool, layout: str | None
+        self,
+        samples: list[Any],
+        length: int | None,
+        pad_space: bool,
+        layout: str | None,
+        kinds: Mapping[str, str],
     ) -> None:
         self._samples, self._length, self._pad_space = samples, length, pad_space
+        self._kinds = kinds
+        self._uncopied: set[int] = set()  # The addresses of fields that keep their decoded memory.
         self._specs = [spec_of(sample) for sample in samples]
         layouts = sorted({layout or spec.layout or "" for spec in self._specs} - {""})
         if len(layouts) > 1:
@@ -116,19 +123,21 @@ class _Collator:
     def _count_slots(self) -> list[int] | None:
         """Each sample's length in time, filler included. None for single frames."""
         frame, mask = self._shapes_of("frame"), self._shapes_of("mask")
-        frames = self._shapes_of("frames")
+        given = (n for n, kind in self._kinds.items() if kind == "pixels" and self._shapes_of(n))
+        name = "frames" if "frames" in self._samples[0] else next(given, "frames")
+        frames = self._shapes_of(name)
         # Users' code may have dropped these two, or have put its own `mask` in place of ours.
         if frames and len(frames[0]) == 4 and (not frame or mask not in ([], frame)):
-            pixels = [sample["frames"] for sample in self._samples]
+            pixels = [sample[name] for sample in self._samples]
             if not isinstance(pixels[0], Tensor):
                 pixels = [torch.empty(shape, device="meta") for shape in frames]
-            axis = _time_axis("frames", pixels, self._layout or "THWC")
+            axis = _time_axis(name, pixels, self._layout or "THWC")
             return [shape[axis] for shape in frames]
         shapes = frame or mask
         return [shape[0] for shape in shapes] if shapes and len(shapes[0]) == 1 else None
 
-    def batch(self, kinds: Mapping[str, str]) -> dict[str, Any]:
-        batch, slots = self._fields(self._samples, kinds), self._slots
+    def batch(self) -> dict[str, Any]:
+        batch, slots = self._fields(self._samples, self._kinds), self._slots
         of_slots = [(count,) for count in slots] if slots else [()] * len(self._samples)
         has_mask = isinstance(batch.get("mask"), Tensor) and self._shapes_of("mask") == of_slots
         if has_mask and not self._specs[0].is_step and (slots or not self._length):
@@ -145,7 +154,7 @@ class _Collator:
             given, kind = kinds.get(name), self._specs[0].kinds.get(name)
             if given and not (given == "time" and kind in ("pixels", "audio")):
                 kind = given
-            if kind == "list":
+            if kind == "list" and (given or not isinstance(values[0], Tensor)):
                 batch[name] = values
             elif all(isinstance(value, Mapping) for value in values):
                 inherited = dict.fromkeys(values[0], given) if given else {}
@@ -168,7 +177,7 @@ class _Collator:
             _check_names(values)
             return self._fields(values, kinds)
         layout = None if isinstance(values[0], Sample) and self._specs[0].layout else self._layout
-        return _Collator(values, self._length, self._pad_space, layout).batch(kinds)
+        return _Collator(values, self._length, self._pad_space, layout, kinds).batch()
 
     def _tensors(
         self, name: str, tensors: list[Tensor], kind: str | None, given: str | None
@@ -183,9 +192,11 @@ class _Collator:
             raise _ragged(name, tensors, kind, given)
         if time is not None and self._length:
             shape[time] = self._length
-        if kind == "pixels" and (whole := _as_decoded(tensors, shape)) is not None:
-            return whole
         first = tensors[0]
+        whole = _as_decoded(tensors, shape) if kind == "pixels" else None
+        if whole is not None and whole.data_ptr() not in self._uncopied:
+            self._uncopied.add(whole.data_ptr())
+            return whole
         if not ragged and shape == list(first.shape) and (first.ndim < 3 or not first.is_cpu):
             return torch.stack(tensors)
         return _padded(tensors, shape, 0 if first.is_floating_point() else _PADDING.get(name, 0))
@@ -361,7 +372,8 @@ def _ragged(name: str, tensors: list[Tensor], kind: str | None, given: str | Non
         )
     return InputError(
         f"{name!r} cannot be stacked: it has the shapes {_shapes(tensors)}. Say how to batch it, "
-        f"as in collate_fn=partial(fs.collate, kinds={ {name: 'list'} })."
+        f"as in collate_fn=partial(fs.collate, kinds={ {name: 'list'} }). "
+        "Frames are 'pixels', and what else runs along time is 'time'."
     )
 
 

@@ -14,7 +14,7 @@ from framestore.common import checks, cores
 from framestore.errors import InputError, OptionError, warn_at_caller
 from framestore.store.framestore import FrameStore
 from framestore.training import device as devices
-from framestore.training import memory, nesting, ranks, state
+from framestore.training import memory, nesting, state
 from framestore.training.batches import LoaderOptions, Pass, has_user_code
 from framestore.training.collate import collate
 from framestore.training.jobs import Job
@@ -167,8 +167,6 @@ class Loader:
                 stripes.continuity.refuse(f"batch_size={batch_size} is not the dataset's")
             batch_size = stripes.batch_size
             sampler = EpochSampler(self.dataset) if sampler is None else sampler
-        if shuffle and ranks.current()[1] > 1:
-            sampler = EpochSampler(self.dataset, shuffle=True)
         return BatchSampler(
             DefaultSampler(self.dataset, shuffle) if sampler is None else sampler,
             1 if batch_size is None else checks.integer("batch_size", batch_size),

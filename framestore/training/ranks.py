@@ -30,7 +30,7 @@ def check_sharding(world_size: int, follows_ranks: bool) -> None:
     """For a sampler, as its pass begins. `follows_ranks`: it took the process's world size."""
     if follows_ranks and (now := current()[1]) > world_size:
         raise OptionError(
-            f"This sampler or Loader was made for {world_size} process, but {now} are training, "
+            f"This sampler was made for {world_size} process, but {now} are training, "
             "and all would read the same. Make it after they start."
         )
     # Accelerate wraps a sampler without telling it, so only the stack shows who is iterating.

@@ -9,6 +9,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 from torch.utils.data import get_worker_info
 
 from framestore.common.text import some
@@ -75,6 +76,14 @@ class Sample(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """Saved, it is the one kind of dict with attributes that loads without framestore."""
         return OrderedDict, (), {"sample_spec": tuple(self.sample_spec)}, None, iter(self.items())
+
+
+# torchvision's v2 transforms find tensors by this, and would pass an unknown kind of dict through.
+register_pytree_node(
+    Sample,
+    lambda sample: (list(sample.values()), (list(sample), sample.sample_spec)),
+    lambda values, context: Sample.of(zip(context[0], values), context[1]),
+)
 
 
 def spec_of(sample: object) -> SampleSpec:

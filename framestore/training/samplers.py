@@ -41,20 +41,36 @@ class _PassesEpochOn:
 
 
 class DefaultSampler(_PassesEpochOn, Sampler[int]):
-    """DataLoader's own order, with the `set_epoch` through which Lightning tells the epoch."""
+    """DataLoader's own order; or, to shuffle on several ranks, an EpochSampler's.
 
-    num_replicas = 1
+    It asks for the ranks whenever it is used, since Lightning starts them after a Loader is made.
+    """
 
     def __init__(self, dataset: Sized, shuffle: bool) -> None:
-        self.dataset = dataset
-        self.order_options = self.shuffle = bool(shuffle)
+        self.dataset, self.shuffle = dataset, bool(shuffle)
+
+    @property
+    def num_replicas(self) -> int:
+        return ranks.current()[1] if self.shuffle else 1
+
+    @property
+    def order_options(self) -> object:
+        return self._shared().order_options if self.num_replicas > 1 else self.shuffle
+
+    def _shared(self) -> "EpochSampler":
+        sampler = EpochSampler(self.dataset, shuffle=True)
+        sampler.epoch = self.epoch
+        return sampler
 
     def __iter__(self) -> Iterator[int]:
-        ranks.check_sharding(self.num_replicas, follows_ranks=self.shuffle)
+        if self.num_replicas > 1:
+            return iter(self._shared())
         return iter(RandomSampler(self.dataset) if self.shuffle else range(len(self)))
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        # Until a process knows its rank, it must answer as the one that starts the others does.
+        has_started = self.num_replicas > 1 and ranks.current()[0] is not None
+        return len(self._shared() if has_started else self.dataset)
 
 
 class EpochSampler(_PassesEpochOn, DistributedSampler[int]):

@@ -113,6 +113,7 @@ class LoaderState:
         rest, hashed = self._skip()
         # Our own samplers always repeat themselves, and so one rank's state serves every rank.
         ours = isinstance(self._sampler, EpochSampler | BucketSampler)
+        ours |= isinstance(self._sampler, DefaultSampler) and self._sampler.num_replicas > 1
         if not ours and self.position.indices_hash not in chain([hashed], self._hashes_of_ranks()):
             raise OptionError(
                 f"{type(self._sampler).__name__} gave another order than the saved one. "

@@ -211,3 +211,32 @@ def test_frames_as_they_were_decoded_are_not_copied_and_those_that_were_cut_are_
     cut = first | {name: first[name][:5] for name in ("mask", "frame", "time")}
     batch = fs.collate([cut | {"frames": first["frames"][:, :5]}, samples[1]])
     assert not batch["frames"][0, :, 5:].any() and first["frames"][:, 5:].any()
+
+
+def test_two_names_for_the_frames_do_not_share_memory(store):
+    clips = fs.ClipDataset(store, 2, transform=lambda s: s | {"target": s["frames"]})
+    batch = fs.collate(clips.__getitems__([0, 1]), kinds={"target": "pixels"})
+    batch["frames"].zero_()
+    assert batch["target"].any()
+
+
+@pytest.mark.parametrize("layout", ["THWC", "CTHW"])
+def test_pixels_of_another_name_are_padded_without_a_mask(layout, store):
+    videos = fs.VideoDataset(store, layout=layout, transform=lambda s: {"video": s["frames"]})
+    batch = fs.collate([videos[3], videos[4]], kinds={"video": "pixels"})
+    assert batch["video"].equal(fs.VideoDataset(store, layout=layout)[[3, 4]]["frames"])
+    assert batch["length"].tolist() == [20, 8]
+
+
+def test_tokens_in_place_of_a_conversation_are_stacked(store):
+    rows = store.annotate([{"video": str(n), "talk": [{"role": "user"}]} for n in range(2)])
+    clips = fs.ClipDataset(
+        rows, 2, fields=["talk"], transform=lambda s: s | {"talk": torch.ones(3)}
+    )
+    assert clips[[0, 1]]["talk"].shape == (2, 3)
+
+
+def test_torchs_tree_functions_reach_into_a_sample(store):
+    sample = fs.ClipDataset(store, 2, layout="CTHW")[0]
+    mapped = torch.utils._pytree.tree_map(torch.zeros_like, sample)
+    assert not mapped["frames"].any() and mapped.sample_spec == sample.sample_spec

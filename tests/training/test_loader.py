@@ -217,15 +217,23 @@ def test_shuffle_gives_each_rank_its_share_in_an_epoch_samplers_order(
     assert set(shares) == set(range(len(dataset))) and len(shares) <= len(dataset) + 1
 
 
-def test_a_shuffling_loader_from_before_the_ranks_started_is_refused(store, request):
-    shuffled, in_order = fs.Loader(clips(store), shuffle=True), fs.Loader(clips(store))
-    state = shuffled.state_dict()
-    request.getfixturevalue("two_ranks")
-    assert len(list(in_order)) == len(clips(store))
-    with pytest.raises(fs.OptionError, match="Make it after they start"):
-        list(shuffled)
+def test_a_loader_from_before_the_ranks_started_takes_its_share(store, monkeypatch):
+    def make():
+        return fs.Loader(clips(store), shuffle=True)
+
+    of_all, count = make().state_dict(), len(make())
+    monkeypatch.setenv("WORLD_SIZE", "2")  # As in a process that Lightning has started.
+    loader = make()
+    assert len(loader) == count
+    monkeypatch.setenv("RANK", "0")
+    next(iter(loader))
+    state = loader.state_dict()
+    monkeypatch.setenv("RANK", "1")
+    share = list(fs.EpochSampler(clips(store), shuffle=True))
+    loader.load_state_dict(state)
+    assert [batch["index"].item() for batch in loader] == share[1:] and len(loader) == len(share)
     with pytest.raises(fs.OptionError, match="another dataset, sampler"):
-        fs.Loader(clips(store), shuffle=True).load_state_dict(state)
+        make().load_state_dict(of_all)
 
 
 @pytest.mark.one_codec

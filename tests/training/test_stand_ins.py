@@ -147,7 +147,8 @@ def test_a_failure_is_told_until_its_key_is_stored(stand_in, tmp_path, out, quic
     cards.video(tmp_path / "tuesday/c.mp4", 2)
     cards.build(tmp_path / "monday", out)
     assert not fs.build(tmp_path / "tuesday", out, quiet=True).failed
-    for store in out, pickle.loads(pickle.dumps(fs.FrameStore(out))):
+    copy = cards.build(out, tmp_path / "copy")
+    for store in out, copy, pickle.loads(pickle.dumps(fs.FrameStore(out))):
         for path in "/gone/extra/a.mp4", "b.mp4":
             with pytest.raises(RuntimeError, match=r"'extra/[ab]\.mp4' failed.*: empty file"):
                 stand_in(path, store=store)

@@ -84,7 +84,7 @@ class Stored:
                 "--include and --exclude must match the whole key, as 'train/*' does."
             )
         found.inherited = InheritedLabels(labels, classes, labelling)
-        found.derive = self._no_meta
+        found.failed_earlier, found.derive = self._snapshot.failures, self._no_meta
         return found
 
     def _no_meta(self, store: Path, prefix: str) -> dict[str, bytes]:
