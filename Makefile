@@ -23,7 +23,7 @@ test-slow: .venv/has-dev $(MOTO)/ready
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow
 
 test-lerobot: $(LEROBOT)/ready
-	$(LEROBOT_PYTHON) -m pytest -q tests/lerobot
+	$(LEROBOT_PYTHON) -m pytest -q tests/lerobot tests/augment
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from framestore.store.framestore import FrameStore as FrameStore
     from framestore.store.video import Video as Video
     from framestore.store.video_reader import VideoReader as VideoReader
+    from framestore.training.augment import Augment as Augment
     from framestore.training.collate import collate as collate
     from framestore.training.dataiter import DataIter as DataIter
     from framestore.training.datasets import ClipDataset as ClipDataset
@@ -52,6 +53,7 @@ _MODULES = {
     "store.video": ["Video"],
     "store.video_reader": ["VideoReader"],
     "sampling.crops": ["AspectCrop", "CenterCrop", "RandomCrop", "RandomResizedCrop", "ThreeCrop"],
+    "training.augment": ["Augment"],
     "training.collate": ["collate"],
     "training.dataiter": ["DataIter"],
     "training.datasets": ["ClipDataset", "StepDataset", "StripeDataset", "VideoDataset"],

@@ -5,10 +5,11 @@ import framestore as fs
 
 
 def test_only_the_designed_names_are_exported():
-    names = """AspectCrop BucketSampler BuildError BuildReport CenterCrop ClipDataset DataIter
-        EpochSampler FrameStore FrameStoreError FrameStoreWarning InputError Loader OptionError
-        RandomCrop RandomResizedCrop StepDataset StoreError StripeDataset ThreeCrop Video
-        VideoDataset VideoDecoder VideoReader Writer __version__ build collate remove update"""
+    names = """AspectCrop Augment BucketSampler BuildError BuildReport CenterCrop ClipDataset
+        DataIter EpochSampler FrameStore FrameStoreError FrameStoreWarning InputError Loader
+        OptionError RandomCrop RandomResizedCrop StepDataset StoreError StripeDataset ThreeCrop
+        Video VideoDataset VideoDecoder VideoReader Writer __version__ build collate remove
+        update"""
     assert sorted(fs.__all__) == names.split()
     assert all(getattr(fs, name).__doc__ for name in fs.__all__)
 

@@ -57,7 +57,8 @@ class StripeDataset(FrameDataset):
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
         fields: Names of what else a sample carries, or a dict that renames them, as in
             `{"caption": "meta.label"}`. `__getitem__` lists them.
-        transform: Takes a sample and returns a sample.
+        transform: Takes a sample and returns a sample. A torchvision pipeline gets its pixels,
+            through `Augment`.
 
     Example:
         >>> stripes = fs.StripeDataset(fs.FrameStore("videos.store"), 2, clip_len=3, crop=224)
@@ -242,7 +243,8 @@ class ClipDataset(PerVideoDataset):
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
         fields: Names of what else a sample carries, or a dict that renames them, as in
             `{"caption": "meta.label"}`. `__getitem__` lists them.
-        transform: Takes a sample and returns a sample.
+        transform: Takes a sample and returns a sample. A torchvision pipeline gets its pixels,
+            through `Augment`.
 
     Example:
         >>> store = fs.FrameStore("videos.store")
@@ -314,7 +316,8 @@ class VideoDataset(PerVideoDataset):
         layout: "THWC", "TCHW" or "CTHW". It is a view, with no copy.
         fields: Names of what else a sample carries, or a dict that renames them, as in
             `{"caption": "meta.label"}`. `__getitem__` lists them.
-        transform: Takes a sample and returns a sample.
+        transform: Takes a sample and returns a sample. A torchvision pipeline gets its pixels,
+            through `Augment`.
 
     Example:
         >>> videos = fs.VideoDataset(fs.FrameStore("videos.store"), stride=2, crop=224)
@@ -391,7 +394,8 @@ class StepDataset(PerVideoDataset):
             It serves all cameras with one draw. A dict of them, by the sample's names, gives each
             its own, and leaves the others whole.
         layout: "THWC", "TCHW" or "CTHW", less the T where there is no time axis.
-        transform: Takes a sample and returns a sample.
+        transform: Takes a sample and returns a sample. A torchvision pipeline gets its pixels,
+            through `Augment`.
 
     Example:
         >>> store = fs.FrameStore("videos.store")

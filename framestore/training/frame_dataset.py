@@ -28,6 +28,7 @@ from framestore.store.fields import Field, built_in
 from framestore.store.framestore import FrameStore
 from framestore.store.groups import GroupCache
 from framestore.training import memory
+from framestore.training.augment import Augment, is_torchvisions
 from framestore.training.collate import collate
 from framestore.training.continuity import Continuity
 from framestore.training.epoch import BatchContext, Epoch, use_context
@@ -56,8 +57,6 @@ class FrameDataset(Dataset[Any]):
             )
         if not len(store):
             raise OptionError("The selection is empty. A Dataset needs at least one video.")
-        if transform is not None and not callable(transform):
-            raise OptionError(f"transform must be a function of a sample; got {transform!r}.")
         self.store, self.transform = store, transform
         self.layout = checks.one_of("layout", layout, LAYOUTS)
         self.shared_epoch, self._groups = Epoch(), GroupCache()
@@ -124,6 +123,22 @@ class FrameDataset(Dataset[Any]):
         other = object.__new__(type(self))
         vars(other).update(vars(self), shared_epoch=Epoch(self.epoch))
         return other
+
+    @property
+    def transform(self) -> Transform | None:
+        """What each sample goes through. A pipeline of torchvision's is wrapped in `Augment`."""
+        return self._transform
+
+    @transform.setter
+    def transform(self, transform: Transform | None) -> None:
+        if transform is not None and not callable(transform):
+            raise OptionError(
+                f"transform must be a function of a sample; got {transform!r:.80}. For pipelines "
+                "by name, pass fs.Augment({NAME: pipeline})."
+            )
+        self._transform = (
+            Augment(transform) if transform and is_torchvisions(transform) else transform
+        )
 
     @property
     def epoch(self) -> int:

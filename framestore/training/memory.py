@@ -63,11 +63,16 @@ class Pool:
             # Needs Linux and _MAP_DESCRIPTOR. Without them, torch copies the batch.
             with suppress(AttributeError, TypeError, OSError):
                 return self._lend_shared(size, shape)
+        array = self.array(shape)
+        return torch.from_numpy(array), array
+
+    def array(self, shape: Sequence[int]) -> Pixels:
+        """Hold this very object while you use it, as a tensor does. NumPy's views of it do not."""
+        size = math.prod(shape)
         buffer = self._take(size)
-        # The tensor holds this very object, for all its views.
-        lease = buffer[:size].reshape(shape)
-        weakref.finalize(lease, self._recycle, buffer)
-        return torch.from_numpy(lease), lease
+        array = buffer[:size].reshape(shape)
+        weakref.finalize(array, self._recycle, buffer)
+        return array
 
     def _take(self, size: int) -> Pixels:
         with suppress(IndexError):
@@ -96,6 +101,7 @@ class Pool:
 
 
 COMMON = Pool(spare=3)  # For all that is not read by a Loader, which has its own.
+scratch = Pool(spare=4).array  # For the steps of an augmentation.
 _current: ContextVar[Pool] = ContextVar("framestore.pool", default=COMMON)
 
 
