@@ -3,6 +3,7 @@
 torchvision cuts fractions off where OpenCV rounds, so each result is first lowered by _FLOOR.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import cv2
@@ -26,8 +27,9 @@ def each_frame(pixels: Pixels, function: Callable[[Pixels, Pixels], object]) -> 
     return out
 
 
-def brightness(pixels: Pixels, brightness_factor: float) -> Pixels:
-    factor = float(brightness_factor)
+def brightness(pixels: Pixels, brightness_factor: float) -> Pixels | None:
+    if (factor := float(brightness_factor)) < 0:
+        return None
     return each_frame(pixels, lambda frame, out: cv2.convertScaleAbs(frame, out, factor, -_FLOOR))
 
 
@@ -38,12 +40,12 @@ def contrast(pixels: Pixels, contrast_factor: float) -> Pixels | None:
         mean = max(_GRAY @ cv2.mean(frame)[:3] - 0.5, 0)
         cv2.addWeighted(frame, factor, frame, 0, (1 - factor) * mean - _FLOOR, out)
 
-    return each_frame(pixels, blend) if factor <= _MOST_BLEND else None
+    return each_frame(pixels, blend) if 0 <= factor <= _MOST_BLEND else None
 
 
 def saturation(pixels: Pixels, saturation_factor: float) -> Pixels | None:
     factor = float(saturation_factor)
-    if factor > _MOST_BLEND:
+    if not 0 <= factor <= _MOST_BLEND:
         return None
     shift = -0.5 * (1 - factor) if factor else 0  # Their gray is already rounded down.
     matrix = np.column_stack([factor * np.eye(3) + (1 - factor) * _GRAY, [shift - _FLOOR] * 3])
@@ -54,13 +56,15 @@ def grayscale(pixels: Pixels, num_output_channels: int = 1) -> Pixels | None:
     return saturation(pixels, 0) if num_output_channels == 3 else None
 
 
-def hue(pixels: Pixels, hue_factor: float) -> Pixels:
+def hue(pixels: Pixels, hue_factor: float) -> Pixels | None:
     """A third of a turn only swaps the channels, which leaves at most a sixth to turn by.
 
     That keeps a pixel's largest and smallest value. Going from red towards green, each channel
     moves towards the one before it (red towards blue) by `step`, a share of the pixel's chroma.
     Where it is the largest or the smallest, it first stays for its distance from the next.
     """
+    if abs(hue_factor) > 0.5:
+        return None
     thirds = round(3 * float(hue_factor))
     sixths = 6 * float(hue_factor) - 2 * thirds
     order = [0, 1, 2] if sixths >= 0 else [0, 2, 1]  # Backwards, blue is next after red.
@@ -86,14 +90,14 @@ def hue(pixels: Pixels, hue_factor: float) -> Pixels:
     return each_frame(pixels, turn)
 
 
-def solarize(pixels: Pixels, threshold: float) -> Pixels:
+def solarize(pixels: Pixels, threshold: float) -> Pixels | None:
     highest_kept = float(np.ceil(np.float32(threshold))) - 1
 
     def invert_bright(frame: Pixels, out: Pixels) -> None:
         cv2.threshold(frame, highest_kept, 255, cv2.THRESH_BINARY, out)
         cv2.bitwise_xor(frame, out, out)
 
-    return each_frame(pixels, invert_bright)
+    return each_frame(pixels, invert_bright) if threshold <= 255 else None
 
 
 def autocontrast(pixels: Pixels) -> Pixels:
@@ -124,7 +128,7 @@ def equalize(pixels: Pixels) -> Pixels:
 
 def sharpness(pixels: Pixels, sharpness_factor: float) -> Pixels | None:
     factor = float(sharpness_factor)
-    if factor > _MOST_BLEND:
+    if not 0 <= factor <= _MOST_BLEND:
         return None
     share = 9 / 13 * (1 - factor)  # Their blur is the mean of 3×3, with four more of the centre.
 
@@ -141,10 +145,12 @@ def gaussian_blur(
     pixels: Pixels, kernel_size: int | Sequence[int], sigma: float | Sequence[float] | None = None
 ) -> Pixels | None:
     sizes = np.broadcast_to(kernel_size, 2)
-    if (sizes // 2 >= pixels.shape[2:0:-1]).any():  # Too small to be mirrored at its edges.
-        return None
     sigmas = np.broadcast_to(0.15 * sizes + 0.35 if sigma is None else sigma, 2)
-    across, down = (
-        cv2.getGaussianKernel(*each, cv2.CV_32F) for each in zip(sizes.tolist(), sigmas.tolist())
-    )
+    taps = []
+    for size, width, side in zip(sizes.tolist(), sigmas.tolist(), pixels.shape[2:0:-1]):
+        if size % 2 == 0 or not 0 < size < 2 * side or width <= 0:
+            return None
+        # Beyond four deviations, the weights add up to a fiftieth of a level.
+        taps.append(cv2.getGaussianKernel(min(size, 2 * math.ceil(4 * width - 0.5) + 1), width))
+    across, down = taps
     return each_frame(pixels, lambda frame, out: cv2.sepFilter2D(frame, -1, across, down, out))

@@ -1,7 +1,7 @@
 """Our type of tensor, and the kernels that torchvision's v2 transforms run for it.
 
 A kernel takes contiguous uint8 (T, H, W, 3) and the functional's arguments. It returns a new array,
-or None to leave these arguments to torchvision.
+or None to leave these arguments to torchvision, which also refuses the wrong ones.
 """
 
 from collections.abc import Callable
@@ -43,8 +43,6 @@ def _register(name: str, kernel: Kernel | None) -> None:
     def run(frames: Tensor, *args: Any, **options: Any) -> Tensor:
         plain, pixels = frames.as_subclass(Tensor), None
         if kernel and _is_rgb_bytes(plain):
-            # On no frames, it only refuses wrong arguments.
-            theirs(plain.new_empty((0, 3, 1, 1)), *args, **options)
             clip = plain.flatten(0, -4) if plain.ndim > 3 else plain[None]
             pixels = kernel(clip.movedim(1, 3).contiguous().numpy(), *args, **options)
         if pixels is None:

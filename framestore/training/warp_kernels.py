@@ -17,6 +17,7 @@ from framestore.training.memory import scratch
 Fill = float | Sequence[float] | None
 Point = Sequence[float]
 _BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+_NO_FRAMES = torch.empty((0, 3, 1, 1), device="cpu")  # On these, a warp only checks its arguments.
 
 
 def horizontal_flip(pixels: Pixels) -> Pixels:
@@ -33,6 +34,7 @@ def affine(
     fill: Fill = None,
     center: Point | None = None,
 ) -> Pixels | None:
+    functional.affine(_NO_FRAMES, angle, translate, scale, shear, interpolation, fill, center)
     if (colour := _colour(fill)) is None:
         return None
     shears = np.broadcast_to(shear, 2) if isinstance(shear, Sequence) else np.array([shear, 0])
