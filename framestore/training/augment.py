@@ -13,6 +13,7 @@ from framestore.errors import InputError, OptionError, UnknownNameError
 from framestore.training.sample import Sample, SampleSpec, colour_axis, spec_of
 
 Pipeline = Callable[[Tensor], Any]
+_GLUE = nn.Identity, nn.ModuleList, nn.Sequential
 
 
 class Augment:
@@ -23,7 +24,7 @@ class Augment:
     size, channels and type may have changed. A Dataset's `transform=pipeline` is short for
     `transform=fs.Augment(pipeline)` if all its parts are torchvision's.
 
-    Call it with a sample, or with a bare (..., 3, H, W) tensor. It changes neither.
+    Call it with a sample, or with a bare (..., 3, H, W) tensor. It returns a new one.
 
     Args:
         pipeline: A `torchvision.transforms.v2` transform, or any function of frames. A dict of
@@ -44,6 +45,8 @@ class Augment:
                     f"Augment takes a transform, or a dict of them; got {each!r:.80}. Join several "
                     "with v2.Compose."
                 )
+            if any(type(part).__name__ == "ToPILImage" for part in _parts(each)):
+                raise OptionError("A PIL image holds no clip. Leave ToPILImage and ToTensor out.")
             _share_options_by_type(each)
 
     def __repr__(self) -> str:
@@ -98,13 +101,16 @@ def _field(pipeline: Pipeline, name: str, pixels: Tensor, axis: int) -> Tensor:
 def _clips(pipeline: Pipeline, name: str, frames: Tensor) -> Tensor:
     """Of (..., 3, H, W). In memory colour comes last, as in frames that were not augmented."""
     if frames.ndim == 3:
-        return _clips(pipeline, name, frames[None]).squeeze(0)
+        clip = _clips(pipeline, name, frames[None])
+        if len(clip) != 1:
+            raise InputError(f"The pipeline made {len(clip)} frames of {name!r}, which is one.")
+        return clip[0]
     if frames.ndim > 4:
         clips = [_clips(pipeline, name, clip).movedim(-3, -1) for clip in frames]
         if len({clip.shape for clip in clips}) > 1:
             raise InputError(f"The pipeline gave the views of {name!r} several sizes. Give it one.")
         return torch.stack(clips).movedim(-1, -3)
-    result = pipeline(frames.as_subclass(_frames_type()))
+    result = _run(pipeline, frames)
     if not isinstance(result, Tensor) or result.ndim != 4 or _has_moved_colour(frames, result):
         found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
         raise InputError(
@@ -114,27 +120,37 @@ def _clips(pipeline: Pipeline, name: str, frames: Tensor) -> Tensor:
     return result.as_subclass(Tensor).contiguous(memory_format=torch.channels_last)
 
 
+def _run(pipeline: Pipeline, frames: Any) -> Any:
+    """Each step of a Compose gets our type, even after a function that returned a plain tensor."""
+    if type(pipeline).__name__ == "Compose" and _is_torchvisions_own(pipeline):
+        for step in pipeline.transforms:  # type: ignore[attr-defined]
+            frames = _run(step, frames)
+        return frames
+    return pipeline(frames.as_subclass(_types()[0]) if type(frames) is Tensor else frames)
+
+
 def _has_moved_colour(frames: Tensor, result: Tensor) -> bool:
     is_elsewhere = any(result.shape[axis] == 3 != frames.shape[axis] for axis in (0, 3))
     return is_elsewhere and result.shape[1] not in (1, 3)
 
 
 @cache
-def _frames_type() -> type[Tensor]:
+def _types() -> tuple[type[Tensor], ...]:
+    """Ours, and then those that users may have meant for their frames."""
     if find_spec("torchvision") is None:
-        return Tensor
-    from framestore.training.kernels import Frames
+        return (Tensor,)
+    from framestore.training.kernels import TYPES
 
-    return Frames
+    return TYPES
 
 
 def _share_options_by_type(pipeline: Pipeline) -> None:
     """torchvision looks up options such as `fill={Video: 127}` by the exact type of its input."""
-    ours = _frames_type()
+    types = _types()
     for part in _parts(pipeline):
         for option in getattr(part, "fill", None), getattr(part, "dtype", None):
-            if isinstance(option, dict) and (known := [k for k in ours.__mro__ if k in option]):
-                option[ours] = option[known[0]]
+            if isinstance(option, dict) and (known := [each for each in types if each in option]):
+                option[types[0]] = option[known[0]]
 
 
 def _parts(transform: Any) -> Iterator[Any]:
@@ -149,9 +165,11 @@ def _parts(transform: Any) -> Iterator[Any]:
         yield from _parts(each)
 
 
+def _is_torchvisions_own(part: Any) -> bool:
+    return type(part).__module__.startswith("torchvision.")
+
+
 def is_torchvisions(transform: Any) -> bool:
-    """Whether it is made of v2 transforms, and of no code that may expect the whole sample."""
-    parts = (part for part in _parts(transform) if type(part) not in (nn.Sequential, nn.ModuleList))
-    modules = [type(part).__module__ for part in parts]
-    has_v2 = any(module.startswith("torchvision.transforms.v2.") for module in modules)
-    return has_v2 and all(module.startswith("torchvision.") for module in modules)
+    """Whether it is made of torchvision's transforms, and of no code that may expect the sample."""
+    parts = [part for part in _parts(transform) if type(part) not in _GLUE]
+    return bool(parts) and all(map(_is_torchvisions_own, parts))

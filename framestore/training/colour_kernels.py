@@ -97,7 +97,7 @@ def solarize(pixels: Pixels, threshold: float) -> Pixels | None:
         cv2.threshold(frame, highest_kept, 255, cv2.THRESH_BINARY, out)
         cv2.bitwise_xor(frame, out, out)
 
-    return each_frame(pixels, invert_bright) if threshold <= 255 else None
+    return each_frame(pixels, invert_bright) if 0 <= threshold <= 255 else None
 
 
 def autocontrast(pixels: Pixels) -> Pixels:

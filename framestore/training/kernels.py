@@ -37,6 +37,9 @@ class Frames(tv_tensors.Video):  # type: ignore[misc]
     """As a Video, it gets one draw for all its frames, and torchvision's kernel for the rest."""
 
 
+TYPES: tuple[type[Tensor], ...] = Frames, tv_tensors.Video, tv_tensors.Image, Tensor
+
+
 def _register(name: str, kernel: Kernel | None) -> None:
     theirs = getattr(functional, name)
 

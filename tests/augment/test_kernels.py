@@ -43,7 +43,7 @@ ARGUMENTS = {
         "sigma": st.none() | SIGMAS | st.lists(SIGMAS, min_size=1, max_size=2),
     },
     "rgb_to_grayscale": {"num_output_channels": st.sampled_from([1, 3])},
-    "solarize": {"threshold": LEVELS | st.floats(-1, 255)},
+    "solarize": {"threshold": st.integers(-1, 255) | st.floats(-1, 255)},
     "affine": {
         "angle": ANGLES | st.just(0),
         "translate": st.lists(st.integers(-40, 40) | st.floats(-9, 9), min_size=2, max_size=2),

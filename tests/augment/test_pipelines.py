@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.data import DataLoader
-from torchvision import tv_tensors
+from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
 import cards
@@ -63,7 +63,9 @@ def test_the_draws_and_the_pixels_are_torchvisions(pipeline, store):
     ],
 )
 def test_a_flip_mirrors_every_dataset_in_every_layout(make, layout, store):
-    flip = v2.Compose([v2.RandomApply(nn.ModuleList([v2.RandomHorizontalFlip(1)]), 1)])
+    flip = v2.Compose(
+        [v2.RandomApply(nn.ModuleList([v2.RandomHorizontalFlip(1)]), 1), nn.Identity()]
+    )
     plain = make(store, layout=layout)[[0, 1]]
     found = make(store, layout=layout, transform=flip)[[0, 1]]
     width = -2 if layout == "THWC" else -1
@@ -81,7 +83,7 @@ def test_a_pipeline_with_a_part_of_the_users_gets_the_sample(store):
     assert fs.ClipDataset(store, 2, transform=permuted)[0]["frames"].shape == (2, 3, 66, 98)
 
 
-@pytest.mark.parametrize("key", [tv_tensors.Video, torch.Tensor])
+@pytest.mark.parametrize("key", [tv_tensors.Video, tv_tensors.Image, torch.Tensor])
 def test_options_by_type_hold_for_our_frames(key, store):
     pipeline = v2.Compose(
         [
@@ -91,6 +93,26 @@ def test_options_by_type_hold_for_our_frames(key, store):
     )
     corner = fs.ClipDataset(store, 2, transform=pipeline)[0]["frames"][0, 0, 0]
     assert corner.tolist() == [1, 2, 3] and corner.dtype == torch.float64
+
+
+def test_one_draw_serves_a_clip_after_a_function_of_the_users(store):
+    still = fs.VideoDecoder("a/0.mp4", store=store)[0].repeat(4, 1, 1, 1)
+    mixed = fs.Augment(v2.Compose([v2.Compose([lambda frames: frames.flip(0)]), v2.AugMix()]))(
+        still
+    )
+    assert (mixed == mixed[0]).all()
+
+
+def test_what_cannot_work_on_these_frames_is_refused(store):
+    with pytest.raises(fs.OptionError, match="Leave ToPILImage"):
+        fs.StepDataset(store, transform=v2.Compose([v2.ToPILImage(), v2.ColorJitter(1)]))
+    with pytest.raises(fs.InputError, match="made 2 frames"):
+        fs.StepDataset(store, transform=v2.UniformTemporalSubsample(2))[0]
+
+
+def test_torchvisions_older_transforms_get_the_frames_too(store):
+    clips = fs.ClipDataset(store, 2, seed=0, transform=transforms.RandomHorizontalFlip(1))
+    assert clips[0]["frames"].equal(fs.ClipDataset(store, 2, seed=0)[0]["frames"].flip(2))
 
 
 def test_size_channels_and_type_may_change(store):
