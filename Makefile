@@ -1,15 +1,16 @@
 # Each target sets up what it needs in .venv. None needs a system ffmpeg, except for torchcodec.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
-PARTS ?= speed trainer large_sources curve fidelity remote sources workflows
+PARTS ?= recipes speed large_sources fidelity remote scale hardware
 BIN := .venv/bin
 MOTO := .venv-moto
+BENCH := .venv-bench
 LEROBOT := .venv-lerobot
 # Some wheels would load the system's C++ library first, which is too old for conda-forge's builds.
 LEROBOT_PYTHON := LD_PRELOAD=$(CURDIR)/$(LEROBOT)/lib/libstdc++.so.6 HF_HUB_OFFLINE=1 $(LEROBOT)/bin/python
 export MOTO_PYTHON := $(CURDIR)/$(MOTO)/bin/python
 
-.PHONY: demo test test-slow test-lerobot lint docs bench bench-robots bench-scale test-oldest
+.PHONY: demo test test-slow test-lerobot lint docs bench bench-robots test-oldest
 
 demo: .venv/has-torch
 	$(BIN)/framestore build data_samples demo.store --size 48
@@ -34,16 +35,13 @@ lint: .venv/has-dev
 docs: .venv/has-torch
 	$(BIN)/python docs/make_api.py
 
-bench: .venv/has-bench
-	for part in $(PARTS); do $(BIN)/python -m benchmarks.$$part "$${VIDEOS:?give a folder of videos}" $(OPTIONS) || exit; done
+bench: $(BENCH)/ready
+	for part in $(PARTS); do $(BENCH)/bin/python -m benchmarks.$$part "$${VIDEOS:?give a folder of videos}" $(OPTIONS) || exit; done
 export VIDEOS
 
 bench-robots: $(LEROBOT)/ready
 	$(LEROBOT_PYTHON) -m benchmarks.robots "$${ROBOTS:?give the folder of a LeRobot data set}" $(OPTIONS)
 export ROBOTS
-
-bench-scale: .venv/has-torch
-	$(BIN)/python -m benchmarks.scale $(OPTIONS)
 
 # The tests, MXNet's among them, on the lowest versions that pyproject.toml allows. Needs Python 3.11.
 test-oldest: $(MOTO)/ready
@@ -56,6 +54,12 @@ test-oldest: $(MOTO)/ready
 $(MOTO)/ready:
 	$(PYTHON) -m venv $(MOTO)
 	$(MOTO)/bin/pip install -q 'moto[s3]>=5.0.15' flask flask-cors
+	touch $@
+
+# The peers at their newest, with the torch that they were built for: several GB, with CUDA.
+$(BENCH)/ready: pyproject.toml
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install -q -e '.[bench]'
 	touch $@
 
 # lerobot needs Python 3.12, and a torch, torchvision and torchcodec that were built for each other.

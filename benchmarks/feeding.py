@@ -1,7 +1,7 @@
-"""The race: each reader feeds a training step with cropped clips, as its own docs would have it.
+"""Each reader feeds a training step with augmented clips, through the loader that its docs advise.
 
-torchcodec, decord and a folder of JPEGs are read by a DataLoader's workers, and SPDL by a pipeline
-of threads. As in a data set of any size, a file is opened for each clip.
+torchcodec and decord are read by a DataLoader's workers, and SPDL by a pipeline of threads. As in
+a data set of any size, a file is opened for each clip.
 """
 
 from collections.abc import Callable, Generator, Mapping
@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate
+from torchvision.transforms.v2 import functional
 
-import framestore as fs
 from benchmarks import competitors, measure, peers, readers, throughput
-from benchmarks.competitors import Competitor
+from benchmarks.competitors import Settings
 from benchmarks.readers import CORES, CROP, ROWS, Epoch, Pattern
 from benchmarks.step import EagerStep
-from benchmarks.targets import format_rounds
+from benchmarks.throughput import CLIPS, Rates
 from framestore.common.shapes import Box, Size
 from framestore.training.epoch import BatchContext
 
-KIND = "training"
-_PATTERN = Pattern("random", 400)
+Recipe = Callable[[Tensor], Tensor]
+OURS: dict[str, Any] = {"crop": CROP, "layout": "TCHW"}  # What gives the peers' frames.
 
 
 class Clip(NamedTuple):
@@ -37,16 +37,16 @@ class Clip(NamedTuple):
     flip: bool
 
 
-def _clips(raw: Path, folder: Path, pattern: Pattern, prescaled: bool) -> list[Clip]:
+def clips_of(work: Path, pattern: Pattern) -> list[Clip]:
     """The frames and crops that framestore gives, in its order."""
-    dataset, paths = pattern.dataset(raw, CROP), sorted(folder.iterdir())
-    rows = fs.FrameStore(raw).table.to_pylist()
+    dataset, paths = pattern.dataset(work / "raw", crop=CROP), measure.files(work / "videos")
+    rows = dataset.store.table.to_pylist()
     plan = dataset.plan_batch(np.concatenate(pattern.batches(dataset)), BatchContext(0))
     clips = []
     for sample, _, video, frames in readers.stretches(plan):
         row = rows[video]
         window = CROP.window(row["height"], row["width"], plan.draws.item(sample, 0), 0)
-        box = window.source if prescaled else _in_source(window.source, row)
+        box = _in_source(window.source, row)
         clips.append(Clip(paths[video], frames, box, window.size, window.flip))
     return clips
 
@@ -58,29 +58,31 @@ def _in_source(box: Box, row: Mapping[str, Any]) -> Box:
     return Box(*map(round, (top / down, left / across, box.height / down, box.width / across)))
 
 
+def cropped(decoder: peers.Decoder, clip: Clip) -> Tensor:
+    """(T, 3, H, W), with colour last in memory, which is torchvision's fast path to resize."""
+    frames = torch.from_numpy(decoder(clip.path, None)(clip.frames)).permute(0, 3, 1, 2)
+    resized: Tensor = functional.resized_crop(frames, *clip.box, list(clip.size))
+    return resized.flip(-1) if clip.flip else resized
+
+
 class _Clips(Dataset[Tensor]):
-    def __init__(self, clips: list[Clip], decoder: peers.Decoder) -> None:
-        self._clips, self._decoder = clips, decoder
+    def __init__(self, clips: list[Clip], decoder: peers.Decoder, recipe: Recipe) -> None:
+        self._clips, self._decoder, self._recipe = clips, decoder, recipe
 
     def __len__(self) -> int:
         return len(self._clips)
 
     def __getitem__(self, index: int) -> Tensor:
-        """The crop is torchvision's `resized_crop`, on uint8 with channels last: its fast path."""
-        clip = self._clips[index]
-        frames = torch.from_numpy(self._decoder(clip.path, None)(clip.frames))
-        part = frames[:, *clip.box.slices].permute(0, 3, 1, 2)
-        resized = torch.nn.functional.interpolate(part, clip.size, mode="bilinear", antialias=True)
-        pixels: Tensor = resized.permute(0, 2, 3, 1)
-        return pixels.flip(2) if clip.flip else pixels
+        return self._recipe(cropped(self._decoder, self._clips[index]))
 
 
-def _dataloader(decoder: peers.Decoder, clips: list[Clip]) -> Epoch:
-    loader = DataLoader(_Clips(clips, decoder), ROWS, num_workers=CORES, persistent_workers=True)
+def _dataloader(decoder: peers.Decoder, recipe: Recipe, clips: list[Clip]) -> Epoch:
+    dataset = _Clips(clips, decoder, recipe)
+    loader = DataLoader(dataset, ROWS, num_workers=CORES, persistent_workers=True)
     return lambda: (frames for frames in loader)
 
 
-def _spdl_pipeline(clips: list[Clip]) -> Epoch:
+def _spdl_pipeline(recipe: Recipe, clips: list[Clip]) -> Epoch:
     """FFmpeg's filters crop, before the frames become RGB."""
     from spdl import io
     from spdl.pipeline import PipelineBuilder
@@ -95,7 +97,7 @@ def _spdl_pipeline(clips: list[Clip]) -> Epoch:
         ]
         packets = io.demux_video(str(clip.path))
         frames = io.sample_decode_video(packets, list(clip.frames), filter_desc=",".join(filters))
-        return io.to_torch(io.convert_frames(frames))
+        return recipe(io.to_torch(io.convert_frames(frames)).permute(0, 3, 1, 2))
 
     def epoch() -> Generator[Any, None, None]:
         decoded = (
@@ -111,36 +113,30 @@ def _spdl_pipeline(clips: list[Clip]) -> Epoch:
     return epoch
 
 
-def _entrants(work: Path) -> dict[str, Competitor]:
-    def peer(folder: str, loaders: Mapping[str, Callable[[list[Clip]], Epoch]]) -> Competitor:
-        def make(loader: Callable[[list[Clip]], Epoch], pattern: Pattern) -> Epoch:
-            return loader(_clips(work / "raw", work / folder, pattern, folder != "videos"))
+def _entrants(work: Path, recipe: Recipe | None) -> dict[str, Settings]:
+    def peer(loader: Callable[[Recipe, list[Clip]], Epoch], pattern: Pattern) -> Epoch:
+        return loader(recipe or torch.nn.Identity(), clips_of(work, pattern))
 
-        return Competitor(work / folder, {n: partial(make, f) for n, f in loaders.items()}, CROP)
+    def in_dataloader(decoder: Callable[..., peers.Decode], **options: str) -> throughput.Make:
+        return partial(peer, partial(_dataloader, partial(decoder, threads=1, **options)))
 
-    def ours(store: Path) -> Competitor:
-        make = partial(readers.loader, store, crop=CROP, num_workers=CORES)
-        return Competitor(store, {"": make}, CROP)
-
-    torchcodec = {
-        mode: partial(_dataloader, partial(peers.torchcodec, seek_mode=mode, threads=1))
-        for mode in competitors.SEEK_MODES
+    ours: dict[str, Settings] = {
+        name: {"": partial(readers.loader, work / codec, workers=CORES, transform=recipe, **OURS)}
+        for name, codec in competitors.STORES.items()
     }
-    decord = partial(_dataloader, partial(peers.decord, threads=1))
-    return {name: ours(work / codec) for name, codec in competitors.STORES.items()} | {
-        competitors.TORCHCODEC: peer("videos", torchcodec),
-        competitors.DECORD: peer("videos", {"": decord}),
-        competitors.SPDL: peer("videos", {"": _spdl_pipeline}),
-        competitors.SHORT_GOP: peer("short-gop", torchcodec),
-        competitors.FOLDER: peer("frames", {"": partial(_dataloader, peers.jpeg_files)}),
+    modes = competitors.SEEK_MODES
+    return ours | {
+        competitors.TORCHCODEC: {m: in_dataloader(peers.torchcodec, seek_mode=m) for m in modes},
+        competitors.DECORD: {"": in_dataloader(peers.decord)},
+        competitors.SPDL: {"": partial(peer, _spdl_pipeline)},
     }
 
 
-def run(work: Path, results: Mapping[str, throughput.Result], rounds: int) -> None:
-    """Add to `results` the clips a second that each reader brings through the step."""
-    step, turns = EagerStep(), {}
+def rates(work: Path, recipes: Mapping[str, Recipe], rounds: int) -> dict[str, Rates]:
+    """For each recipe, the clips a second that each reader brings through the step."""
+    step, found = EagerStep(), {}
 
-    def training(make: Callable[[Pattern], Epoch], pattern: Pattern) -> Epoch:
+    def training(make: throughput.Make, pattern: Pattern) -> Epoch:
         batches = make(pattern)
 
         def epoch() -> Generator[Any, None, None]:
@@ -150,13 +146,15 @@ def run(work: Path, results: Mapping[str, throughput.Result], rounds: int) -> No
 
         return epoch
 
-    for name, entrant in _entrants(work).items():
-        measure.warm_page_cache(entrant.folder)
-        best, decibels = throughput.best_setting(name, entrant, _PATTERN, work / "raw")
-        measure.log(f"Checked {KIND}: {name}: {decibels:.1f} dB {best}")
-        results[name].best[KIND] = best
-        epoch = throughput.sized(partial(training, entrant.settings[best]), _PATTERN, CORES)
-        turns[name] = partial(throughput.whole_passes, epoch)
-    for name, speeds in measure.interleave(turns, rounds).items():
-        results[name].warm[KIND] = speeds
-        measure.log(f"Warm {KIND}: {name}: {format_rounds(speeds)} a second")
+    best = {
+        name: throughput.best_setting(name, settings, work / "raw", CLIPS, **OURS)
+        for name, settings in _entrants(work, None).items()
+    }
+    for recipe_name, recipe in recipes.items():
+        measure.log(f"Feeding a step: {recipe_name}")
+        turns = {
+            name: throughput.warmed(partial(training, settings[best[name]]), CLIPS)
+            for name, settings in _entrants(work, recipe).items()
+        }
+        found[recipe_name] = measure.interleave(turns, rounds)
+    return found

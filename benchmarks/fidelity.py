@@ -1,60 +1,40 @@
-"""`python -m benchmarks.fidelity FOLDER`: how far stored pixels are from the raw store's, and
-whether a pretrained image classifier notices. It downloads the model."""
+"""`python -m benchmarks.fidelity FOLDER`: each codec's size, how far its pixels are from the raw
+store's, and whether a pretrained image classifier notices. It downloads the model."""
 
 import math
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import framestore as fs
-from benchmarks import report, workload
+from benchmarks import measure, report, workload
+from benchmarks.targets import format_number
 from framestore.common.shapes import Pixels
 
 MODEL = "microsoft/resnet-50"
 _STRIDE = 4  # Shares no factor with a codec's group length, so all kinds of frame are sampled.
 
 
-class PixelError(NamedTuple):
-    decibels: float  # PSNR, from the mean squared error of all frames together.
-    bias: float  # The largest of the three channels' mean errors.
-
-
 def psnr(squared_error: float) -> float:
     return 10 * math.log10(255**2 / squared_error) if squared_error else math.inf
 
 
-def pixel_error(raw: Path, other: Path) -> PixelError:
-    squares, sums, pixels, seen = 0.0, np.zeros(3), 0, set()
+def store_psnr(raw: Path, other: Path) -> float:
+    """From the mean squared error of all frames together."""
+    squares, values, seen = 0.0, 0, set()
     exact = fs.FrameStore(raw)
     for one, two, checksum in zip(exact, fs.FrameStore(other), exact.table["checksum"].to_pylist()):
         if checksum in seen:  # A copy of a video that was already compared.
             continue
         for first, second in zip(one, two):
-            error = (second.astype(np.float32) - first).reshape(-1, 3)
-            squares += float(np.square(error).sum())
-            sums, pixels = sums + np.ones(len(error), np.float32) @ error, pixels + len(error)
+            squares += float(np.square(second.astype(np.float32) - first).sum())
+            values += first.size
         seen.add(checksum)
-    return PixelError(psnr(squares / pixels / 3), float(abs(sums).max() / pixels))
+    return psnr(squares / values)
 
 
-def resize_psnr(raw: Path) -> float:
-    """The PSNR of our resizing against torch's antialiased bilinear, at the worst scale."""
-    store, found = fs.FrameStore(raw)[:4], []
-    whole = fs.ClipDataset(store, 4, sampling="spread")[list(range(len(store)))]["frames"]
-    height, width = whole.shape[2:4]
-    for short in np.unique(np.geomspace(16, 2 * height, 100).astype(int)).tolist():
-        size = short, (2 * width * short + height) // (2 * height)
-        clips = fs.ClipDataset(store, 4, sampling="spread", crop=fs.CenterCrop(size, resize=short))
-        ours = clips[list(range(len(store)))]["frames"].flatten(0, 1).permute(0, 3, 1, 2)
-        frames = whole.flatten(0, 1).permute(0, 3, 1, 2)
-        theirs = torch.nn.functional.interpolate(frames, size, mode="bilinear", antialias=True)
-        found.append(psnr((ours.float() - theirs).square().mean().item()))
-    return min(found)
-
-
-def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
+def sections(videos: Path, work: Path, rounds: int) -> dict[str, str]:
     from transformers import AutoModelForImageClassification
 
     model = AutoModelForImageClassification.from_pretrained(MODEL).eval()
@@ -77,18 +57,16 @@ def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]
     def kept(found: torch.Tensor) -> str:
         return f"{(found == exact).float().mean():.0%}"
 
-    rows = [["raw, shifted by one pixel", "", kept(answers(raw, shift=1))]]
-    for options in (
-        "--codec jpeg",
-        "--codec h264 --crf 14",
-        "--codec h264",
-        "--codec h264 --crf 24",
-    ):
+    rows = [["raw, shifted by one pixel", "", "", kept(answers(raw, shift=1))]]
+    source_bytes = sum(path.stat().st_size for path in workload.originals(videos))
+    for options in "--codec jpeg", *(f"--codec h264 --crf {crf}" for crf in (14, 20, 24, 30)):
         workload.build(videos, other, *options.split())
+        size = format_number(measure.size(other) / source_bytes, "×")
         rows.append(
-            [f"`{options}`", f"{pixel_error(raw, other).decibels:.1f} dB", kept(answers(other))]
+            [f"`{options}`", size, f"{store_psnr(raw, other):.1f} dB", kept(answers(other))]
         )
-    return {"model": report.table(["frames", "PSNR", f"answers kept, of {len(exact)}"], rows)}
+    header = ["frames", "size", "PSNR", f"answers kept, of {len(exact)}"]
+    return {"model": report.table(header, rows)}
 
 
 if __name__ == "__main__":

@@ -15,7 +15,9 @@ from torch import Tensor, nn
 
 import framestore as fs
 from benchmarks import competitors, measure, readers, report, throughput, workload
+from benchmarks.feeding import Recipe
 from benchmarks.readers import CROP, Pattern
+from benchmarks.recipes import RECIPES
 from benchmarks.targets import format_rounds, ratios
 
 _COUNTS = [n for n in (1, 2, 4, 8, 16) if n <= readers.CORES]
@@ -27,15 +29,14 @@ _CLASSES = 400
 
 def scaling(work: Path, rounds: int) -> str:
     rows = []
-    for codec, option in product(_CODECS, ("num_workers", "threads")):
+    for codec, option in product(_CODECS, ("workers", "threads")):
         turns = {}
         for count in _COUNTS:
             options: dict[str, Any] = {option: count}
             make = partial(readers.loader, work / codec, crop=CROP, **options)
-            epoch = throughput.sized(make, Pattern("random", 1000), count)
-            turns[count] = partial(throughput.whole_passes, epoch)
+            turns[count] = throughput.warmed(make, Pattern("random", 1000), count)
         rates = measure.interleave(turns, rounds).values()
-        rows.append([f"{codec}, `{option}`", *map(format_rounds, rates)])
+        rows.append([f"{codec}, {option}", *map(format_rounds, rates)])
         measure.log(" ".join(rows[-1]))
     return report.table(["clips a second", *map(str, _COUNTS)], rows)
 
@@ -46,12 +47,12 @@ def _transformer(width: int, layers: int) -> nn.Module:
 
 
 class _VideoTransformer(nn.Module):
-    """1,568 tokens of 2×16×16 pixels, and 6 layers of width 384."""
+    """It has 1,568 tokens of 2×16×16 pixels."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int, layers: int) -> None:
         super().__init__()
-        self.embed, self.head = nn.Linear(2 * 16 * 16 * 3, 384), nn.Linear(384, _CLASSES)
-        self.layers = _transformer(384, 6)
+        self.embed, self.head = nn.Linear(2 * 16 * 16 * 3, width), nn.Linear(width, _CLASSES)
+        self.layers = _transformer(width, layers)
 
     def forward(self, frames: Tensor) -> Any:
         cubes = frames.reshape(-1, 8, 2, 14, 16, 14, 16, 3).permute(0, 1, 3, 5, 2, 4, 6, 7)
@@ -77,9 +78,16 @@ class _Task(NamedTuple):
     model: Callable[[], nn.Module]
     batch_size: int
     frames: int
+    transform: Recipe | None = None
 
 
-_TASKS = {"video transformer": _Task(_VideoTransformer, 32, 16), "policy": _Task(_Policy, 64, 1)}
+_TASKS = {
+    "ViT-B, fine-tuning": _Task(
+        partial(_VideoTransformer, 768, 12), 16, 16, RECIPES["fine-tuning"]
+    ),
+    "small video transformer": _Task(partial(_VideoTransformer, 384, 6), 32, 16),
+    "policy": _Task(_Policy, 64, 1),
+}
 
 
 def _training_rows(name: str, work: Path, rounds: int, device: str) -> Iterable[list[str]]:
@@ -103,10 +111,10 @@ def _training_rows(name: str, work: Path, rounds: int, device: str) -> Iterable[
         return _STEPS * task.batch_size / (time.perf_counter() - began)
 
     def loader(codec: str, **options: Any) -> fs.Loader:
-        pattern = Pattern("random", 1000, _WARM_UP + _STEPS, (), task.batch_size, task.frames)
-        clips = pattern.dataset(work / codec, CROP)
+        pattern = Pattern("random", 1000, _WARM_UP + _STEPS, task.batch_size, task.frames)
+        clips = pattern.dataset(work / codec, crop=CROP, transform=task.transform)
         options |= {"batch_sampler": pattern.batches(clips), "device": device}
-        return fs.Loader(clips, dtype=torch.bfloat16, **options)
+        return fs.Loader(clips, dtype=torch.bfloat16, persistent_workers=True, **options)
 
     resident = [next(iter(loader("raw")))] * (_WARM_UP + _STEPS)
     for codec in _CODECS:
@@ -131,7 +139,7 @@ def training(work: Path, rounds: int, device: str) -> str:
     return report.table(header, rows)
 
 
-def sections(source: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
+def sections(source: Path, work: Path, rounds: int) -> dict[str, str]:
     for codec, copy in product(_CODECS, range(_COPIES)):
         fs.build(
             source, work / codec, size=workload.SIZE, codec=codec, prefix=f"{copy}/", quiet=True

@@ -1,14 +1,11 @@
-"""Timers, and Linux's counters of memory and disk reads."""
+"""Timers, and Linux's page cache and counters of memory."""
 
 import os
-import resource
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from multiprocessing.process import BaseProcess
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -31,24 +28,11 @@ def interleave(functions: Mapping[K, Callable[[], T]], rounds: int) -> dict[K, l
     return {name: [turn[name] for turn in turns] for name in functions}
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cores: float  # CPU seconds over wall seconds, children included.
-
-
-def run(*command: object) -> Cost:
-    def cpu() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before, words = cpu(), [str(word) for word in command]
-    wall = seconds(lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL))
-    return Cost(wall, (cpu() - before) / wall)
-
-
-def cpu_seconds(process: BaseProcess) -> float:
-    """Of a process that still runs."""
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def cpu_seconds(action: Callable[[], object]) -> float:
+    """Of all threads."""
+    began = time.process_time()
+    action()
+    return time.process_time() - began
 
 
 def files(folder: Path) -> list[Path]:
@@ -74,21 +58,7 @@ def warm_page_cache(folder: Path) -> None:
                 pass
 
 
-def _counters(name: str, pid: int | str, fields: Sequence[str]) -> int:
-    rows = (line.split() for line in Path(f"/proc/{pid}/{name}").read_text().splitlines())
-    return sum(int(row[1]) for row in rows if row[0].rstrip(":") in fields)
-
-
-def bytes_from_disk() -> int:
-    """The bytes read by this process, and by its children that have ended."""
-    return _counters("io", "self", ["read_bytes"])
-
-
 def memory(field: str, pid: int | str = "self") -> int:
     """Bytes, from /proc/PID/status: RssAnon leaves out mapped files, and VmHWM is the peak RSS."""
-    return 1024 * _counters("status", pid, [field])
-
-
-def private_memory(pid: int) -> int:
-    """The bytes that a process has written to and shares with no other process."""
-    return 1024 * _counters("smaps_rollup", pid, ["Private_Dirty"])
+    rows = (line.split() for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return next(1024 * int(row[1]) for row in rows if row[0] == f"{field}:")

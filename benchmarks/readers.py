@@ -16,10 +16,8 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 import framestore as fs
-from benchmarks.peers import FrameRequest, Opener
+from benchmarks.peers import Opener
 from framestore.common import cores
-from framestore.common.shapes import Size
-from framestore.sampling.crops import Crop, Window
 from framestore.sampling.plan import Plan
 from framestore.training.epoch import BatchContext
 from framestore.training.memory import aligned
@@ -37,13 +35,12 @@ class Pattern:
     sampling: str
     clips_per_video: int = 1
     max_batches: int | None = None
-    fields: tuple[str, ...] = ()
     rows: int = ROWS
     frames: int = CLIP
 
-    def dataset(self, store: Path, crop: Crop | None = None) -> Any:
+    def dataset(self, store: Path, **options: Any) -> Any:
         if self.sampling == "stripes":
-            return fs.StripeDataset(fs.FrameStore(store), self.rows, self.frames, crop=crop)
+            return fs.StripeDataset(fs.FrameStore(store), self.rows, self.frames, **options)
         return fs.ClipDataset(
             fs.FrameStore(store),
             self.frames,
@@ -52,8 +49,7 @@ class Pattern:
             clips_per_video=self.clips_per_video,
             tail="drop",  # The peers read evenly spaced frames.
             seed=0,
-            crop=crop,
-            fields=self.fields,
+            **options,
         )
 
     def batches(self, dataset: Any) -> list[list[int]]:
@@ -77,10 +73,18 @@ def stretches(plan: Plan) -> Iterator[tuple[int, slice, int, range]]:
             first += count
 
 
-def loader(store: Path, pattern: Pattern, crop: Crop | None = None, **options: Any) -> Epoch:
-    """With no options, it has a thread for each core."""
-    dataset, options = pattern.dataset(store, crop), options or {"threads": CORES}
-    batches = fs.Loader(dataset, batch_sampler=pattern.batches(dataset), **options)
+def loader(
+    store: Path, pattern: Pattern, workers: int = 0, threads: int | None = None, **options: Any
+) -> Epoch:
+    """`options` are the Dataset's."""
+    dataset = pattern.dataset(store, **options)
+    batches = fs.Loader(
+        dataset,
+        batch_sampler=pattern.batches(dataset),
+        threads=threads,
+        num_workers=workers,
+        persistent_workers=True,
+    )
 
     def epoch() -> Generator[Any, None, None]:
         batches.set_epoch(0)  # The peers read that one again and again.
@@ -89,78 +93,62 @@ def loader(store: Path, pattern: Pattern, crop: Crop | None = None, **options: A
     return epoch
 
 
-def touch_pages(frames: Any) -> None:
-    """So that the mapping of shared memory is timed too."""
-    frames.numpy().ravel()[:: mmap.PAGESIZE].max()
-
-
-def dataloader(store: Path, pattern: Pattern, workers: int, crop: Crop | None = None) -> Epoch:
-    dataset = pattern.dataset(store, crop)
+def dataloader(store: Path, pattern: Pattern) -> Epoch:
+    dataset = pattern.dataset(store)
     batches = DataLoader(
         dataset,
         batch_sampler=pattern.batches(dataset),
         collate_fn=fs.collate,
-        num_workers=workers,
-        persistent_workers=workers > 0,
+        num_workers=CORES,
+        persistent_workers=True,
     )
 
     def epoch() -> Generator[Any, None, None]:
         for batch in batches:
-            if workers:
-                touch_pages(batch["frames"])
+            # So that the mapping of shared memory is timed too.
+            batch["frames"].numpy().ravel()[:: mmap.PAGESIZE].max()
             yield batch["frames"]
 
     return epoch
 
 
-def peer(
-    raw: Path,
-    pattern: Pattern,
-    opener: Opener,
-    threads: int = CORES,
-    buffers: int = 1,
-    crop: Crop | None = None,
-) -> Epoch:
+def peer(raw: Path, opener: Opener, pattern: Pattern) -> Epoch:
     """Another tool, under the best conditions for it.
 
-    Its frame numbers are worked out beforehand, its files stay open, and its threads fill one
-    reused batch without waiting for each other or for the caller.
+    Its frame numbers are worked out beforehand, its files stay open, and a thread for each core
+    fills one reused batch without waiting for the others or for the caller.
     """
-    dataset = pattern.dataset(raw, crop)
-    size = Size(*dataset.store[0].shape[1:3])
+    dataset = pattern.dataset(raw)
 
     def shares_of(batch: list[int]) -> list[list[Any]]:
-        plan = dataset.plan_batch(np.array(batch), BatchContext(0))
-        shares: list[list[Any]] = [[] for _ in range(threads)]
-        for row, slots, video, frames in stretches(plan):
-            window = crop.window(*size, plan.draws.item(row, 0), 0) if crop else Window.whole(size)
-            shares[row % threads].append((row, slots, video, FrameRequest(frames, window)))
+        shares: list[list[Any]] = [[] for _ in range(CORES)]
+        for stretch in stretches(dataset.plan_batch(np.array(batch), BatchContext(0))):
+            shares[stretch[0] % CORES].append(stretch)
         return shares
 
     work = [(len(batch), shares_of(batch)) for batch in pattern.batches(dataset)]
-    shape = pattern.rows, pattern.frames, *(crop.window(*size, 0, 0).size if crop else size), 3
-    # Aligned like a Loader's batches, which can double the speed.
-    outs = [aligned(math.prod(shape)).reshape(shape) for _ in range(buffers)]
+    shape = pattern.rows, pattern.frames, *dataset.store[0].shape[1:]
+    out = aligned(math.prod(shape)).reshape(shape)  # As a Loader's, which can double the speed.
     # A row of stripes stays with one thread, so that its decoder reads in order.
-    pools = [ThreadPoolExecutor(threads)] * threads
+    pools = [ThreadPoolExecutor(CORES)] * CORES
     if pattern.sampling == "stripes":
-        pools = [ThreadPoolExecutor(1) for _ in range(threads)]
+        pools = [ThreadPoolExecutor(1) for _ in range(CORES)]
     opened = cache(lambda thread, video: opener(video))
 
-    def fill(runs: Sequence[Any], out: Any) -> None:
-        for row, slots, video, request in runs:
-            opened(get_ident(), video)(request, out[row, slots])
+    def fill(runs: Sequence[Any]) -> None:
+        for row, slots, video, frames in runs:
+            opened(get_ident(), video)(frames, out[row, slots])
 
     def epoch() -> Generator[Any, None, None]:
         pending: deque[list[Future[None]]] = deque()
         try:
             for number, (rows, _) in enumerate(work):
                 for ahead in range(number + len(pending), min(number + 3, len(work))):
-                    shares, out = zip(pools, work[ahead][1]), outs[ahead % buffers]
-                    pending.append([pool.submit(fill, runs, out) for pool, runs in shares])
+                    shares = zip(pools, work[ahead][1])
+                    pending.append([pool.submit(fill, runs) for pool, runs in shares])
                 for future in pending.popleft():
                     future.result()
-                yield outs[number % buffers][:rows]
+                yield out[:rows]
         finally:
             wait([future for futures in pending for future in futures if not future.cancel()])
 

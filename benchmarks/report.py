@@ -10,20 +10,15 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.targets import Target
 from framestore.common import cores, text
 from framestore.sources.video import ffmpeg_binary
 
 ROOT = Path(__file__).parent.parent
-PAGES = ("README.md", "docs/performance.md", "benchmarks/README.md")
+PAGES = ("README.md", "docs/performance.md")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
-def targets(found: Iterable[Target]) -> str:
-    return table(["what", "measured", "target", ""], (target.row() for target in found))
 
 
 def setting(*packages: str) -> str:
@@ -46,19 +41,17 @@ def ffmpeg_version() -> str:
 
 
 def main(
-    about: str | None, sections: Callable[[Path, Path, int, Path], dict[str, str]], rounds: int = 5
+    about: str | None, sections: Callable[[Path, Path, int], dict[str, str]], rounds: int = 5
 ) -> None:
-    """Run a benchmark. `sections` takes the videos, a scratch folder, the rounds, and a folder
-    for charts, and returns Markdown by the name of its mark."""
+    """Run a benchmark. `sections` takes the videos, a scratch folder and the rounds, and returns
+    Markdown by the name of its mark."""
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=rounds)
-    parser.add_argument("--out", type=Path, default=ROOT, help="for the pages and the charts")
+    parser.add_argument("--out", type=Path, default=ROOT, help="for the pages")
     options = parser.parse_args()
-    charts = options.out / "docs"
-    charts.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(".store", "bench-", ".") as work:  # /tmp may be memory, not a disk.
-        found = sections(options.folder.resolve(), Path(work).resolve(), options.rounds, charts)
+        found = sections(options.folder.resolve(), Path(work).resolve(), options.rounds)
     publish(options.out, found)
 
 

@@ -3,10 +3,8 @@
 It needs lerobot, as `make bench-robots` provides. All speeds are in CPU time, with a warm cache.
 """
 
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,28 +16,20 @@ from torchcodec.decoders import VideoDecoder
 
 import framestore as fs
 import framestore.lerobot
-from benchmarks import measure, report, synthetic
-from benchmarks.scale import MB, in_new_process
-from benchmarks.targets import Rounds, Target, format_number, format_rounds, ratios
+from benchmarks import measure, report, targets
+from benchmarks.targets import Rounds, format_number, format_rounds, ratios
 
 BATCH, BATCHES = 8, 5  # In a round.
 WARM_UP = 80
-STORES: dict[str, tuple[dict[str, Any], float]] = {  # Options, and the speed that is aimed for.
-    "raw": ({}, 10),
-    "JPEG": ({"codec": "jpeg"}, 3.5),
-    "JPEG at `--size 224`": ({"codec": "jpeg", "size": 224}, 7),
+STORES: dict[str, dict[str, Any]] = {
+    "raw": {},
+    "JPEG": {"codec": "jpeg"},
+    "JPEG at `--size 224`": {"codec": "jpeg", "size": 224},
 }
 POLICIES = {"ACT": (None, range(100)), "Diffusion Policy": (range(-1, 1), range(-1, 63))}
 GROUPS = (25, 9, 4, 1)
 Timer = Callable[[], float]
 Offsets = dict[str, range]
-
-
-def cpu_seconds(action: Callable[[], object]) -> float:
-    """Of all threads, since LeRobot decodes each camera in one of its own."""
-    began = time.process_time()
-    action()
-    return time.process_time() - began
 
 
 def _timer(read: Callable[[list[int]], object], length: int, size: int, batches: int) -> Timer:
@@ -52,7 +42,7 @@ def _timer(read: Callable[[list[int]], object], length: int, size: int, batches:
 
     def timed() -> float:
         drawn = random.integers(length, size=(batches, size)).tolist()
-        return sum(cpu_seconds(partial(read, batch)) for batch in drawn) / (batches * size)
+        return sum(measure.cpu_seconds(partial(read, batch)) for batch in drawn) / (batches * size)
 
     return timed
 
@@ -89,13 +79,11 @@ def _loader_timer(store: Path, offsets: Offsets) -> Timer:
     steps = fs.StepDataset(fs.FrameStore(store), offsets=offsets, layout="TCHW")
     sampler = torch.utils.data.RandomSampler(steps, num_samples=4 * BATCH * BATCHES)
     loader = fs.Loader(steps, BATCH, sampler=sampler)
-    return lambda: cpu_seconds(lambda: sum(1 for _ in loader)) / len(sampler)
+    return lambda: measure.cpu_seconds(lambda: sum(1 for _ in loader)) / len(sampler)
 
 
-def policies(
-    source: Path, stores: dict[str, Path], meta: Any, rounds: int
-) -> tuple[str, list[Target]]:
-    rows, targets = [], []
+def policies(source: Path, stores: dict[str, Path], meta: Any, rounds: int) -> str:
+    rows = []
     for policy, (history, actions) in POLICIES.items():
         measure.log(policy)
         offsets = {key: history for key in meta.features if history and "observation." in key}
@@ -114,10 +102,10 @@ def policies(
             gains = [ratios(peer, took[name, how]) for how, peer in peers.items()]
             size = format_number(measure.size(root) / measure.size(source), "×")
             rows.append([policy, name, size, *(format_rounds(gain, "×") for gain in gains)])
-            what = f"{policy}'s items from {name}, over LeRobot"
-            targets.append(Target(what, gains[0], at_least=STORES[name][1]))
+            if (policy, name) == ("ACT", "JPEG"):
+                targets.check("ACT's items from JPEG, over LeRobot", gains[0])
     header = ["item", "read from", "size", "`__getitems__`", "and collated", "`StepDataset`"]
-    return report.table(header, rows), targets
+    return report.table(header, rows)
 
 
 def _ms(seconds: Rounds) -> str:
@@ -150,49 +138,15 @@ def single_frames(source: Path, work: Path, camera: str, rounds: int) -> str:
     return report.table(["store", "size", "single frames, over torchcodec"], rows)
 
 
-def action_window(raw: Path, camera: str, rounds: int) -> Target:
-    store = fs.FrameStore(raw)
-    actions = fs.StepDataset(store, ["action"], offsets={"action": range(100)})
-    frames = fs.StepDataset(store, [camera])
-    timers = {steps: _timer(steps.__getitem__, len(steps), 64, 10) for steps in (actions, frames)}
-    took, (height, width) = _rounds(timers, rounds), store[0].cameras[camera].shape[1:3]
-    what = f"in batches of 64: 100 actions, of the time of a raw {width}×{height} frame"
-    return Target(what, ratios(took[actions], took[frames]), "%", at_most=0.1)
-
-
-def _first_batch(store: Path, small: Path) -> tuple[float, int]:
-    def first(root: Path) -> Sequence[object]:
-        steps = fs.StepDataset(fs.FrameStore(root), offsets={"action": range(100)})
-        return list(islice(fs.Loader(steps, 64), 1))
-
-    first(small)  # So that imports are not timed.
-    return measure.seconds(partial(first, store)), measure.memory("VmHWM")
-
-
-def many_episodes(work: Path) -> Iterator[Target]:
-    small, short, long = work / "small", work / "short", work / "long"
-    synthetic.write_episodes(small, 1, 10, 30)
-    synthetic.write_episodes(short, 100, 1000, 30)
-    synthetic.write_episodes(long, 100, 1000, 300)
-    seconds, peaks = zip(*(in_new_process(_first_batch, long, small) for _ in range(3)))
-    what = "100,000 episodes of 300 steps"
-    yield Target(f"{what}: time to the first batch", seconds, "s", at_most=1)
-    _, short_peak = in_new_process(_first_batch, short, small)
-    growth = [(peak - short_peak) / MB for peak in peaks]
-    # A byte a step would be 27 MB.
-    yield Target("its peak memory, above that with 30 steps each", growth, "MB", at_most=27)
-
-
-def sections(source: Path, work: Path, rounds: int, charts: Path) -> dict[str, str]:
+def sections(source: Path, work: Path, rounds: int) -> dict[str, str]:
     torch.set_num_threads(1)  # As in a DataLoader's worker.
     meta = LeRobotDataset("local/set", source).meta
     stores = {
         name: _build(source, work / f"items-{number}", **options)
-        for number, (name, (options, _)) in enumerate(STORES.items())
+        for number, (name, options) in enumerate(STORES.items())
     }
-    items, targets = policies(source, stores, meta, rounds)
+    items = policies(source, stores, meta, rounds)
     camera = meta.video_keys[0]
-    targets += [action_window(stores["raw"], camera, rounds), *many_episodes(work)]
     cameras = fs.FrameStore(stores["raw"])[0].cameras.values()
     sizes = ", ".join(f"{each.shape[2]}×{each.shape[1]}" for each in cameras)
     codec = meta.features[camera]["info"]["video.codec"]
@@ -203,7 +157,6 @@ def sections(source: Path, work: Path, rounds: int, charts: Path) -> dict[str, s
     return {
         "robot items": f"{items}\n\n{setting}",
         "single frames": single_frames(source, work, camera, rounds),
-        "robots": report.targets(targets),
     }
 
 

@@ -1,205 +1,117 @@
-"""`python -m benchmarks.speed FOLDER`: framestore beside its peers, on the videos in FOLDER."""
+"""`python -m benchmarks.speed FOLDER`: reading alone, and building, beside the peers."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import framestore as fs
 from benchmarks import (
-    chart,
     competitors,
-    costs,
     fidelity,
     measure,
-    race,
     readers,
     report,
+    targets,
     throughput,
     workload,
 )
-from benchmarks.competitors import DECODERS, H264, JPEG, RAW
-from benchmarks.targets import Rounds, Target, format_number, format_rounds, ratios
-from benchmarks.throughput import Result
+from benchmarks.competitors import DECODERS, STORES
+from benchmarks.targets import Rounds, format_number, format_rounds, ratios
+from benchmarks.throughput import Rates, fastest
 from framestore.common import text
 
-Results = Mapping[str, Result]
-_COLUMNS = {  # The kind of reading, and the state of the page cache.
-    "feeding a training step": (race.KIND, "warm"),
-    "clips alone": ("clips", "warm"),
-    "the same, cold cache": ("clips", "cold"),
-    "in order": ("stripes", "warm"),
-}
+_KINDS = {"clips": "clips", "cold": "the same, cold cache", "stripes": "in order"}
 
 
-def fastest(rates: Iterable[Rounds | None]) -> Rounds:
-    return max(filter(None, rates), key=median)
+def convert_videos(work: Path, rounds: int) -> dict[str, list[float]]:
+    """Convert the videos to every format that a reader needs. Returns the seconds of each."""
+    videos = work / "videos"
+    builds: dict[str, Callable[[], float]] = {
+        "bare": partial(workload.bare_build, videos, work / "raw")
+    }
+    for codec in STORES.values():
+        builds[codec] = partial(workload.build, videos, work / codec, "--codec", codec)
+    seconds = measure.interleave(builds, rounds)
+    seconds["short-gop"] = [workload.reencode(videos, work / "short-gop")]
+    seconds["frames"] = [workload.jpeg_folder(videos, work / "frames")]
+    return seconds
 
 
 def _relative_size(work: Path, folder: str) -> float:
-    """The size of a folder in `work`, as a multiple of the source videos'."""
     return measure.size(work / folder) / measure.size(work / "videos")
 
 
-def reading_targets(results: Results, work: Path, loss: fidelity.PixelError) -> Iterator[Target]:
-    def ratio(name: str, kind: str, *others: str) -> Rounds:
-        return ratios(results[name].warm[kind], fastest(results[o].warm.get(kind) for o in others))
-
-    copies, torchcodec = (competitors.COPY, competitors.COPIES), competitors.TORCHCODEC
-    yield Target("H.264: size over the videos'", _relative_size(work, "h264"), at_most=2.2)
-    yield Target("H.264: PSNR against raw", loss.decibels, "dB", 37)
-    yield Target("H.264: mean error of the worst channel", loss.bias, "levels", at_most=0.5)
-    for what, name, kind, others, unit, at_least in (
-        ("H.264 clips, over the fastest decoder", H264, "clips", DECODERS, "×", 5),
-        (
-            "the same, over a keyframe every 2 frames",
-            H264,
-            "clips",
-            [competitors.SHORT_GOP],
-            "×",
-            2.5,
-        ),
-        ("H.264 stripes, over torchcodec in order", H264, "stripes", [torchcodec], "×", 1),
-        ("JPEG clips, over the fastest decoder", JPEG, "clips", DECODERS, "×", 7),
-        ("raw clips, over the fastest decoder", RAW, "clips", DECODERS, "×", 50),
-        ("the same, DataLoader with workers", competitors.WORKERS, "clips", DECODERS, "×", 9),
-        ("raw stripes, over torchcodec in order", RAW, "stripes", [torchcodec], "×", 6),
-        ("raw clips, of the faster bare copy", RAW, "clips", copies, "%", 0.8),
-        ("raw stripes, of the faster bare copy", RAW, "stripes", copies, "%", 0.8),
-        (
-            "the same, DataLoader with no workers",
-            competitors.NO_WORKERS,
-            "stripes",
-            copies,
-            "%",
-            0.35,
-        ),
-        ("64 single raw frames, of the faster bare copy", RAW, "frames", copies, "%", 0.7),
-        ("`RandomCrop` and flip, of no crop", competitors.CROPPED, "clips", [RAW], "%", 0.8),
-        (
-            "`RandomResizedCrop`, of bare OpenCV",
-            competitors.RESIZED,
-            "clips",
-            [competitors.OPENCV],
-            "%",
-            0.9,
-        ),
-        (
-            "the same, if OpenCV antialiases too",
-            competitors.RESIZED,
-            "clips",
-            [competitors.OPENCV_ANTIALIASED],
-            "%",
-            None,
-        ),
-    ):
-        yield Target(what, ratio(name, kind, *others), unit, at_least)
-    yield Target(
-        "resizing: PSNR against torch's, at the worst scale",
-        fidelity.resize_psnr(work / "raw"),
-        "dB",
-        45,
-    )
-    cold = results[RAW].from_disk["clips"]
-    yield Target("raw clips, cold cache: bytes read for each byte used", cold, at_most=1.2)
-
-
-def codecs(results: Results, work: Path, losses: dict[str, fidelity.PixelError]) -> str:
+def codecs(rates: Mapping[str, Rates], work: Path) -> str:
     """The table of the three codecs' sizes, speeds and PSNR."""
-
-    def row(name: str, codec: str) -> list[str]:
-        def gain(kind: str, cache: str) -> str:
-            rates = {n: getattr(results[n], cache).get(kind) for n in (name, *DECODERS)}
-            return format_rounds(ratios(rates.pop(name), fastest(rates.values())), "×")
-
-        speeds = (gain(*column) for column in _COLUMNS.values())
-        return [
-            f"`{codec}`",
-            format_number(_relative_size(work, codec), "×"),
-            *speeds,
-            _pixels(losses[codec].decibels),
-        ]
-
-    header = ["`--codec`", "size", *_COLUMNS, "pixels"]
-    return report.table(header, (row(*item) for item in competitors.STORES.items()))
-
-
-def _pixels(decibels: float) -> str:
-    return "exact" if math.isinf(decibels) else f"{decibels:.1f} dB"
+    rows = []
+    for name, codec in STORES.items():
+        gains = {k: ratios(rates[k][name], fastest(rates[k], DECODERS)) for k in _KINDS}
+        size, decibels = (
+            _relative_size(work, codec),
+            fidelity.store_psnr(work / "raw", work / codec),
+        )
+        targets.check(f"{codec} clips, over the fastest decoder", gains["clips"])
+        if codec == "h264":
+            targets.check("H.264: size over the videos'", [size])
+            targets.check("H.264: dB against raw", [decibels])
+        speeds = (format_rounds(gain, "×") for gain in gains.values())
+        pixels = "exact" if math.isinf(decibels) else f"{decibels:.1f} dB"
+        rows.append([f"`{codec}`", format_number(size, "×"), *speeds, pixels])
+    return report.table(["`--codec`", "size", *_KINDS.values(), "pixels"], rows)
 
 
-def speeds(results: Results) -> str:
-    def row(name: str, result: Result) -> list[str]:
-        rates = [getattr(result, cache).get(kind) for kind, cache in _COLUMNS.values()]
-        rates.append(result.warm.get("frames"))
-        best = "; ".join(dict.fromkeys(filter(None, result.best.values())))
-        return [name, *(format_rounds(rate) if rate else "" for rate in rates), best]
-
-    header = ["reader", *_COLUMNS, "single frames", "best settings"]
-    return report.table(header, (row(*item) for item in results.items()))
+def speeds(rates: Mapping[str, Rates]) -> str:
+    rows = (
+        [name, *(format_rounds(rates[k][name]) if name in rates[k] else "" for k in _KINDS)]
+        for name in rates["clips"]
+    )
+    return report.table(["reader", *_KINDS.values()], rows)
 
 
-def payback(results: Results, work: Path, seconds: Mapping[str, Rounds]) -> str:
+def payback(rates: Mapping[str, Rates], work: Path, seconds: Mapping[str, Rounds]) -> str:
     """The table of how many epochs each format takes to save the time that it took to make."""
     store = fs.FrameStore(work / "raw")
-    samples = {
-        race.KIND: len(store),
-        "clips": len(store),
-        "stripes": store.num_frames / readers.CLIP,
-    }
 
-    def epochs(name: str, folder: str, kind: str, cache: str) -> str:
-        """Both sides read from the same kind of cache."""
-        rates = {n: getattr(results[n], cache).get(kind) for n in (name, *DECODERS)}
-        saved = samples[kind] * (-1 / median(rates.pop(name)) + 1 / median(fastest(rates.values())))
+    def epochs(name: str, folder: str, kind: str) -> str:
+        samples = store.num_frames / readers.CLIP if kind == "stripes" else len(store)
+        saved = samples / median(fastest(rates[kind], DECODERS)) - samples / median(
+            rates[kind][name]
+        )
         return f"{math.ceil(median(seconds[folder]) / saved):,}" if saved > 0 else "never"
 
+    folders = STORES | {competitors.FOLDER: "frames", competitors.SHORT_GOP: "short-gop"}
     rows = []
-    for name, folder in (
-        competitors.STORES | {competitors.FOLDER: "frames", competitors.SHORT_GOP: "short-gop"}
-    ).items():
-        paid = (epochs(name, folder, *column) for column in _COLUMNS.values())
-        rows.append(
-            [
-                name,
-                format_number(_relative_size(work, folder), "×"),
-                format_rounds(seconds[folder], "s"),
-                *paid,
-            ]
+    for name, folder in folders.items():
+        costs = (
+            format_number(_relative_size(work, folder), "×"),
+            format_rounds(seconds[folder], "s"),
         )
-    header = ["format", "size", "time to make", *_COLUMNS]
-    return report.table(header, rows)
+        rows.append([name, *costs, *(epochs(name, folder, kind) for kind in _KINDS)])
+    return report.table(["format", "size", "time to make", *_KINDS.values()], rows)
 
 
-def sections(videos: Path, work: Path, rounds: int, out: Path) -> dict[str, str]:
+def sections(videos: Path, work: Path, rounds: int) -> dict[str, str]:
     measure.log("Converting the videos for each reader.")
     workload.copy(videos, work / "videos")
-    startup = [*costs.startup_time()]  # Before builds keep the disk busy.
-    seconds = costs.convert_videos(work, min(rounds, 2))
-    found = [*costs.build_times(work, seconds), *startup, *costs.loader_memory(work / "raw")]
-    found += costs.sound(work, rounds)
-    compared = competitors.all_competitors(work)
-    results = throughput.measure_warm(compared, work / "raw", throughput.WARM, rounds)
-    race.run(work, results, rounds)
-    throughput.measure_cold(compared, results, rounds)
-    chart.speeds(
-        results,
-        {n: _relative_size(work, r.folder.name) for n, r in compared.items()},
-        out / "speed.png",
+    seconds = convert_videos(work, min(rounds, 3))
+    targets.check(
+        "a raw build's time, over plain ffmpeg's", ratios(seconds["raw"], seconds["bare"])
     )
-    losses = {c: fidelity.pixel_error(work / "raw", work / c) for c in competitors.STORES.values()}
+    compared = competitors.all_competitors(work)
+    rates = {k: throughput.measure_rates(compared, work / "raw", k, rounds) for k in _KINDS}
     store = fs.FrameStore(work / "raw")
     data = f"{text.count(len(store), 'video')}, {store.num_frames:,} frames, at {workload.SIZE}. "
+    packages = "torchvision", "torchcodec", "decord", "spdl-io", "av", "opencv-python-headless"
+    ffmpeg = f"Builds run ffmpeg {report.ffmpeg_version()}."
     return {
-        "setting": data
-        + report.setting("torchcodec", "decord", "spdl-io", "av", "opencv-python-headless")
-        + f" Builds run ffmpeg {report.ffmpeg_version()}.",
-        "codecs": codecs(results, work, losses),
-        "speeds": speeds(results),
-        "payback": payback(results, work, seconds),
-        "targets": report.targets([*reading_targets(results, work, losses["h264"]), *found]),
+        "setting": f"{data}{report.setting(*packages)} {ffmpeg}",
+        "codecs": codecs(rates, work),
+        "speeds": speeds(rates),
+        "payback": payback(rates, work, seconds),
     }
 
 
 if __name__ == "__main__":
-    report.main(__doc__, sections, rounds=3)
+    report.main(__doc__, sections)

@@ -20,8 +20,8 @@ class EagerStep:
         self._optimizer = torch.optim.AdamW(self._model.parameters())
 
     def __call__(self, frames: Tensor) -> None:
-        """`frames` is uint8 (B, T, 224, 224, 3). Each gives one token, from 4×4 of its pixels."""
-        tokens = frames[:, :, ::56, ::56].flatten(2) / 255
+        """`frames` is uint8 (B, T, 3, 224, 224). Each gives one token, from 4×4 of its pixels."""
+        tokens = frames[..., ::56, ::56].flatten(2) / 255
         labels = torch.arange(len(frames)) % _CLASSES
         nn.functional.cross_entropy(self._model(tokens).mean(1), labels).backward()
         self._optimizer.step()

@@ -1,10 +1,28 @@
-"""Measured figures with their targets, and how they are printed."""
+"""What the project aims for, and how figures are printed."""
 
 from collections.abc import Sequence
 from statistics import median
-from typing import NamedTuple
 
 Rounds = Sequence[float]  # One measurement for each round.
+_AT_LEAST = {
+    "fine-tuning, raw: torchcodec's CPU time over ours": 10,
+    "fine-tuning, h264: torchcodec's CPU time over ours": 5.5,
+    "self-supervised, raw: torchcodec's CPU time over ours": 19,
+    "self-supervised, h264: torchcodec's CPU time over ours": 10,
+    "raw clips, over the fastest decoder": 50,
+    "jpeg clips, over the fastest decoder": 7,
+    "h264 clips, over the fastest decoder": 5,
+    "H.264: dB against raw": 37,
+    "clips from a URL, over those from a disk": 0.75,
+    "ACT's items from JPEG, over LeRobot": 3.5,
+}
+_AT_MOST = {
+    "a worker's memory after 5,000 augmented batches, over that after 500": 1.05,
+    "H.264: size over the videos'": 2.2,
+    "a raw build's time, over plain ffmpeg's": 1.3,
+    "a million videos: time to the first clips, over pyarrow's to read the index": 10,
+    "a million videos: MB of memory for clips": 300,
+}
 
 
 def ratios(one: Rounds, other: Rounds) -> list[float]:
@@ -26,25 +44,12 @@ def format_rounds(rounds: Rounds, unit: str = "") -> str:
     return format_number(median(rounds), unit) + (f" ({low}–{high})" if low != high else "")
 
 
-class Target(NamedTuple):
-    name: str
-    measured: float | Rounds
-    unit: str = "×"
-    at_least: float | None = None
-    at_most: float | None = None
-
-    def row(self) -> list[str]:
-        rounds = self.measured if isinstance(self.measured, Sequence) else [self.measured]
-        if self.at_least is not None:
-            goal, met = (
-                f"≥ {format_number(self.at_least, self.unit)}",
-                median(rounds) >= self.at_least,
-            )
-        elif self.at_most is not None:
-            goal, met = (
-                f"≤ {format_number(self.at_most, self.unit)}",
-                median(rounds) <= self.at_most,
-            )
-        else:
-            return [self.name, format_rounds(rounds, self.unit), "", ""]
-        return [self.name, format_rounds(rounds, self.unit), goal, "met" if met else "**missed**"]
+def check(name: str, rounds: Rounds) -> None:
+    """Print whether the median meets the target of this name."""
+    if name in _AT_LEAST:
+        goal, is_met = f"at least {_AT_LEAST[name]}", median(rounds) >= _AT_LEAST[name]
+    else:
+        goal, is_met = f"at most {_AT_MOST[name]}", median(rounds) <= _AT_MOST[name]
+    print(
+        f"{'met' if is_met else 'MISSED'}: {name}: {format_rounds(rounds)}, for {goal}", flush=True
+    )

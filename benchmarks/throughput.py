@@ -3,86 +3,70 @@
 import gc
 import math
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 from benchmarks import measure
-from benchmarks.competitors import Competitor
+from benchmarks.competitors import Competitor, Settings
 from benchmarks.fidelity import psnr
 from benchmarks.readers import CORES, Epoch, Pattern
-from benchmarks.targets import format_rounds
+from benchmarks.targets import Rounds, format_rounds
 
-WARM = {
-    "clips": Pattern("random", 40),
-    "stripes": Pattern("stripes"),
-    "frames": Pattern("random", 320, rows=64, frames=1),
-}
+CLIPS, STRIPES = Pattern("random", 400), Pattern("stripes")
 # One epoch in which no frame comes twice, as in a data set far larger than memory.
-COLD = Pattern("uniform", 2)
-TURN_SECONDS = 0.7
-PASS_SECONDS = 1.5  # Of a pass that is timed whole.
+_COLD = Pattern("uniform", 2)
+_PASS_SECONDS = 1.5
 _MIN_PSNR = 28
-_MIN_SAMPLES, _MOST_SECONDS = 96, 2.5
+Make = Callable[[Pattern], Epoch]
+Rates = dict[str, list[float]]  # By reader: samples a second in each round.
 
 
-@dataclass
-class Result:
-    """One reader's figures. Each dict is keyed by the kind of reading, such as "clips"."""
-
-    decibels: float = math.inf
-    best: dict[str, str] = field(default_factory=dict)  # The name of its fastest setting.
-    warm: dict[str, list[float]] = field(default_factory=dict)  # Samples a second, by round.
-    cold: dict[str, list[float]] = field(default_factory=dict)
-    from_disk: dict[str, list[float]] = field(default_factory=dict)  # Bytes for each byte used.
+def fastest(rates: Rates, names: Iterable[str]) -> Rounds:
+    return max((rates[name] for name in names if name in rates), key=median)
 
 
-def frames_psnr(one: Any, other: Any) -> float:
-    error = np.square(np.asarray(one, np.float32) - np.asarray(other, np.float32)).mean()
-    return psnr(error)
+def _frames_psnr(one: Any, other: Any) -> float:
+    return psnr(np.square(np.asarray(one, np.float32) - np.asarray(other, np.float32)).mean())
 
 
-def first_batch_psnr(
-    make: Callable[[Pattern], Epoch], competitor: Competitor, raw: Path, pattern: Pattern
-) -> float:
+def _first_batch_psnr(make: Make, raw: Path, pattern: Pattern, **options: Any) -> float:
     """The PSNR of a first batch against the raw store's, or 0 if its frames are off by one."""
     pattern = replace(pattern, max_batches=1)
-    dataset = pattern.dataset(raw, competitor.crop)
+    dataset = pattern.dataset(raw, **options)
     expected, [found] = dataset[pattern.batches(dataset)[0]], make(pattern)()
-    if competitor.crop:
-        return frames_psnr(found, expected["frames"])
+    if options:  # The store has no such frames to compare with.
+        return _frames_psnr(found, expected["frames"])
     ids = expected["video_id"].reshape(len(found), -1).expand_as(expected["frame"])
 
     def shifted(by: int) -> float:
         places = zip(map(dataset.store.by_id, ids.flatten()), expected["frame"].flatten().tolist())
         frames = np.array([video[(frame + by) % len(video)] for video, frame in places])
-        return frames_psnr(found, frames.reshape(found.shape))
+        return _frames_psnr(found, frames.reshape(found.shape))
 
     before, same, after = map(shifted, (-1, 0, 1))
     return same if same >= max(before, after) else 0.0
 
 
-def samples_per_second(epoch: Epoch, seconds: float) -> float:
-    """Read for at least `seconds`, and on to a dozen batches unless that takes long.
+def best_setting(name: str, settings: Settings, raw: Path, pattern: Pattern, **options: Any) -> str:
+    """The fastest of those that return the frames that a Dataset with these `options` does."""
+    found = {s: _first_batch_psnr(make, raw, pattern, **options) for s, make in settings.items()}
+    right = [s for s in found if found[s] >= _MIN_PSNR]
+    if not right:
+        raise SystemExit(f"{name} returns other frames than the store: PSNR {found}.")
 
-    Batches that are half read at the end do not count, which would be unfair to a slow reader
-    if it had finished only a few.
-    """
-    time.sleep(0.1)  # Let the previous reader's workers finish what they prefetched.
-    samples, began = 0, time.perf_counter()
-    while (spent := time.perf_counter() - began) < seconds or not samples:
-        with closing(epoch()) as batches:
-            for frames in batches:
-                samples += len(frames)
-                spent = time.perf_counter() - began
-                if spent > (seconds if samples >= _MIN_SAMPLES else _MOST_SECONDS):
-                    return samples / spent
-    return samples / spent
+    def speed(setting: str) -> float:
+        epoch = settings[setting](replace(pattern, max_batches=CORES))
+        return max(whole_passes(epoch, 0.2) for _ in range(2))  # The first opens the files.
+
+    best = max(right, key=speed) if len(right) > 1 else right[0]
+    measure.log(f"Checked {name}: {found[best]:.1f} dB {best}")
+    return best
 
 
 def whole_passes(epoch: Epoch, seconds: float = 0) -> float:
@@ -93,84 +77,40 @@ def whole_passes(epoch: Epoch, seconds: float = 0) -> float:
     return samples / spent
 
 
-def sized(make: Callable[[Pattern], Epoch], pattern: Pattern, readers: int) -> Epoch:
-    """An epoch of about PASS_SECONDS whose workers have started.
+def warmed(make: Make, pattern: Pattern, readers: int = CORES) -> Callable[[], float]:
+    """A function that times whole passes, after one that starts workers and maps or opens files.
 
-    Each of so many readers gets the same number of batches, and at least three.
+    Clips are cut down to about _PASS_SECONDS, with three batches or more for each of the readers.
     """
-    trial = make(replace(pattern, max_batches=readers))
-    batches = max(whole_passes(trial) for _ in range(2)) * PASS_SECONDS / pattern.rows
-    epoch = make(replace(pattern, max_batches=max(math.ceil(batches / readers), 3) * readers))
+    if pattern != STRIPES:
+        trial = make(replace(pattern, max_batches=readers))
+        batches = max(whole_passes(trial) for _ in range(2)) * _PASS_SECONDS / pattern.rows
+        pattern = replace(pattern, max_batches=max(math.ceil(batches / readers), 3) * readers)
+    epoch = make(pattern)
     whole_passes(epoch)
-    return epoch
+    return partial(whole_passes, epoch, _PASS_SECONDS / 2)
 
 
-def _cold_epoch(make: Callable[[], Epoch], folder: Path) -> tuple[float, float]:
-    """Samples a second, and the bytes read from disk for each byte of pixels."""
+def _cold_pass(make: Make, folder: Path) -> float:
     gc.collect()  # Unmaps the previous reader's files, so that they can leave the page cache.
-    epoch = make()
+    epoch = make(_COLD)
     measure.drop_page_cache(folder)
-    before, began = measure.bytes_from_disk(), time.perf_counter()
-    shapes = [frames.shape for frames in epoch()]
-    spent = time.perf_counter() - began
-    del epoch  # A worker process's disk reads are counted only once it has ended.
-    read = measure.bytes_from_disk() - before
-    return sum(shape[0] for shape in shapes) / spent, read / sum(map(math.prod, shapes))
+    return whole_passes(epoch)
 
 
-def best_setting(
-    name: str, competitor: Competitor, pattern: Pattern, raw: Path
-) -> tuple[str, float]:
-    """The fastest of the settings that return the right frames, and its PSNR."""
-    found = {
-        s: first_batch_psnr(make, competitor, raw, pattern)
-        for s, make in competitor.settings.items()
-    }
-    right = [s for s in found if found[s] >= _MIN_PSNR]
-    if not right:
-        raise SystemExit(f"{name} returns other frames than the store: PSNR {found}.")
-
-    def speed(setting: str) -> float:
-        epoch = competitor.settings[setting](replace(pattern, max_batches=CORES))
-        return max(whole_passes(epoch, 0.2) for _ in range(2))  # The first opens the files.
-
-    best = max(right, key=speed) if len(right) > 1 else right[0]
-    return best, found[best]
-
-
-def measure_warm(
-    competitors: Mapping[str, Competitor], raw: Path, patterns: Mapping[str, Pattern], rounds: int
-) -> dict[str, Result]:
-    """Choose each reader's best setting, and time it with its files in the page cache."""
-    results = {name: Result() for name in competitors}
-    for folder in {competitor.folder for competitor in competitors.values()}:
-        measure.warm_page_cache(folder)
-    for kind, pattern in patterns.items():
-        turns = {}
-        for name, competitor in competitors.items():
-            if kind in competitor.kinds:
-                best, found = best_setting(name, competitor, pattern, raw)
-                results[name].best[kind] = best
-                results[name].decibels = min(results[name].decibels, found)
-                measure.log(f"Checked {kind}: {name}: {found:.1f} dB {best}")
-                epoch = competitor.settings[best](pattern)
-                turns[name] = partial(samples_per_second, epoch, TURN_SECONDS)
-        measure.interleave(turns, 1)  # Starts the workers and opens the files.
-        for name, speeds in measure.interleave(turns, rounds).items():
-            results[name].warm[kind] = speeds
-            measure.log(f"Warm {kind}: {name}: {format_rounds(speeds)} a second")
-    return results
-
-
-def measure_cold(
-    competitors: Mapping[str, Competitor], results: Mapping[str, Result], rounds: int
-) -> None:
-    """Add figures for clips from the disk to `results`, with the settings chosen there."""
-    turns = {}
-    for name, competitor in competitors.items():
-        if competitor.cold:
-            make = competitor.settings[results[name].best["clips"]]
-            turns[name] = partial(_cold_epoch, partial(make, COLD), competitor.folder)
-    for name, runs in measure.interleave(turns, rounds).items():
-        results[name].cold["clips"], results[name].from_disk["clips"] = map(list, zip(*runs))
-        measure.log(f"Cold clips: {name}: {format_rounds(results[name].cold['clips'])} a second")
+def measure_rates(
+    competitors: Mapping[str, Competitor], raw: Path, kind: str, rounds: int
+) -> Rates:
+    """`kind` is "clips" or "stripes" from the page cache, or "cold" clips from the disk."""
+    pattern, turns = STRIPES if kind == "stripes" else CLIPS, {}
+    for name, (folder, settings, kinds) in competitors.items():
+        if kind in kinds:
+            measure.warm_page_cache(folder)
+            make = settings[best_setting(name, settings, raw, pattern)]
+            turns[name] = (
+                partial(_cold_pass, make, folder) if kind == "cold" else warmed(make, pattern)
+            )
+    rates = measure.interleave(turns, rounds)
+    for name, speeds in rates.items():
+        measure.log(f"{kind}: {name}: {format_rounds(speeds)} a second")
+    return rates

@@ -55,10 +55,11 @@ def empty_folder(folder: Path) -> Path:
     return folder
 
 
-def build(videos: Path, store: Path, *options: object, size: str = SIZE) -> measure.Cost:
-    """Build through the command line, so that Python's start counts."""
-    arguments = videos, empty_folder(store), "--size", size, "--quiet", *options
-    return measure.run(measure.FRAMESTORE, "build", *arguments)
+def build(videos: Path, store: Path, *options: str, size: str = SIZE) -> float:
+    """The seconds of a build through the command line, so that Python's start counts."""
+    arguments = str(videos), str(empty_folder(store)), "--size", size, "--quiet", *options
+    words = [measure.FRAMESTORE, "build", *arguments]
+    return measure.seconds(lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL))
 
 
 def bare_build(videos: Path, out: Path) -> float:
