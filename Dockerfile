@@ -1,10 +1,6 @@
 # Builds stores; it has no torch. See "Docker" in docs/installing.md.
 FROM python:3.11-slim-bookworm
 
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends ffmpeg \
-    && rm -rf /var/lib/apt/lists/*
-
 COPY pyproject.toml README.md /src/
 COPY framestore /src/framestore
 COPY cli /src/cli

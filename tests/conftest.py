@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ from framestore.format.codecs import h264
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+os.environ.setdefault("FRAMESTORE_FFMPEG", cards.BUNDLED)
 
 # The example of docs/guides/stripes.md. Video n starts at card 7n, so no two look alike.
 REFERENCE = {"a/0.mp4": 41, "a/1.mp4": 22, "b/2.mp4": 45, "b/3.mp4": 20, "c/4.mp4": 8}
@@ -75,21 +77,8 @@ def decoded(monkeypatch):
 
 
 @pytest.fixture
-def quick_ffmpeg(monkeypatch):
-    monkeypatch.setenv("FRAMESTORE_FFMPEG", cards.BUNDLED)  # It starts ten times as fast.
-
-
-@pytest.fixture
 def out(tmp_path):
     return tmp_path / "out.store"
-
-
-@pytest.fixture(params=[pytest.param("system", marks=pytest.mark.slow), "bundled"])
-def either_ffmpeg(request, monkeypatch):
-    program = shutil.which("ffmpeg") if request.param == "system" else cards.BUNDLED
-    if program is None:
-        pytest.skip("there is no ffmpeg on PATH")
-    monkeypatch.setenv("FRAMESTORE_FFMPEG", program)
 
 
 def pytest_collection_modifyitems(items):

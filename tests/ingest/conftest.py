@@ -3,11 +3,6 @@ import pytest
 import cards
 
 
-@pytest.fixture(autouse=True)
-def _quick_ffmpeg(quick_ffmpeg):
-    pass
-
-
 @pytest.fixture(scope="session")
 def built(videos, tmp_path_factory):
     """One codec, since committing and resuming are the same for all."""

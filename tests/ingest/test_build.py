@@ -210,13 +210,13 @@ def test_a_video_that_fails_midway_leaves_its_shard_whole(tmp_path, out, monkeyp
 
 def test_an_old_ffmpeg_on_the_path_is_passed_over_but_a_named_one_is_refused(tmp_path, monkeypatch):
     old = tmp_path / "ffmpeg"
-    old.write_text("#!/bin/sh\necho libavfilter 7.110.100\n")
+    old.write_text("#!/bin/sh\necho libavfilter 9.12.100\n")
     old.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("FRAMESTORE_FFMPEG", raising=False)
     assert ffmpeg_binary.find() == cards.BUNDLED
     monkeypatch.setenv("FRAMESTORE_FFMPEG", str(old))
-    with pytest.raises(fs.FrameStoreError, match=r"older than 5\.1"):
+    with pytest.raises(fs.FrameStoreError, match=r"older than 7\.1"):
         ffmpeg_binary.find()
 
 

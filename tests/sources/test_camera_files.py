@@ -11,7 +11,6 @@ import cards
 import framestore as fs
 import originals
 
-pytestmark = pytest.mark.usefixtures("quick_ffmpeg")
 BOTH = {"cameras": "top,wrist", "quiet": True}
 
 

@@ -21,20 +21,15 @@ CASES = {
 ODD_NAMES = {"take:1.mp4", "100%d done.mp4"}
 
 
-@pytest.fixture(scope="module", params=[pytest.param("system", marks=pytest.mark.slow), "bundled"])
-def all_cases(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def all_cases(tmp_path_factory):
     """The report and the store of one build of all the cases."""
-    program = shutil.which("ffmpeg") if request.param == "system" else cards.BUNDLED
-    if program is None:
-        pytest.skip("there is no ffmpeg on PATH")
     source, out = tmp_path_factory.mktemp("cases"), tmp_path_factory.mktemp("built") / "store"
     for case in CASES.values():
         original = FOLDER / "plain.mp4" if case["file"] in ODD_NAMES else case["path"]
         shutil.copy(original, source / case["file"])
     include = ["*", *(case["file"] for case in CASES.values() if "include" in case)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FRAMESTORE_FFMPEG", program)
-        report = fs.build(source, out, size="native", include=include, quiet=True)
+    report = fs.build(source, out, size="native", include=include, quiet=True)
     return report, fs.FrameStore(out)
 
 

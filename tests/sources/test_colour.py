@@ -1,4 +1,4 @@
-"""Colour tags that are rare, reserved or that change, on both ffmpegs."""
+"""Colour tags that are rare, reserved or that change."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,6 @@ import cards
 from cards import H264
 from sources.stored import HEVC, assert_cards, joined, stored, warned
 
-pytestmark = pytest.mark.usefixtures("either_ffmpeg")
 CODECS = {"h264": H264, "hevc": HEVC}
 LEVELS = np.array([0, 30, 90, 160, 225, 255])
 

@@ -1,4 +1,4 @@
-"""Whole kinds of awkward video, across containers and in combination, on both ffmpegs."""
+"""Whole kinds of awkward video, across containers and in combination."""
 
 import os
 import shutil
@@ -13,7 +13,6 @@ import framestore as fs
 from cards import H264
 from sources.stored import HEVC, assert_cards, joined, stored
 
-pytestmark = pytest.mark.usefixtures("either_ffmpeg")
 ENCODINGS = {
     "mp4": H264,
     "mov": "-c:v prores_ks",

@@ -18,7 +18,6 @@ from framestore.sources.found import Wanted
 from framestore.sources.lerobot.dataset import LeRobotSet
 from lerobot_sets import FIRST_CARDS, TOP, WRIST
 
-pytestmark = pytest.mark.usefixtures("quick_ffmpeg")
 DATA = "data/chunk-000/file-000.parquet"
 TOP_FILE = f"videos/{TOP}/chunk-000/file-000.mp4"
 KEYS = ["episode_000000", "episode_000001", "episode_000002"]
@@ -63,7 +62,7 @@ def assert_frames_match_rows(store):
             assert np.abs(cards.quadrants(camera[:]) - cards.QUADRANTS).max() < 12
 
 
-def test_episodes_are_cut_out_of_shared_files(originals, out, either_ffmpeg):
+def test_episodes_are_cut_out_of_shared_files(originals, out):
     report = build(originals / "3.0", out)
     store = fs.FrameStore(out)
     assert (report.failed, report.warnings, store.classes) == ([], [], [])

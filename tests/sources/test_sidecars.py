@@ -14,7 +14,6 @@ from framestore.sources.file import InputFile
 from framestore.sources.source import Source
 from originals import REFERENCE
 
-pytestmark = pytest.mark.usefixtures("quick_ffmpeg")
 ALL = "txt,json,action.npy"
 
 

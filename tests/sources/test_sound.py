@@ -68,7 +68,7 @@ def ordinary(tmp_path_factory):
     return folder
 
 
-def test_sound_is_in_step_with_the_picture(ordinary, either_ffmpeg, out):
+def test_sound_is_in_step_with_the_picture(ordinary, out):
     store = cards.build(ordinary, out, audio=RATE)
     assert len(store) == len(list(ordinary.iterdir())) and store["silent.mp4"].audio.shape == (1, 0)
     for video, row in zip(store, store.table.to_pylist()):

@@ -11,7 +11,7 @@ import originals
 from framestore.sources.stored import original
 from originals import named
 
-pytestmark = [pytest.mark.one_codec, pytest.mark.usefixtures("quick_ffmpeg")]
+pytestmark = pytest.mark.one_codec
 
 
 def copy(source, out, **options):

@@ -65,7 +65,7 @@ def test_grey_video_comes_before_a_thumbnail_in_colour(tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["ts", "mp4", "flv"])
-def test_intra_refresh_starts_at_the_first_whole_picture(ending, either_ffmpeg, tmp_path):
+def test_intra_refresh_starts_at_the_first_whole_picture(ending, tmp_path):
     whole = cards.video(tmp_path / "whole.mkv", 30, f"{H264} -x264-params {REFRESH}")
     video = stored(copied(whole, tmp_path / f"v.{ending}", "noise=drop=lt(n\\,3)"))
     assert_cards(video, range(14, 30))
@@ -78,9 +78,7 @@ def test_intra_refresh_starts_at_the_first_whole_picture(ending, either_ffmpeg, 
         (f"{HEVC}:{REFRESH}:ctu=16:ref=1", ""),
     ],
 )
-def test_a_refresh_that_is_not_announced_is_stored_with_a_warning(
-    options, bsf, either_ffmpeg, tmp_path
-):
+def test_a_refresh_that_is_not_announced_is_stored_with_a_warning(options, bsf, tmp_path):
     whole = cards.video(tmp_path / "whole.mkv", 40, options)
     video, warning = warned(copied(whole, tmp_path / "v.mkv", f"noise=drop=lt(n\\,3){bsf}"))
     assert warning.startswith("no keyframe") and len(video) == 37
@@ -88,7 +86,7 @@ def test_a_refresh_that_is_not_announced_is_stored_with_a_warning(
 
 
 @pytest.mark.parametrize("picture", ["png", "jpg", "gif", "bmp", "webp"])
-def test_segments_disguised_as_pictures_are_read(picture, either_ffmpeg, tmp_path):
+def test_segments_disguised_as_pictures_are_read(picture, tmp_path):
     header = cards.video(tmp_path / f"header.{picture}", 1, "", size=(48, 32))
     one, two = (cards.video(tmp_path / f"{n}.ts", 6, f"{H264} -bf 0", first=n) for n in (0, 6))
     assert_cards(stored(joined(tmp_path / "v.ts", header, one)), range(6))
@@ -99,7 +97,7 @@ def test_segments_disguised_as_pictures_are_read(picture, either_ffmpeg, tmp_pat
     ("options", "size"),
     [("-f mjpeg", (96, 64)), ("-f mjpeg", (1920, 1080)), ("-f mpjpeg", (96, 64))],
 )
-def test_a_cameras_jpeg_stream_has_25_frames_a_second(options, size, either_ffmpeg, tmp_path):
+def test_a_cameras_jpeg_stream_has_25_frames_a_second(options, size, tmp_path):
     video = stored(cards.video(tmp_path / "v.MJPG", 3, f"{options} -q 2", size=size))
     assert_cards(video, range(3), size)
     assert video.times.tolist() == [0, 0.04, 0.08]
@@ -122,12 +120,12 @@ def turned(path, options, message, first=0):
     ("ending", "options"),
     [("mp4", ""), ("h264", ""), ("m2ts", ""), ("ts", "-flags +ildct -vf setfield=tff")],
 )
-def test_orientation_in_the_bitstream_loses_no_frame(ending, options, either_ffmpeg, tmp_path):
+def test_orientation_in_the_bitstream_loses_no_frame(ending, options, tmp_path):
     assert_cards(stored(turned(tmp_path / f"v.{ending}", options, "rotate=90")), range(12))
 
 
 @pytest.mark.parametrize("order", ["tff", "bff"])
-def test_orientation_in_the_bitstream_keeps_the_first_field(order, either_ffmpeg, tmp_path):
+def test_orientation_in_the_bitstream_keeps_the_first_field(order, tmp_path):
     shown = np.array([np.rot90(cards.card(n), -1) for n in range(13)])
     frames, second = shown[:-1].copy(), slice(order == "tff", None, 2)
     frames[:, second] = shown[1:, second]
@@ -137,7 +135,7 @@ def test_orientation_in_the_bitstream_keeps_the_first_field(order, either_ffmpeg
 
 
 @pytest.mark.parametrize("ending", ["hevc", "ts"])
-def test_hevc_gives_its_orientation_too(ending, either_ffmpeg, tmp_path):
+def test_hevc_gives_its_orientation_too(ending, tmp_path):
     frames = [np.rot90(cards.card(n), -1) for n in range(12)]
     plain = cards.encode(tmp_path / "plain.hevc", frames, f"{HEVC}:keyint=4:bframes=0:open-gop=0")
     message = bytes.fromhex("000001 4e01 2f03 080018 80")  # A quarter turn anticlockwise, to stay.
@@ -147,15 +145,15 @@ def test_hevc_gives_its_orientation_too(ending, either_ffmpeg, tmp_path):
     assert_cards(stored(path), range(12))
 
 
-def test_orientation_in_the_bitstream_combines_with_a_late_start(either_ffmpeg, tmp_path):
+def test_orientation_in_the_bitstream_combines_with_a_late_start(tmp_path):
     whole = turned(tmp_path / "whole.mkv", "-bf 0 -sc_threshold 0", "rotate=90")
     assert_cards(stored(copied(whole, tmp_path / "v.ts", "noise=drop=lt(n\\,2)")), range(4, 12))
 
 
-def test_an_orientation_that_begins_midway_loses_no_frame_in_silence(either_ffmpeg, tmp_path, out):
+def test_an_orientation_that_begins_midway_loses_no_frame(tmp_path, out):
     parts = cards.video(tmp_path / "0.ts", 6), turned(tmp_path / "1.ts", "", "rotate=90")
     report = fs.build(joined(tmp_path / "v.ts", *parts), out, size="native", quiet=True)
-    assert report.frames == 18 or "orientation" in report.warnings[0]["reason"]
+    assert (report.frames, report.warnings) == (18, [])
 
 
 def common_encryption(folder, options):
@@ -203,7 +201,7 @@ def test_an_encrypted_file_is_reported_as_that(make, tmp_path):
         probe(InputFile(str(make(tmp_path))))
 
 
-def test_a_refusal_gives_ffmpegs_cause_and_not_its_last_line(either_ffmpeg, tmp_path, monkeypatch):
+def test_a_refusal_gives_ffmpegs_cause_and_not_its_last_line(tmp_path, monkeypatch):
     impossible = "scale=96:64,format=gbrp,crop=999:999"
     monkeypatch.setattr("framestore.sources.video.command.filters", lambda *_: [impossible])
     path = str(cards.video(tmp_path / "v.mp4", 3))

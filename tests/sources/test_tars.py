@@ -17,7 +17,7 @@ def clip(videos):
     return videos / "c/4.mp4"
 
 
-def test_members_give_what_the_same_files_do(either_ffmpeg, tmp_path, out):
+def test_members_give_what_the_same_files_do(tmp_path, out):
     folder = tmp_path / "files"
     for name in ("end.mp4", "a.mkv", "b.ts", "c.avi"):
         cards.video(folder / name, 6)

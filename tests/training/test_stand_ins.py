@@ -113,7 +113,7 @@ def test_they_take_float_tensors_as_indices(store):
 
 @pytest.mark.parametrize("stand_in", STAND_INS)
 @pytest.mark.parametrize("layout", ["{}/a.mp4", "a/{}.mp4", "day/{}/cats/a.mp4"])
-def test_a_path_gives_the_camera_that_it_names(layout, stand_in, tmp_path, out, quick_ffmpeg):
+def test_a_path_gives_the_camera_that_it_names(layout, stand_in, tmp_path, out):
     paths = {name: tmp_path / "videos" / layout.format(name) for name in ("top", "wrist", "side")}
     for n, path in enumerate(paths.values()):
         cards.video(path, 2, first=10 * n)
@@ -127,7 +127,7 @@ def test_a_path_gives_the_camera_that_it_names(layout, stand_in, tmp_path, out, 
 
 
 @pytest.mark.parametrize("stand_in", STAND_INS)
-def test_a_file_of_another_size_is_not_its_stored_namesake(stand_in, tmp_path, out, quick_ffmpeg):
+def test_a_file_of_another_size_is_not_its_stored_namesake(stand_in, tmp_path, out):
     cards.video(tmp_path / "train/cats/1.mp4", 2)
     cards.video(tmp_path / "val/cats/1.mp4", 5, first=9)
     cards.build(tmp_path / "train", out)
@@ -139,7 +139,7 @@ def test_a_file_of_another_size_is_not_its_stored_namesake(stand_in, tmp_path, o
 
 
 @pytest.mark.parametrize("stand_in", STAND_INS)
-def test_a_failure_is_told_until_its_key_is_stored(stand_in, tmp_path, out, quick_ffmpeg):
+def test_a_failure_is_told_until_its_key_is_stored(stand_in, tmp_path, out):
     cards.video(tmp_path / "monday/a.mp4", 2)
     (tmp_path / "monday/extra").mkdir()
     for name in "a.mp4", "b.mp4":

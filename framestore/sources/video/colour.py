@@ -47,13 +47,13 @@ class Colour:
         return name and f"wrong colours: ffmpeg cannot convert its matrix, {name}"
 
     def input_options(self, codec: str) -> dict[str, str]:
-        """For ffmpeg 7.1 and later, which refuse a reserved matrix before any filter runs."""
+        """ffmpeg refuses a reserved matrix before any filter runs."""
         if self.matrix != _RESERVED_MATRIX:
             return {}
         return {"colorspace:v": "unknown", "bsf:v": _CLEAR_MATRIX.get(codec, "null")}
 
     def retag(self, limited: str | None) -> str:
-        """The first filter, since from 7.1 on the scaler refuses tags that it has no use for."""
+        """The first filter, since the scaler refuses tags that it has no use for."""
         tags = "setparams=color_primaries=unknown:color_trc=unknown"
         if self._matrix in _SCALER_MATRICES:
             tags += f":colorspace={self._matrix}" * (self._matrix != self.matrix)
@@ -90,19 +90,17 @@ class Colour:
             return UNTAGGED
         return _DERIVED_MATRICES.get((matrix, self.primaries), matrix)
 
-    def mistaken_for_full(self, recent: bool, scaled_twice: bool) -> str | None:
+    def mistaken_for_full(self) -> str | None:
         """If ffmpeg would take limited frames for full ones, an expression that picks them all.
 
         Given it as `limited`, `retag` calls every frame full, and `to_rgb` expands those itself.
-        Once H.264 has had full range, the decoder keeps it unless it is told otherwise, and a
-        `recent` scaler even then; a recent decoder also gives it to untagged frames just before.
-        Grey is always full to a recent scaler, and to an older one that comes second.
+        Once H.264 has had full range, the scaler keeps it, and the decoder also gives it to
+        untagged frames just before. Grey is always full to the scaler.
         """
-        if self.grey and (recent or scaled_twice) and self.ranges[0][1] == LIMITED:
+        if self.grey and self.ranges[0][1] == LIMITED:
             return "1"
         changes = {(a, b) for (_, a), (_, b) in pairwise(self.ranges)}
-        missed = {(FULL, LIMITED), (UNTAGGED_RANGE, FULL)} if recent else set()
-        if not changes & {(FULL, UNTAGGED_RANGE), *missed}:
+        if not changes & {(FULL, UNTAGGED_RANGE), (FULL, LIMITED), (UNTAGGED_RANGE, FULL)}:
             return None
         return "+".join(
             f"between(n,{start},{stop - 1})"

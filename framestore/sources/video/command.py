@@ -11,36 +11,28 @@ from framestore.format.manifest import Settings
 from framestore.sources.file import InputFile
 from framestore.sources.geometry import MAX_PIXELS
 from framestore.sources.video import containers
-from framestore.sources.video.ffmpeg_binary import is_recent
 from framestore.sources.video.properties import Properties, Start
 
 _INPUT = "<input>"  # Stands in for the URL, which ffmpeg-python refuses unless it is UTF-8.
 
 
-def _deinterlace(properties: Properties, rebuilt: bool) -> Iterator[str]:
+def _deinterlace(properties: Properties) -> Iterator[str]:
     if min(properties.width, properties.height) < 8:
         return
     # Broadcasts and DVDs switch between progressive and interlaced pictures midway.
     may_switch = properties.container in ("mpeg", "mpegts") or properties.codec == "mpeg2video"
-    if properties.interlaced or (may_switch and not rebuilt):
+    if properties.interlaced or may_switch:
         yield f"scale={properties.width}:{properties.height}:interl=-1"
-        if rebuilt:
-            yield "fieldorder=tff,field=top"  # The first field alone, which holds no frame back.
-        else:
-            yield "bwdif=mode=send_frame:deint=interlaced"
+        yield "bwdif=mode=send_frame:deint=interlaced"
 
 
-def filters(properties: Properties, settings: Settings, recent: bool = True) -> Iterator[str]:
+def filters(properties: Properties, settings: Settings) -> Iterator[str]:
     """A scaler comes before any other filter of pixels, since only it copes with a new size."""
-    # Before 7.1, ffmpeg builds the graph anew whenever a frame's orientation is not the last one's,
-    # so no filter may hold a frame or remember one.
-    rebuilt = properties.orientation_flickers and not recent
-    if properties.start is Start.LATE_KEYFRAME and not rebuilt:
+    if properties.start is Start.LATE_KEYFRAME:
         yield "select='gt(selected_n+key,0)'"  # Older codecs give grey frames until a keyframe.
-    deinterlace = list(_deinterlace(properties, rebuilt))
-    limited = properties.colour.mistaken_for_full(recent, scaled_twice=bool(deinterlace))
+    limited = properties.colour.mistaken_for_full()
     yield properties.colour.retag(limited)
-    yield from deinterlace
+    yield from _deinterlace(properties)
     geometry = properties.geometry(settings)
     _, scaled, stored = geometry
     height, width = scaled[::-1] if properties.transposed else scaled
@@ -66,10 +58,10 @@ def command(
     stamps: int,
 ) -> list[str]:
     """Frames go to stdout, and each one's time in microseconds to the descriptor `stamps`."""
-    recent, span = is_recent(program), properties.span
+    span = properties.span
     graph = [
         *([f"trim=end_frame={span.frames}"] if span else []),
-        *filters(properties, settings, recent),
+        *filters(properties, settings),
         "settb=AVTB",
         "metadata=add:key=k:value=1",  # Only frames that have metadata are printed.
         f"metadata=print:key=k:direct=1:file='pipe\\:{stamps}'",
@@ -78,8 +70,8 @@ def command(
         _INPUT,
         **containers.open_options(file),
         # PyAV cannot see a container's crop, so the rest would be stretched to the probed size.
-        **({"apply_cropping": "codec"} if recent else {}),
-        **(properties.colour.input_options(properties.codec) if recent else {}),
+        apply_cropping="codec",
+        **properties.colour.input_options(properties.codec),
         **({"flags2": "+showall"} if properties.start is Start.NO_KEYFRAME else {}),
         **({"seek_timestamp": 1, "ss": f"{span.after:.6f}"} if span else {}),
         noautorotate=None,

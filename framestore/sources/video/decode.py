@@ -55,7 +55,6 @@ class Decoder:
         self._stamps: deque[float | None] = deque()
         self._partial_stamp = b""
         self._ended_on_a_frame = False
-        self._graphs = 0  # Each filter graph that ffmpeg builds counts its frames from 0.
         self.warning: str | None = None
 
     def frames(self) -> Generator[tuple[Pixels, float | None], None, None]:
@@ -136,7 +135,6 @@ class Decoder:
 
     def _read_stamps(self, data: bytes) -> None:
         lines, _, self._partial_stamp = (self._partial_stamp + data).rpartition(b"\n")
-        self._graphs += lines.count(b"frame:0 ")
         self._stamps += (None if s == b"NOPTS" else int(s) / 1e6 for s in _STAMP.findall(lines))
 
     def _check_result(self, status: int, count: int) -> None:
@@ -154,8 +152,6 @@ class Decoder:
             self.warning = "no keyframe: pictures are incomplete until the stream has redrawn them"
         elif log.damage:
             self.warning = f"damaged picture data (ffmpeg: {log.damage})"
-        elif self._graphs > 1 and not self._properties.orientation_flickers:
-            self.warning = "its orientation changes midway, where ffmpeg before 7.1 may lose frames"
         else:
             self.warning = self._properties.colour.warning
         if not count and not status:

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import cache
 
 import imageio_ffmpeg
@@ -11,8 +12,7 @@ import imageio_ffmpeg
 from framestore.errors import BuildError
 
 _FILTERS = ("bwdif", "metadata", "scale", "tonemap", "zscale")
-# Versions of libavfilter, since builds from git have no number of their own.
-_FFMPEG_5_1, _FFMPEG_7_1 = (8, 44), (10, 4)
+_FFMPEG_7_1 = (10, 4)  # Its libavfilter, since builds from git have no number of their own.
 
 
 def find() -> str:
@@ -25,51 +25,37 @@ def _find(named: str, on_path: str | None) -> str:
     if named:
         if problem := _problem(named, complete=False):
             raise BuildError(
-                f"$FRAMESTORE_FFMPEG is {named!r}, which {problem}. Point it at ffmpeg 5.1 or "
+                f"$FRAMESTORE_FFMPEG is {named!r}, which {problem}. Point it at ffmpeg 7.1 or "
                 "newer, or unset it."
             )
         return named
     if on_path and not _problem(on_path, complete=True):
         return on_path
-    try:
+    with suppress(RuntimeError):  # It has none for this system.
         bundled: str = imageio_ffmpeg.get_ffmpeg_exe()
-    except RuntimeError as error:
-        raise BuildError(
-            "There is no ffmpeg here. Install version 5.1 or newer, or set $FRAMESTORE_FFMPEG."
-        ) from error
-    return bundled
-
-
-@cache
-def _describe(program: str) -> str:
-    """Its libraries' versions, its configuration and its filters."""
-    command = [program, "-filters"]
-    run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
-    return "" if run.returncode else (run.stdout + run.stderr).decode(errors="replace")
-
-
-def _version(program: str) -> tuple[int, ...]:
-    found = re.search(r"libavfilter +(\d+)\. *(\d+)", _describe(program))
-    return tuple(map(int, found.groups())) if found else ()
-
-
-def is_recent(program: str) -> bool:
-    """Whether it is 7.1 or newer, which treats crops, colour tags and orientation differently."""
-    return _version(program) >= _FFMPEG_7_1
+        if not _problem(bundled, complete=False):
+            return bundled
+    raise BuildError(
+        "There is no ffmpeg of version 7.1 or newer here. Install one, or set $FRAMESTORE_FFMPEG."
+    )
 
 
 def _problem(program: str, complete: bool) -> str | None:
     """Why it cannot be used, if so. A `complete` one has each filter and decoder that we use."""
     try:
-        description, version = _describe(program), _version(program)
+        run = subprocess.run(
+            [program, "-filters"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20
+        )
     except OSError as error:
         return f"cannot be run ({error.strerror})"
     except subprocess.TimeoutExpired:
         return "does not answer"
-    if not version:
+    description = (run.stdout + run.stderr).decode(errors="replace")
+    version = re.search(r"libavfilter +(\d+)\. *(\d+)", description)
+    if run.returncode or not version:
         return "is not a working ffmpeg"
-    if version < _FFMPEG_5_1:
-        return "is older than 5.1"
+    if tuple(map(int, version.groups())) < _FFMPEG_7_1:
+        return "is older than 7.1"
     if complete and not (
         all(f" {name} " in description for name in _FILTERS) and "libdav1d" in description
     ):

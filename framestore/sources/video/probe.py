@@ -90,10 +90,9 @@ def _properties(file: InputFile, show_all: bool) -> Properties:
         # H.264 gives its orientation with each keyframe or, from ffmpeg, with the frame after.
         matrix = _matrix(frame)
         second = next(pictures, frame) if codec.name == "h264" else frame
-        following = _matrix(second)
         start = Start.NO_KEYFRAME if show_all else _start(frame, codec.name, packets)
         origin = _origin(name, start, chain([frame, second], pictures), packets)
-        transposed, flip_x, flip_y = _orientation(matrix or following)
+        transposed, flip_x, flip_y = _orientation(matrix or _matrix(second))
         if codec.name == "h264" and (frame.color_range == FULL or packets.parameters_in_band):
             packets.finish()  # Its range may change.
         if name == "mov" and containers.has_unsized_media(file):
@@ -113,7 +112,6 @@ def _properties(file: InputFile, show_all: bool) -> Properties:
             transposed=transposed,
             flip_x=flip_x,
             flip_y=flip_y,
-            orientation_flickers=matrix != following,
             interlaced=bool(frame.interlaced_frame or second.interlaced_frame),
             colour=replace(colour, ranges=(*colour.ranges, *packets.ranges)),
             rate=rate,

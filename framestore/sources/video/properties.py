@@ -38,7 +38,6 @@ class Properties:
     transposed: bool
     flip_x: bool
     flip_y: bool
-    orientation_flickers: bool  # Only some frames repeat it, as when H.264's keyframes give it.
     interlaced: bool  # At the start.
     colour: Colour
     rate: float  # The nominal one.
