@@ -1,5 +1,6 @@
 """How much disk a build will take. Unless they are raw, real frames are encoded to find out."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 
@@ -36,6 +37,17 @@ def fit(jobs: Sequence[Job], settings: Settings, workers: BuildPool) -> tuple[in
             f"free.\nShrink it with {smaller}, a smaller --size or a lower --fps."
         )
     return need, free
+
+
+def memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def other_codecs(jobs: Sequence[Job], total: int, workers: BuildPool) -> dict[str, int]:
+    """What a raw store of `total` bytes would take in each other codec, judging by these videos."""
+    scale = total / sum(job.bytes() for job in jobs)
+    names = [name for name in codecs.CODECS if name != "raw"]
+    return {name: int(scale * _bytes(jobs, codecs.named(name, {}), workers)) for name in names}
 
 
 def line(jobs: Sequence[Job], need: int, free: int) -> str:

@@ -68,6 +68,9 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
                 warn_at_caller(_NO_SOUND)
             if jobs:
                 report.estimated_bytes, report.free_bytes = estimate.fit(jobs, settings, workers)
+                total = totals(transaction.table).bytes + report.estimated_bytes
+                if settings.codec == "raw" and total > estimate.memory():
+                    report.other_codecs = estimate.other_codecs(jobs, total, workers)
             if jobs and workers.share_memory and not options.dry_run:
                 tasks.preflight(paths, tools)  # Other workers were checked as they started.
 
@@ -77,6 +80,7 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             resume.drop_unused(plan, workspace, quiet)
         if plan.jobs():
             progress.say(quiet, estimate.line(jobs, report.estimated_bytes, report.free_bytes))
+            progress.say(quiet, *report.memory_note())
             shards = packing.pack(jobs, settings, transaction.shard_size, workspace.build_id)
             workspace.record(options, [job.key for job in jobs])
             plan.take_results(*_decode(shards, workers, quiet))

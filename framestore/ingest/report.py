@@ -21,6 +21,7 @@ class BuildReport:
         replaced: The keys of stored videos whose source has changed.
         estimated_bytes: What the videos to decode were expected to take.
         free_bytes: The free space before decoding.
+        other_codecs: If a raw store outgrows the machine's memory, its bytes in each other codec.
         seconds: How long this run took.
         classes: The class names, in the order of their numbers.
         sizes: How many videos have each `"WIDTHxHEIGHT"`.
@@ -61,6 +62,16 @@ class BuildReport:
     passed_over: dict[str, int] = field(default_factory=dict)
     missing_sidecars: dict[str, int] = field(default_factory=dict)
     removed: int = 0
+    other_codecs: dict[str, int] = field(default_factory=dict)
+
+    def memory_note(self) -> list[str]:
+        if not self.other_codecs:
+            return []
+        sizes = (f"{text.size(n)} with --codec {name}" for name, n in self.other_codecs.items())
+        return [
+            "The store will be larger than this machine's memory, so the disk will set its speed. "
+            f"It would be about {', or '.join(sizes)}."
+        ]
 
     def __str__(self) -> str:
         held = f"{text.count(self.videos, 'video')}, {text.count(self.frames, 'frame')}"
@@ -70,6 +81,7 @@ class BuildReport:
                 f"Dry run: {store} would hold {held}, about {size}.",
                 f"It would decode {text.count(self.decoded, 'video')} into about "
                 f"{text.size(self.estimated_bytes)}; {text.size(self.free_bytes)} is free.",
+                *self.memory_note(),
             ]
         else:
             did = f"Decoded {text.count(self.decoded, 'video')}" if self.decoded else "Nothing new"

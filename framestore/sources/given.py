@@ -18,11 +18,10 @@ from framestore.format.writer import Frame
 from framestore.sources import arrays, cameras
 from framestore.sources.geometry import Geometry, check_size, fit, fitted
 from framestore.sources.source import Heartbeat, ProbedVideo, VideoInfo, VideoStreams, blamed
-from framestore.sources.timeline import Timeline
+from framestore.sources.timeline import DEFAULT_RATE, Timeline
 
 # Such a video has its first checksum as its fingerprint, which no other source's looks like.
 FINGERPRINT = re.compile(r"[0-9a-f]{16}")
-_NO_CLOCK = 25.0  # The rate of frames that are all at one time.
 
 
 def probe(
@@ -135,7 +134,7 @@ class _Given:
         first = next(rest)
         self._steps, self._times = chain([first], rest), times
         mean = float((len(times) - 1) / times[-1]) if times is not None and times[-1] else None
-        self._rate = fps or mean or _NO_CLOCK
+        self._rate = fps or mean or DEFAULT_RATE
         self._timeline = Timeline(self._rate, settings.fps)
         geometries = {name: geometry for name, (_, geometry) in zip(frames, first)}
         self.info = VideoInfo(geometries, 1, settings.fps or self._rate, 1)

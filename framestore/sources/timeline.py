@@ -12,6 +12,7 @@ from framestore.errors import BadVideoError
 from framestore.format.writer import Frame
 from framestore.sampling import ticks
 
+DEFAULT_RATE = 25.0  # Of frames that have no clock.
 RESTART = 0.5  # A step back of more seconds than this is a clock that starts again.
 _MAX_REPEATS = 1_000_000
 _T = TypeVar("_T")

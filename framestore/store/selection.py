@@ -200,7 +200,10 @@ class Selection:
         """How long each video is on screen. A segment ends when the frame after it is due."""
         index = self.snapshot.index
         durations = index.numbers("duration")[self.ids]
-        cut = np.flatnonzero(self.frames != index.frames[self.ids])
+        is_cut = self.frames != index.frames[self.ids]
+        if fps := self.snapshot.manifest.settings.fps:
+            return np.where(is_cut, self.frames / fps, durations)
+        cut = np.flatnonzero(is_cut)
         for positions in by_shard(self.snapshot, self.ids[cut]):
             at = cut[positions]
             ids, times = self.ids[at], self.snapshot.locate(self.ids.item(at[0]))[0].times()
@@ -209,6 +212,14 @@ class Selection:
             ends = np.where(stop < index.frames[ids], following, durations[at])
             durations[at] = ends - times.take(first, mode="clip")
         return durations
+
+    def start_times(self, positions: Ints | int, first_times: Floats) -> Floats:
+        """When videos begin, given the times of their first frames.
+
+        Under --fps a frame stands for its tick. Its own time is earlier, by seconds in a still.
+        """
+        fps = self.snapshot.manifest.settings.fps
+        return np.maximum(first_times, self.first[positions] / fps) if fps else first_times
 
     def by_shard(self) -> list[Ints]:
         """The positions, in a group for each shard."""

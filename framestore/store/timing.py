@@ -37,9 +37,8 @@ def resolve_ticks(selection: Selection, plan: Plan) -> Plan:
     spans = Rows(layout.TIME, ids, selection.first[video], selection.frames[video])
     clocks = reader.read(selection.snapshot, spans)
     tick = plan.frame.ravel()
-    seconds = (
-        np.array([times[0] for times in clocks])[run.ravel()] + (plan.frame / plan.fps).ravel()
-    )
+    begins = selection.start_times(video, np.array([times[0] for times in clocks]))
+    seconds = begins[run.ravel()] + (plan.frame / plan.fps).ravel()
     frame = np.concatenate(
         [ticks.shown_at(times, due) for times, due in zip(clocks, np.split(seconds, starts[1:]))]
     )
@@ -69,7 +68,7 @@ def sound_at(snapshot: Snapshot, ids: Ints, frames: Ints) -> Ints:
     index, settings = snapshot.index, snapshot.manifest.settings
     is_end = frames >= index.frames[ids]
     seconds: Floats
-    if settings.fps:  # A frame stands for its tick. Its own time is earlier, by seconds at a still.
+    if settings.fps:  # As in Selection.start_times.
         seconds = frames / settings.fps
     else:
         seconds = reader.read(snapshot, Rows(layout.TIME, ids, np.where(is_end, -1, frames)))

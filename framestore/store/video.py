@@ -184,7 +184,8 @@ class Video:
             raise OptionError(f"seconds must be a number or an array of them; got {seconds!r:.80}.")
         asked = asked.astype(np.float64)
         frames = ticks.shown_at(times, asked)
-        end = times[0] + self._selection.take(np.array([self._position])).durations().item()
+        own = self._selection.take(np.array([self._position]))
+        end = (own.start_times(0, times[:1]) + own.durations()).item()
         if (outside := asked[(frames < 0) | ~(asked <= end + ticks.TOLERANCE)]).size:
             raise RangeError(
                 f"{self.key!r} has no frame at {outside[0]:g} s: here it runs from {times[0]:g} to "

@@ -54,7 +54,8 @@ class VideoFile:
     def bounds(self) -> Floats:
         """(T + 1,): frame t is on screen from bounds[t] to bounds[t + 1] seconds."""
         times = self.video.times
-        stored = np.append(times, times[0] + self._selection.durations())
+        end = self._selection.start_times(0, times[:1]) + self._selection.durations()
+        stored = np.append(times, end)
         # The store rounds to microseconds. A script that asks for frame n at n / fps seconds
         # compares exactly, so times that fall on the rate's ticks get their last digits back.
         rate = Fraction(self.video.fps).limit_denominator(100_000)

@@ -154,6 +154,17 @@ def test_a_build_that_cannot_fit_is_refused_with_the_flags_that_shrink_it(videos
     assert not out.exists()
 
 
+def test_a_raw_store_beyond_memory_is_told_with_the_other_codecs_sizes(videos, out, monkeypatch):
+    assert not fs.build(videos, out, size="native", dry_run=True, quiet=True).other_codecs
+    monkeypatch.setattr("framestore.ingest.estimate.memory", lambda: 1 << 20)
+    report = fs.build(videos, out, size="native", dry_run=True, quiet=True)
+    assert "machine's memory" in str(report) and "with --codec h264" in str(report)
+    assert "with --codec jpeg" in cards.run("build", videos, out, "--size=native").stderr
+    jpeg = fs.build(videos, out, size="native", codec="jpeg", overwrite=True, quiet=True)
+    assert report.other_codecs["jpeg"] == pytest.approx(jpeg.bytes, rel=0.2)
+    assert not jpeg.other_codecs
+
+
 def test_a_frame_past_the_limit_is_refused_before_it_is_decoded(source, out):
     (source / "huge.y4m").write_text("YUV4MPEG2 W16386 H16 F25:1 Ip C420\nFRAME\n" + "x" * 400_000)
     [problem] = fs.build(source, out, size=16, quiet=True).failed

@@ -247,3 +247,14 @@ def test_two_numbers_after_a_video_files_stem_are_not_taken_for_that(videos, tmp
 def test_images_without_the_flag_say_what_to_add(tmp_path, out):
     with pytest.raises(fs.InputError, match=r"2 \.png.*add --images FPS"):
         fs.build(images(tmp_path / "in", range(2)), out)
+
+
+@pytest.mark.parametrize("fps", [None, 5, 60])
+def test_an_image_that_include_names_is_a_video_of_one_frame(fps, tmp_path, out):
+    cards.video(tmp_path / "v/clip.mp4", 10)
+    for number, name in enumerate(["cat/img_0007.png", "2024-01-02.JPG"]):
+        image(tmp_path / "v" / name, cards.card(number + 3))
+    store = cards.build(tmp_path / "v", out, include=["*", "*.png", "*.jpg"], fps=fps)
+    assert cards.numbers(store["cat/img_0007.png"][:]) == [3]
+    assert cards.numbers(store["2024-01-02.JPG"][:]) == [4]
+    assert len(store) == 3 and store.table["warning"].null_count == 3

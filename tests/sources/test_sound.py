@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import cards
+import framestore as fs
 import sounds
 from sounds import RATE, assert_in_step, flashing
 
@@ -194,3 +195,32 @@ def test_verify_covers_sound_and_inspect_shows_it(ordinary, out):
     cards.flip(max(out.glob("shards/*/audio/c.*"), key=lambda path: path.stat().st_size), 999)
     verified = cards.run("verify", out)
     assert verified.returncode == 1 and "aac.mp4" in verified.stdout + verified.stderr
+
+
+@pytest.mark.parametrize("count", [9, 12, 16])
+def test_many_channels_with_no_layout_are_all_heard(count, tmp_path):
+    sound = "-f f32le -ar 48000 -guess_layout_max 0", f"-ac {count} -i -"
+    time = np.arange(48000) / 48000
+    samples = 0.5 * np.sin(2 * np.pi * np.outer(time, 500 + 200 * np.arange(count)))
+    picture = cards.video(tmp_path / "silent.mp4", 10)
+    path, data = tmp_path / "a.mov", samples.astype("<f4").tobytes()
+    cards.ffmpeg("-i", picture, *sound, "-c:v copy -c:a pcm_s16le", path, data=data)
+    [video] = cards.build(path, tmp_path / "store", audio=RATE)
+    spectrum = np.abs(np.fft.rfft(video.audio[0])) * 2 / RATE
+    np.testing.assert_allclose(spectrum[500::200][:count], 0.5 / count, rtol=0.1)
+
+
+@pytest.mark.parametrize("first", [20, 40])
+def test_a_segment_that_begins_in_a_still_keeps_its_time_under_fps(first, tmp_path):
+    still = "-vf select='not(between(n,25,124))' -fps_mode passthrough"  # From 1 s to 5 s.
+    path = flashing(tmp_path / "v/a.mkv", f"{X264} {still} -c:a flac", 200, [140])
+    store = cards.build(path, tmp_path / "store", audio=RATE, fps=10)
+    part = store.segments(["a.mkv"], [first], [first + 20])
+    copy = cards.build(part, tmp_path / "copy")
+    assert copy[0].times[-1] <= 1.9
+    for each in part, copy:
+        assert each.table["duration"].to_pylist() == [2]
+        assert each[0].audio.shape == (1, 2 * RATE)
+        frames = fs.VideoDataset(each, fps=5)[0]["frames"]
+        np.testing.assert_array_equal(frames, part[0][::2])
+    assert part[0].frame_at(first / 10 + 1.9) == 19

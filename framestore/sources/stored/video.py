@@ -146,7 +146,10 @@ class ProbedStoredVideo:
         if not np.isfinite(times).all() or not 0 <= times.min() <= times.max() <= row["duration"]:
             original.verify(shard, lambda: None)  # Before any arithmetic on damaged times.
         if not self.video.is_whole:
-            times = (times - times[0]).round(6)
+            start = times[0]
+            if rate := original.settings.fps:  # A frame stands for its tick.
+                start, times[len(shown)] = frames.start / rate, frames.stop / rate
+            times = (times - start).clip(0).round(6)
         times, duration = times[: len(shown)], times.item(len(shown)) or len(shown) / row["fps"]
         if fps in (None, original.settings.fps):
             return shown, times, {"fps": row["fps"], "duration": duration}

@@ -1,17 +1,21 @@
 """A video file as a source: PyAV probes it, and ffmpeg decodes it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
+from framestore.common.names import IMAGES, extension
 from framestore.common.shapes import Pixels
 from framestore.format.index import Row
 from framestore.format.layout import FRAMES
 from framestore.format.manifest import Settings
 from framestore.sources.file import InputFile
-from framestore.sources.source import Heartbeat, Source, Tools, VideoInfo, VideoStreams
-from framestore.sources.timeline import Timeline
+from framestore.sources.images.folder import ImageFolder
+from framestore.sources.source import Heartbeat, ProbedVideo, Source, Tools, VideoInfo, VideoStreams
+from framestore.sources.timeline import DEFAULT_RATE, Timeline
 from framestore.sources.video import ffmpeg_binary
+from framestore.sources.video.containers import open_options
 from framestore.sources.video.decode import Decoder, stall_seconds
 from framestore.sources.video.properties import Properties
 
@@ -25,7 +29,7 @@ def require_ffmpeg() -> None:
 
 @dataclass(frozen=True, slots=True)
 class VideoFile(Source):
-    """On a disk, or in a tar."""
+    """On a disk, or in a tar. An image is a video of one frame."""
 
     key: str
     file: InputFile
@@ -36,9 +40,13 @@ class VideoFile(Source):
     def fingerprint(self) -> str:
         return self.file.fingerprint()
 
-    def probe(self, settings: Settings) -> "ProbedFile":
+    def probe(self, settings: Settings) -> ProbedVideo:
         from framestore.sources.video.probe import probe
 
+        # A stream may be disguised as a picture.
+        if extension(self.file.name) in IMAGES and "format" not in open_options(self.file):
+            folder, name = os.path.split(self.file.path)
+            return ImageFolder(folder, name, settings.fps or DEFAULT_RATE).probe(settings)
         properties = probe(self.file)
         info = VideoInfo(
             {FRAMES: properties.geometry(settings)},

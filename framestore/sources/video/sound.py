@@ -166,6 +166,10 @@ def _filter_graph(frame: Any, rate: int, channels: int) -> Graph:
     elif layout.name.startswith("ambisonic"):
         # ffmpeg cannot mix these. The first channel is the sound from all directions.
         nodes.append(graph.add("channelmap", "map=0:channel_layout=mono"))
+    elif layout.name == f"{layout.nb_channels} channels" and layout.nb_channels > 8:
+        # Nothing says where these belong, and ffmpeg has a guess only for the usual numbers.
+        mean = "+".join(f"c{number}" for number in range(layout.nb_channels))
+        nodes.append(graph.add("pan", f"mono|c0<{mean}"))
     wanted = f"sample_fmts=s16:sample_rates={rate}:channel_layouts={channels}c"
     graph.link_nodes(*nodes, graph.add("aformat", wanted), graph.add("abuffersink")).configure()
     graph.set_audio_frame_size(_BLOCK)
