@@ -11,6 +11,7 @@ def _option(metavar: str, help: str) -> Any:
 
 
 def build(
+    context: typer.Context,
     source: Annotated[
         str,
         typer.Argument(metavar="SOURCE", help="A folder of videos, one video, a tar or a store."),
@@ -76,6 +77,9 @@ def build(
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail on an unreadable or damaged video.")
     ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Store videos and sidecars that have changed.")
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the whole store, instead of adding to it.")
     ] = False,
@@ -100,39 +104,10 @@ def build(
     import framestore
     from framestore.common.text import problem_lines
 
-    report = framestore.build(
-        source,
-        store,
-        size=size,
-        fit=fit,
-        fps=fps,
-        codec=codec,
-        quality=quality,
-        crf=crf,
-        group=group,
-        audio=audio,
-        audio_channels=audio_channels,
-        sidecars=sidecars,
-        cameras=cameras or None,
-        include=include,
-        exclude=exclude,
-        images=images,
-        prefix=prefix,
-        labels=labels,
-        add_labels=add_labels,
-        video_column=video_column,
-        label_column=label_column,
-        classes=classes,
-        only_listed=only_listed,
-        workers=workers,
-        shard_size=shard_size,
-        scheduler=scheduler,
-        strict=strict,
-        overwrite=overwrite,
-        repair=repair,
-        dry_run=dry_run,
-        quiet=quiet,
-    )
+    # An option that may be repeated is an empty tuple if it is left out.
+    given = {name: value for name, value in context.params.items() if value != ()}
+    del given["as_json"]
+    report = framestore.build(**given)
     for line in problem_lines(report.failed, report.warnings) if quiet else ():
         print(line, file=sys.stderr)
     if as_json:

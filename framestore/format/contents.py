@@ -52,7 +52,7 @@ def decode_arrays(cell: str | None) -> dict[str, Column]:
     for name, (dtype, shape) in found.items():
         named = ARRAY_NAME.fullmatch(name) and (dtype == TEXT or ARRAY_TYPES.fullmatch(dtype))
         if not named or min(shape, default=1) < 1:
-            raise ValueError(f"its array {name!r} cannot be")
+            raise ValueError(f"array {name!r} has an invalid name, dtype or shape")
     return found
 
 
@@ -83,7 +83,7 @@ def decode_cameras(row: Mapping[str, Any]) -> dict[str, Camera]:
     }
     for name, camera in cameras.items():
         if not ARRAY_NAME.fullmatch(name) or min(camera.size) < 1:
-            raise ValueError(f"its camera {name!r} cannot be")
+            raise ValueError(f"camera {name!r} has an invalid name or size")
     return cameras | {next(iter(cameras)): first}
 
 

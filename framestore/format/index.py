@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from framestore.common.names import digest
@@ -58,19 +59,33 @@ SCHEMA = pa.schema(
         pa.field("texts", pa.string()),  # By array of text: its distinct values.
     ]
 )
-# Version 3 also adds what `store.table` does not show. The first two are JSON objects.
+# What `store.table` does not show.
 FULL_SCHEMA = pa.schema(
     [
         *SCHEMA,
-        pa.field("sidecar_members", pa.string()),  # By suffix, the members of meta that it gave.
-        pa.field("updated", pa.string()),  # For each value that `update` set, the old one's digest.
-        pa.field("removed", pa.bool_()),  # True or null.
+        pa.field("removed", pa.bool_()),  # True or null. The others are version 4's.
+        pa.field("modified", pa.string()),  # A digest of its files' modification times.
+        pa.field("content_hash", pa.string()),  # Of all their bytes.
+        pa.field("sidecar_digests", pa.string()),  # JSON: of each member that sidecars gave.
+        pa.field("segment", pa.bool_()),  # True if its key is another video's, and #START-STOP.
     ]
 )
+_VERSION_3_ONLY = ("sidecar_members", "updated")
 
 
 def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(rows, FULL_SCHEMA)
+
+
+def removed_row(row: Row, like: Row) -> Row:
+    """A removed video in a copy: its key and its source's identity, with no frames or values.
+
+    It claims the shard of the video `like`, so that all rows of an index name one that exists.
+    """
+    of_the_shard = "shard", "height", "width", "arrays", "cameras", *_OF_THE_SHARD
+    own = "key", "fps", "checksum", "fingerprint", "modified", "content_hash", "segment"
+    nothing = {"start": 0, "frames": 0, "duration": 0.0, "bytes": 0, "removed": True}
+    return {n: like.get(n) for n in of_the_shard} | {n: row[n] for n in own} | nothing
 
 
 def not_removed(table: pa.Table) -> pa.Table:
@@ -131,13 +146,14 @@ def _check_columns(schema: pa.Schema) -> None:
         raise ValueError("wrong types")
 
 
-def _version_2_sidecar_members(manifest: Manifest) -> str | None:
-    """Version 2 has one list for the whole store. The suffix "" stands for an unknown one."""
-    own_names = {s.rpartition(".")[0] or s: s for s in manifest.settings.suffixes}
-    members: dict[str, list[str]] = {}
-    for name in manifest.labelling.get("from_sidecars", ()):
-        members.setdefault(own_names.get(name, ""), []).append(name)
-    return json.dumps(members, sort_keys=True) if members else None
+def _version_3_digests(sidecar_members: str | None, updated: str | None) -> str | None:
+    """Version 3 has the digest of a sidecar's member only if `update` has corrected it."""
+    if not (sidecar_members and updated):
+        return None
+    replaced = json.loads(updated)
+    names = [name for names in json.loads(sidecar_members).values() for name in names]
+    digests = {name: replaced[f"meta.{name}"] for name in names if replaced.get(f"meta.{name}")}
+    return json.dumps(digests) if digests else None
 
 
 class Index:
@@ -153,13 +169,13 @@ class Index:
         self._numbers: dict[str, Floats] = {}
         self._camera_sizes: dict[str, Ints] = {}
         self._json: dict[str, pa.ChunkedArray] = {}
-        self._old_sidecar_members = _version_2_sidecar_members(manifest)
         _check_columns(self._schema)
         self.start: Ints = self._read("start").to_numpy()
         self.frames: Ints = self._read("frames").to_numpy()
         self.height: Ints = self._read("height").to_numpy()
         self.width: Ints = self._read("width").to_numpy()
         self.label: Ints = self._read("label").fill_null(NO_LABEL).to_numpy()
+        self.commits = manifest.commits or [len(self)]  # An older store counts as one.
         shards = self._read("shard", read_dictionary=["shard"]).combine_chunks()
         self.shard: Ints = shards.indices.to_numpy()
         self.shard_names: list[str] = shards.dictionary.to_pylist()
@@ -168,7 +184,8 @@ class Index:
         if not (
             all(map(layout.SHARD_NAME.fullmatch, self.shard_names))
             and self.start.min() >= 0
-            and min(self.frames.min(), self.height.min(), self.width.min()) > 0
+            and min(self.height.min(), self.width.min()) > 0
+            and (self.frames >= ~self.removed).all()
             and all((a[self._examples][self.shard] == a).all() for a in (self.height, self.width))
             and np.all((self.label == NO_LABEL) | ((self.label >= 0) & (self.label < classes)))
         ):
@@ -198,6 +215,16 @@ class Index:
         """By id. A removed video keeps its row, so that ids stay as they are."""
         return np.asarray(self._read("removed").fill_null(False))
 
+    @cached_property
+    def split_groups(self) -> Ints:
+        """By id: the first id that is, or was cut from, the same video."""
+        is_segment = self._read("segment").fill_null(False)
+        if not np.any(is_segment):
+            return np.arange(len(self))
+        whole = pc.replace_substring_regex(self.keys, r"(#[0-9]+-[0-9]+)+$", "")
+        names = pc.if_else(is_segment, whole, self.keys)
+        return np.asarray(pc.index_in(names, value_set=names), np.int64)
+
     def removed_keys(self) -> list[str]:
         return list(self.keys.filter(self.removed).to_pylist())
 
@@ -209,11 +236,13 @@ class Index:
     @cached_property
     def all_columns(self) -> pa.Table:
         """What a commit must write back: `FULL_SCHEMA`, then any columns of a later release."""
-        unknown = [f.with_nullable(True) for f in self._schema if f.name not in FULL_SCHEMA.names]
+        known = {*FULL_SCHEMA.names, *_VERSION_3_ONLY}
+        unknown = [field.with_nullable(True) for field in self._schema if field.name not in known]
         schema = pa.schema([*FULL_SCHEMA, *unknown])
         columns = {name: self._read(name) for name in schema.names if name not in SCHEMA.names}
-        if self._old_sidecar_members:
-            columns["sidecar_members"] = pa.repeat(self._old_sidecar_members, len(self))
+        if set(_VERSION_3_ONLY) <= set(self._schema.names):
+            history = (self._read(name).to_pylist() for name in _VERSION_3_ONLY)
+            columns["sidecar_digests"] = pa.array(map(_version_3_digests, *history), pa.string())
         return pa.table([*self.table.columns, *columns.values()], schema)
 
     def numbers(self, name: str) -> Floats:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 MANIFEST = "manifest.json"
 SHARDS = "shards"

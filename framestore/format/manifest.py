@@ -77,6 +77,7 @@ class Manifest:
     failures: list[Problem] = field(default_factory=list)
     # Earlier indexes, and shards that only they use: an open reader may still need them.
     retired: list[str] = field(default_factory=list)
+    commits: list[int] = field(default_factory=list)  # The videos after each that added some.
     format_version: int = layout.FORMAT_VERSION
 
     def encode(self) -> bytes:

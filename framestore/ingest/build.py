@@ -1,15 +1,14 @@
 """`framestore.build`: check the options, lock the store, and run the pipeline."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from pathlib import Path
 
-from framestore.common import checks, cores
 from framestore.common.text import quoted
-from framestore.errors import BuildError, OptionError
+from framestore.errors import BuildError
 from framestore.ingest import options, pipeline
 from framestore.ingest.report import BuildReport
 from framestore.ingest.workers import AGAIN
@@ -51,6 +50,7 @@ def build(
     scheduler: str | None = None,
     executor: Executor | None = None,
     strict: bool = False,
+    replace: bool = False,
     overwrite: bool = False,
     repair: bool = False,
     dry_run: bool = False,
@@ -62,8 +62,8 @@ def build(
     is taken from the store or its unfinished build, and otherwise has the default given here.
 
     Args:
-        source: A folder of videos, one video or a tar; or a store, by its path or URL, or any
-            selection of one. For a new `store`, options that are left out are then that one's.
+        source: A folder of videos, one video, a tar or a LeRobot data set; or a store, by its path
+            or URL, or any selection of one, whose settings a new `store` then has by default.
         store: A new or empty folder on a disk, or a store to add to.
         size: The short side (256), an exact `"WIDTHxHEIGHT"`, or `"native"`.
         fit: How an exact size is reached: `"crop"` (the default), `"pad"` or `"stretch"`.
@@ -83,7 +83,8 @@ def build(
         images: Take each folder of images as a video at this rate, in place of video files.
         prefix: Text to put before every key of this build. It makes no class or split.
         labels: A `"[SPLIT=]FILE"` or several; FILE may be a glob. They replace the store's
-            labels, splits and meta. By default, folders give the classes.
+            labels and splits, and their other columns join `meta`. By default, folders give the
+            classes.
         add_labels: As `labels`, but videos that are not listed keep what they have.
         video_column: The label files' column that names the video, if not the guessed one.
         label_column: The label files' column that holds the label, if not the guessed one.
@@ -94,6 +95,8 @@ def build(
         scheduler: The address of a Dask cluster to build on.
         executor: Any `concurrent.futures.Executor` to build on, in place of local threads.
         strict: Fail if a video cannot be read or is damaged. Finished shards are kept.
+        replace: Store the videos and values that SOURCE now gives otherwise. Without it, a build
+            only adds, and is refused if a stored video's files or sidecars have changed.
         overwrite: Replace the whole store instead of adding to it. A warning counts the labels,
             splits, meta, arrays, cameras and sound that go.
         repair: Verify the store, and decode the damaged videos again.
@@ -108,42 +111,14 @@ def build(
         >>> list(report.sizes), report.failed
         (['32x24'], [])
     """
+    given = {name: value for name, value in locals().items() if name not in ("source", "store")}
     began = time.monotonic()
-    if overwrite and repair:
-        raise OptionError("--overwrite and --repair exclude each other. Leave one out.")
-    if scheduler is not None and executor is not None:
-        raise OptionError("scheduler and executor exclude each other. Leave one out.")
     root = Path(local_path("STORE", store))
-    checked = options.BuildOptions(
-        source="",
-        **options.checked_settings(size=size, fit=fit, fps=fps, sidecars=sidecars, cameras=cameras),
-        **options.checked_settings(codec=codec, quality=quality, crf=crf, group=group),
-        **options.checked_settings(audio=audio, audio_channels=audio_channels),
-        shard_size=None if shard_size is None else options.shard_bytes(shard_size),
-        include=options.globs("--include", include),
-        exclude=options.globs("--exclude", exclude),
-        images=None if images is None else checks.rate("--images", images),
-        prefix=options.prefix(prefix),
-        labels=options.label_files("--labels", labels),
-        add_labels=options.label_files("--add-labels", add_labels),
-        video_column=video_column,
-        label_column=label_column,
-        classes=None if classes is None else local_path("--classes", classes, options.DOWNLOAD),
-        only_listed=bool(only_listed),
-        overwrite=bool(overwrite),
-        repair=bool(repair),
-        workers=cores.available()
-        if workers is None
-        else checks.integer("--workers", workers, 1, 4096),
-        scheduler=scheduler,
-        executor=executor,
-        strict=bool(strict),
-        dry_run=bool(dry_run),
-        quiet=bool(quiet),
-    )
+    checked = options.checked(**given)
     report = BuildReport(os.fspath(store), dry_run)
     origin = origins.opened(_store_or_path(source), root)
-    checked = replace(checked, source=origin.name, is_selection=isinstance(source, FrameStore))
+    is_selection = isinstance(source, FrameStore)
+    checked = dataclasses.replace(checked, source=origin.name, is_selection=is_selection)
     try:
         with Workspace(root, checked.overwrite, checked.dry_run) as workspace:
             pipeline.run(checked, origin, workspace, report)

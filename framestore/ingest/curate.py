@@ -17,7 +17,6 @@ from framestore.errors import BuildError, InputError, OptionError, warn_at_calle
 from framestore.format import manifest
 from framestore.format.index import Index
 from framestore.format.snapshot import Snapshot
-from framestore.ingest.changes import META
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workspace import Workspace
 from framestore.labels import corrections
@@ -69,7 +68,7 @@ def remove(
     """Take videos out of a store. This is `framestore remove`.
 
     A removed video is in no selection, count or sample, and later builds leave it out. Other
-    videos keep their ids. Its bytes stay until the store is copied.
+    videos keep their ids. Its bytes stay until the store is copied, after which there is no undo.
 
     Args:
         store: The store's folder.
@@ -110,6 +109,12 @@ def remove(
             )
         ids = np.flatnonzero(named & (index.removed != removing))
         changed = index.keys.take(ids).to_pylist()
+        if not index.frames[ids].all():
+            key = changed[int(index.frames[ids].argmin())]
+            raise InputError(
+                f"{key!r} was removed before this store was copied, so its frames are not here. "
+                "Undo that in the first store, and copy it again."
+            )
         transaction.set_removed(ids, removing)
         gone = set(changed) if transaction.failures else ()
         transaction.failures = [p for p in transaction.failures if p["key"] not in gone]
@@ -124,8 +129,8 @@ def update(
     """Set labels, splits and meta from a table. This is `framestore update`.
 
     The columns `label` and `split` set those, and new classes go at the end. Other columns join
-    `video.meta`. A blank cell changes nothing. Later builds keep what it sets, unless they are
-    given label files, or the sidecar that gave a value has changed it.
+    `video.meta`. A blank cell changes nothing, and a member keeps the type that other videos have.
+    Later builds keep what it sets, unless they are given label files or `replace`.
 
     Args:
         store: The store's folder.
@@ -147,13 +152,15 @@ def update(
         raise OptionError(f"video must be the name of a column; got {video!r:.80}.")
     with _transaction(store, dry_run) as (transaction, snapshot):
         known = transaction.classes
-        rows = corrections.read(table, key_finder(snapshot), video, known, transaction.labelling)
+        meta, finder = transaction.table["meta"], key_finder(snapshot)
+        rows = corrections.read(table, finder, video, known, transaction.labelling, meta)
         for warning in rows.warnings:
             warn_at_caller(warning)
         transaction.classes = rows.classes
         transaction.labelling = replace(transaction.labelling, numbered=rows.numbered)
-        meta = {META + name: column for name, column in rows.meta.items()}
-        where = transaction.update(rows.ids, rows.values | meta)
+        where = {name: transaction.update(rows.ids, name, new) for name, new in rows.values.items()}
+        changed = transaction.set_members(rows.ids, rows.meta)
+        where |= {f"meta.{name}": changed[name] for name in changed}
         transaction.commit()
     index, ids = snapshot.index, rows.ids[np.any(list(where.values()), axis=0)]
     return ChangeReport(

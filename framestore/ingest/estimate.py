@@ -12,17 +12,20 @@ from framestore.format import codecs, contents
 from framestore.format.codecs.codec import Codec
 from framestore.format.contents import Camera
 from framestore.format.index import Row
-from framestore.format.manifest import Settings
 from framestore.ingest.packing import Job
+from framestore.ingest.report import BuildReport
 from framestore.ingest.tasks import BuildPaths
+from framestore.ingest.transaction import Transaction
 from framestore.ingest.workers import BuildPool
 
 _SAMPLES, _MOST_PIXELS = 16, 150_000_000  # Of huge frames, fewer are taken.
 
 
-def fit(jobs: Sequence[Job], settings: Settings, workers: BuildPool) -> tuple[int, int]:
-    """The bytes that the jobs need, and those that are free. Refuses what cannot fit."""
-    coder, root = settings.coder, workers.paths.root
+def describe(
+    report: BuildReport, jobs: Sequence[Job], transaction: Transaction, workers: BuildPool
+) -> None:
+    """Note the bytes that the jobs need, and those that are free. Refuses what cannot fit."""
+    coder, root = transaction.settings.coder, workers.paths.root
     unknown = [job for job in jobs if job.info.bytes is None]
     need = _known(jobs) + (_bytes(unknown, coder, workers) if unknown else 0)
     free = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
@@ -36,25 +39,23 @@ def fit(jobs: Sequence[Job], settings: Settings, workers: BuildPool) -> tuple[in
             f"This build needs about {text.size(need)}, and only {text.size(free)} of space is "
             f"free.\nShrink it with {smaller}, a smaller --size or a lower --fps."
         )
-    return need, free
+    report.estimated_bytes, report.free_bytes = need, free
+    total = need + int(transaction.table["bytes"].to_numpy().sum())
+    if coder.name == "raw" and total > memory():
+        scale = total / sum(job.bytes() for job in jobs)
+        for name in (name for name in codecs.CODECS if name != coder.name):
+            report.other_codecs[name] = int(scale * _bytes(jobs, codecs.named(name, {}), workers))
 
 
 def memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def other_codecs(jobs: Sequence[Job], total: int, workers: BuildPool) -> dict[str, int]:
-    """What a raw store of `total` bytes would take in each other codec, judging by these videos."""
-    scale = total / sum(job.bytes() for job in jobs)
-    names = [name for name in codecs.CODECS if name != "raw"]
-    return {name: int(scale * _bytes(jobs, codecs.named(name, {}), workers)) for name in names}
-
-
-def line(jobs: Sequence[Job], need: int, free: int) -> str:
+def line(jobs: Sequence[Job], report: BuildReport) -> str:
     frames = text.count(sum(job.info.frames for job in jobs), "frame")
     return (
         f"Decoding {text.count(len(jobs), 'video')}: an estimated {frames} and "
-        f"{text.size(need)}, with {text.size(free)} free."
+        f"{text.size(report.estimated_bytes)}, with {text.size(report.free_bytes)} free."
     )
 
 

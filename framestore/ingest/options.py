@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from framestore.common import checks
+from framestore.common import checks, cores
 from framestore.common.text import as_key
 from framestore.errors import BuildError, OptionError
 from framestore.format import codecs
 from framestore.format.manifest import Settings
+from framestore.labels.assign import LabelOptions
 from framestore.labels.files import Location, expand
 from framestore.sources import cameras, sidecars
 from framestore.sources.geometry import MAX_PIXELS, MAX_SIDE
@@ -23,17 +24,17 @@ from framestore.storage.urls import is_url
 
 FITS = ("crop", "pad", "stretch")
 SHARD_SIZE = 1 << 30
-DOWNLOAD = "Download the file first."
-# What a resume never takes from the unfinished build: replacing a store is asked for each time.
-_JOURNAL_ONLY = ("source", "overwrite", "is_selection")
+_DOWNLOAD = "Download the file first."
+# What a resume never takes from the unfinished build: to replace is asked for each time.
+_JOURNAL_ONLY = ("source", "overwrite", "replace", "is_selection")
 _THIS_RUN_ONLY = ("workers", "scheduler", "executor", "strict", "dry_run", "quiet")
 
 
-@dataclass(frozen=True)
-class BuildOptions:
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(LabelOptions):
     """The arguments of `build`, checked. One that was left out is None, False or empty."""
 
-    source: str
+    source: str = ""
     size: str | None = None
     fit: str | None = None
     fps: float | None = None
@@ -48,16 +49,9 @@ class BuildOptions:
     shard_size: int | None = None
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
-    images: float | None = None
-    prefix: str | None = None
-    labels: Sequence[str] = ()
-    add_labels: Sequence[str] = ()
-    video_column: str | None = None
-    label_column: str | None = None
-    classes: str | None = None
-    only_listed: bool = False
     repair: bool = False
     overwrite: bool = False
+    replace: bool = False
     is_selection: bool = False  # A program gave part of `source`, so no command line is the same.
     workers: int = 1
     scheduler: str | None = None
@@ -82,6 +76,15 @@ class BuildOptions:
         """The options, but for --exclude, that decide which keys SOURCE has."""
         return list(self.include), self.images, self.prefix, self.cameras
 
+    def continues(self, killed: "BuildOptions", has_finished_shards: bool) -> bool:
+        """Whether the options that were left out are the killed command's."""
+        if self.overwrite:  # With options of its own, it says all that it wants.
+            return killed.overwrite and not self.given() and self._shares_source(killed)
+        # A command that was stopped at once, and then corrected, leaves nothing to go on from.
+        ours, theirs = self.absolute().given(), killed.given()
+        agrees = all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())
+        return has_finished_shards or (agrees and self._shares_source(killed))
+
     def filled_from(self, other: "BuildOptions") -> Self:
         """With `other`'s options where it has none. The two lists of --exclude add up."""
         filled = replace(self, **other.given() | self.given())
@@ -102,7 +105,7 @@ class BuildOptions:
             classes=self.classes and str(Path(self.classes).absolute()),
         )
 
-    def shares_source(self, earlier: "BuildOptions") -> bool:
+    def _shares_source(self, earlier: "BuildOptions") -> bool:
         """A SOURCE that is no longer there is taken to have moved here."""
         if is_url(self.source) or is_url(earlier.source):
             return self.source == earlier.source
@@ -113,7 +116,7 @@ class BuildOptions:
         for name, value in self.given().items():
             for one in value if isinstance(value, list) else [value]:
                 words += [_flag(name), *([] if one is True else [str(one)])]
-        return words + ["--overwrite"] * self.overwrite
+        return words + ["--overwrite"] * self.overwrite + ["--replace"] * self.replace
 
     def line(self, store: Path) -> str:
         if self.is_selection:
@@ -125,9 +128,9 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def label_files(flag: str, given: Location | Sequence[Location] | None) -> list[str]:
+def _label_files(flag: str, given: Location | Sequence[Location] | None) -> list[str]:
     for spec in [given] if isinstance(given, str | os.PathLike) else given or ():
-        local_path(flag, re.sub(r"\A[\w.-]+=", "", os.fspath(spec)), DOWNLOAD)
+        local_path(flag, re.sub(r"\A[\w.-]+=", "", os.fspath(spec)), _DOWNLOAD)
     return [_spec(path, split) for path, split in expand(given)]
 
 
@@ -150,24 +153,20 @@ def _size(size: int | str) -> str:
     return "x".join(map(str, sides))
 
 
-def shard_bytes(size: int | str) -> int:
-    return checks.byte_count("--shard-size", size)
-
-
-def prefix(given: Any) -> str | None:
-    if not isinstance(given, str | None):
+def _prefix(given: Any) -> str | None:
+    if not isinstance(given, str):
         raise OptionError(f"--prefix must be text such as 'ucf/'; got {given!r}.")
     return as_key(given) if given else None
 
 
-def globs(flag: str, given: Any) -> list[str]:
-    patterns = given if isinstance(given, list | tuple) else [] if given is None else [given]
+def _globs(flag: str, given: Any) -> list[str]:
+    patterns = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(pattern, str) and pattern for pattern in patterns):
         raise OptionError(f"{flag} must be a glob such as 'train/*', or a list; got {given!r}.")
     return list(patterns)
 
 
-_SETTINGS: dict[str, Callable[[Any], Any]] = {
+_CHECKS: dict[str, Callable[[Any], Any]] = {
     "size": _size,
     "fit": partial(checks.one_of, "--fit", choices=FITS),
     "fps": partial(checks.rate, "--fps"),
@@ -177,12 +176,32 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "audio_channels": partial(checks.integer, "--audio-channels", least=1, most=8),
     "sidecars": sidecars.setting,
     "cameras": cameras.setting,
+    "shard_size": partial(checks.byte_count, "--shard-size"),
+    "include": partial(_globs, "--include"),
+    "exclude": partial(_globs, "--exclude"),
+    "images": partial(checks.rate, "--images"),
+    "prefix": _prefix,
+    "labels": partial(_label_files, "--labels"),
+    "add_labels": partial(_label_files, "--add-labels"),
+    "classes": lambda given: local_path("--classes", given, _DOWNLOAD),
+    "workers": partial(checks.integer, "--workers", least=1, most=4096),
+    **{field.name: bool for field in fields(BuildOptions) if field.default is False},
 }
 
 
-def checked_settings(**given: Any) -> dict[str, Any]:
-    """The options that the store keeps, checked."""
-    return {name: _SETTINGS[name](value) for name, value in given.items() if value is not None}
+def checked(**given: Any) -> BuildOptions:
+    """From the arguments of `build`, of which those that are None were left out."""
+    values = {
+        name: _CHECKS[name](value) if name in _CHECKS else value
+        for name, value in given.items()
+        if value is not None
+    }
+    if values.get("overwrite") and values.get("repair"):
+        raise OptionError("--overwrite and --repair exclude each other. Leave one out.")
+    if "scheduler" in values and "executor" in values:
+        raise OptionError("scheduler and executor exclude each other. Leave one out.")
+    values.setdefault("workers", cores.available())
+    return BuildOptions(**values)
 
 
 def resolve_settings(

@@ -23,6 +23,7 @@ class Job:
     key: str
     source: Source
     fingerprint: str  # When it was probed.
+    modified: str | None
     probed: ProbedVideo
     required_checksum: str | None = None  # Of the damaged video that a copy is to repair.
 

@@ -18,7 +18,8 @@ from framestore.format import index
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import ShardWriter
-from framestore.ingest import deriving, packing, tasks
+from framestore.ingest import packing, tasks
+from framestore.ingest.lerobot_meta import write_lerobot_meta
 from framestore.ingest.options import BuildOptions
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workspace import Workspace
@@ -124,4 +125,4 @@ class PendingVideos:
         transaction.put(rows.set_column(at, rows.field(at), pa.array(numbers, pa.int64())))
         with self._workspace.moved_in(self._finished):
             transaction.commit()
-        deriving.refresh(self._workspace, transaction.table)
+        write_lerobot_meta(self._workspace, transaction.table)

@@ -4,16 +4,18 @@ in which videos they find already done."""
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from copy import copy
 
 import pyarrow as pa
 
 from framestore.common import progress, text
 from framestore.common.text import Problem, problem_lines
 from framestore.errors import BuildError, warn_at_caller
-from framestore.format.index import Row, not_removed, totals
-from framestore.ingest import deriving, estimate, labelling, packing, resume, tasks
+from framestore.format.index import Row, not_removed, removed_row, totals
+from framestore.ingest import estimate, labelling, packing, refusals, tasks
+from framestore.ingest.lerobot_meta import write_lerobot_meta
 from framestore.ingest.options import BuildOptions
-from framestore.ingest.plan import BuildPlan, State
+from framestore.ingest.plan import BuildPlan
 from framestore.ingest.report import BuildReport
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workers import BuildPool, start_workers
@@ -31,17 +33,19 @@ _NO_SOUND = (
 
 def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: BuildReport) -> None:
     """Bring the store up to date, and fill in `report`."""
-    options = resume.continue_from(typed, workspace)
-    prefix, is_kept = options.prefix or "", not options.overwrite
-    held = (key.removeprefix(prefix) for key in (workspace.all_keys() if is_kept else ()))
+    options = workspace.resumed(typed)
+    prefix, quiet = options.prefix or "", options.quiet
+    if options != typed:
+        progress.say(quiet, f"note: Going on as: {options.line(workspace.root)}")
+    held = (key.removeprefix(prefix) for key in (() if options.overwrite else workspace.all_keys()))
     origin = origins.recognised(origin, bool(options.include or options.images), held)
-    transaction, quiet = Transaction(workspace), options.quiet
+    transaction = Transaction(workspace)
     transaction.configure(options, origin.settings)
     settings = transaction.settings
     finished = workspace.finished.get(settings, [])
     workspace.record(options, workspace.journal.to_decode)
     with ExitStack() as stack:
-        with workspace.forgotten_if_refused():
+        with workspace.restore_journal_on_error():
             wanted = Wanted(
                 options.include,
                 options.exclude,
@@ -54,56 +58,104 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             paths = workspace.paths(options.source)
             workers = stack.enter_context(start_workers(options, paths, tools))
 
-            plan = BuildPlan(found, transaction, finished, workers, quiet)
+            plan = BuildPlan(found, transaction, finished)
             if options.repair:
-                plan.find_damage()
-            resume.protect(finished, plan, options, workspace)
-            labels = labelling.label_stored(options, plan, transaction, found)
-            plan.examine(plan.videos)
-            if found.vet:
-                found.vet(plan.fingerprints())
-            jobs = plan.jobs()
-            _check_problems(plan, transaction, found, options)
+                plan.find_damage(workers.count, quiet)
+            differing = set[str]()
+            if found.inherited:
+                differing = labelling.add_inherited(options, plan, transaction, found.inherited)
+            labels = labelling.work_out(options, plan, transaction, found)
+            present = set(plan.videos)
+            plan.leave_out(labels.spare)
+            if labels.labelling.only_listed:
+                plan.leave_out(labels.unlisted.difference(transaction.table["key"].to_pylist()))
+
+            plan.examine(workers, quiet)
+            for copies in labels.duplicate_keys:
+                plan.keep_one(copies)
+            refusals.check_resume(finished, present, plan, options, workspace)
+            sidecars = {key: meta for key, meta in plan.sidecars.items() if plan.is_stored(key)}
+            differences = transaction.add_members(sidecars, options.replace, from_sidecars=True)
+            differing |= differences.differing
+            refusals.check_only_adds(differences.changed, plan, transaction, found, options)
+            jobs = [plan.jobs[key] for key in sorted(plan.jobs)]
+            if options.labels:
+                refusals.check_labels_stay(labels, plan, transaction)
+            if options.labels or options.add_labels:  # On a copy, so that a refusal comes now.
+                rows = plan.rows() + estimate.rows(jobs, 0)
+                labelling.put_labelled(rows, labels, plan, copy(transaction), found)
+            refusals.check_problems(plan, transaction, options)
             if jobs and found.inherited and settings.audio and not origin.settings.audio:
                 warn_at_caller(_NO_SOUND)
             if jobs:
-                report.estimated_bytes, report.free_bytes = estimate.fit(jobs, settings, workers)
-                total = totals(transaction.table).bytes + report.estimated_bytes
-                if settings.codec == "raw" and total > estimate.memory():
-                    report.other_codecs = estimate.other_codecs(jobs, total, workers)
+                estimate.describe(report, jobs, transaction, workers)
             if jobs and workers.share_memory and not options.dry_run:
                 tasks.preflight(paths, tools)  # Other workers were checked as they started.
 
         if options.dry_run:
             plan.take_results(estimate.rows(jobs, report.estimated_bytes), [])
         else:
-            resume.drop_unused(plan, workspace, quiet)
-        if plan.jobs():
-            progress.say(quiet, estimate.line(jobs, report.estimated_bytes, report.free_bytes))
-            progress.say(quiet, *report.memory_note())
+            _drop_unused(plan, workspace, quiet)
+        if plan.jobs:
+            progress.say(quiet, estimate.line(jobs, report), *report.memory_note())
             shards = packing.pack(jobs, settings, transaction.shard_size, workspace.build_id)
             workspace.record(options, [job.key for job in jobs])
             plan.take_results(*_decode(shards, workers, quiet))
             workspace.record(options, ())  # --strict may now ask for some to be removed.
     if not options.dry_run:
-        with workspace.forgotten_if_refused():
-            _check_problems(plan, transaction, found, options)
+        with workspace.restore_journal_on_error():
+            refusals.check_problems(plan, transaction, options)
 
-    labelling.add_decoded(plan, transaction, found, labels)
-    transaction.inherit_failures(found.failed_earlier)
-    transaction.set_failures(plan.failures(), tried=plan.videos)
+    _fill(transaction, plan, labels, found)
     transaction.commit(quiet)
     if not options.dry_run:
-        deriving.refresh(workspace, transaction.table, found.derive, prefix)
-    report.decoded = sum(plan.videos[job.key].state is State.DECODED for job in jobs)
+        write_lerobot_meta(workspace, transaction.table, found.lerobot_meta, prefix)
+
+    report.decoded = sum(job.key in plan.decoded for job in jobs)
+    replaced = plan.changed & plan.decoded.keys()
+    report.replaced = sorted(replaced | differing if options.replace else replaced)
+    report.differing = [] if options.replace else sorted(differing)
     _describe(report, plan, transaction, found, labels)
     progress.say(quiet, *problem_lines(report.failed, report.warnings))
-    unrepaired = sorted(key for key, video in plan.in_state(State.FAILED).items() if video.damaged)
+    unrepaired = sorted(plan.damaged & plan.failed.keys())
     if unrepaired and not options.dry_run:
         raise BuildError(
             f"{text.count(len(unrepaired), 'damaged video')} could not be repaired: "
             f"{text.some(map(repr, unrepaired))}.\nPut the sources back, and --repair again."
         )
+
+
+def _drop_unused(plan: BuildPlan, workspace: Workspace, quiet: bool) -> None:
+    """Delete the unfinished shards that hold nothing for this build."""
+    rows = [row for rows in workspace.finished.values() for row in rows]
+    if dropped := sorted({row["key"] for row in rows} - plan.decoded.keys()):
+        progress.say(
+            quiet,
+            f"note: Dropping {text.count(len(dropped), 'video')} that the unfinished build had "
+            f"decoded, as the files or the options have changed: {text.some(dropped, 3)}",
+        )
+    workspace.begin(keep={row["shard"] for row in plan.decoded.values()})
+
+
+def _fill(transaction: Transaction, plan: BuildPlan, labels: Labels, found: Found) -> None:
+    """Put all that the build has learnt into the draft."""
+    rows, whole = plan.rows(), found.whole_store
+    if whole:
+        stored, like = (
+            set(transaction.table["key"].to_pylist()),
+            rows or transaction.table[:1].to_pylist(),
+        )
+        rows += [removed_row(row, like[0]) for row in whole.removed if row["key"] not in stored]
+        ids = {key: number for number, key in enumerate(whole.keys)}
+        rows.sort(key=lambda row: ids.get(row["key"], 0))
+    labelling.put_labelled(rows, labels, plan, transaction, found)
+    is_alike = whole and whole.keys == transaction.table["key"].to_pylist()
+    if whole and is_alike and transaction.commits == whole.commits[: len(transaction.commits)]:
+        transaction.commits = whole.commits
+    if plan.touched:
+        transaction.set_columns(pa.Table.from_pylist(plan.touched))
+    transaction.inherit_failures(found.failed_earlier)
+    transaction.set_failures(plan.failures(), tried=[*plan.videos, *plan.failed])
 
 
 def _decode(
@@ -128,50 +180,15 @@ def _decode(
     return rows, failures
 
 
-def _video_warnings(plan: BuildPlan, table: pa.Table, found: Found) -> list[Problem]:
-    """Of the stored videos, the decoded ones, and the parts of SOURCE that are listed in part."""
-    warned = table.select(["key", "warning"]).filter(table["warning"].is_valid()).to_pylist()
-    reasons = found.warnings | {row["key"]: row["warning"] for row in [*warned, *plan.rows()]}
-    return [Problem(key=key, reason=reason) for key, reason in reasons.items() if reason]
-
-
-def _check_problems(
-    plan: BuildPlan, transaction: Transaction, found: Found, options: BuildOptions
-) -> None:
-    """Refuse to go on if the problems so far decide the build."""
-    failed, warned = plan.failures(), []
-    has_jobs = bool(plan.in_state(State.TO_DECODE))
-    if not has_jobs:  # Until then, a video with a warning may be about to be decoded again.
-        warned = [
-            problem
-            for problem in _video_warnings(plan, transaction.table, found)
-            if problem["key"] in plan.videos or problem["key"] in found.warnings
-        ]
-    if not (len(transaction.table) or plan.rows() or has_jobs):
-        what, fix = "No video could be stored", "Check SOURCE."
-    elif options.strict and (failed or warned):
-        what = "--strict stopped the build"
-        fix = "Mend or remove it, or build without --strict; finished shards are kept."
-    else:
-        return
-    problems, more = failed + warned, ""
-    if len(problems) > 1:
-        progress.say(options.quiet, *problem_lines(failed, warned))
-        more = f" (and {len(problems) - 1:,} more)"
-    first = f": {problems[0]['key']!r}: {problems[0]['reason']}" if problems else ""
-    raise BuildError(f"{what}{text.printable(first)}{more}.\n{fix}")
-
-
 def _describe(
     report: BuildReport, plan: BuildPlan, transaction: Transaction, found: Found, labels: Labels
 ) -> None:
-    table, decoded = not_removed(transaction.table), plan.in_state(State.DECODED)
+    table = not_removed(transaction.table)
     sums = totals(table)
     report.videos, report.frames, report.bytes = len(table), sums.frames, sums.bytes
     report.sizes, report.rates = sums.sizes, sums.rates
-    report.replaced = sorted(key for key, v in decoded.items() if v.stored and not v.damaged)
     report.classes, report.unlabelled = transaction.classes, table["label"].null_count
     report.unlisted = len(labels.unlisted.difference(transaction.removed_keys()))
     report.rows_without_video, report.removed = labels.rows_without_video, len(plan.removed)
     report.passed_over, report.missing_sidecars = found.passed_over, found.missing_sidecars
-    report.failed, report.warnings = plan.failures(), _video_warnings(plan, table, found)
+    report.failed, report.warnings = plan.failures(), plan.warnings(table)

@@ -18,7 +18,8 @@ class BuildReport:
         frames: How many the whole store holds.
         bytes: The size of those frames on disk.
         decoded: The videos that this run decoded, or would.
-        replaced: The keys of stored videos whose source has changed.
+        replaced: The keys of stored videos whose frames or values `replace` changed.
+        differing: The keys for which SOURCE gives other values, where the stored ones stay.
         estimated_bytes: What the videos to decode were expected to take.
         free_bytes: The free space before decoding.
         other_codecs: If a raw store outgrows the machine's memory, its bytes in each other codec.
@@ -62,6 +63,7 @@ class BuildReport:
     passed_over: dict[str, int] = field(default_factory=dict)
     missing_sidecars: dict[str, int] = field(default_factory=dict)
     removed: int = 0
+    differing: list[str] = field(default_factory=list)
     other_codecs: dict[str, int] = field(default_factory=dict)
 
     def memory_note(self) -> list[str]:
@@ -89,6 +91,12 @@ class BuildReport:
         if self.replaced:
             keys = text.some(map(text.printable, self.replaced))
             lines.append(f"{text.count(len(self.replaced), 'changed video')} replaced: {keys}")
+        if self.differing:
+            keys = text.some(map(text.printable, self.differing))
+            lines.append(
+                f"Kept the stored values of {text.count(len(self.differing), 'video')}, which "
+                f"differ from SOURCE's: {keys}. --replace takes SOURCE's."
+            )
         if self.classes:
             names = text.some(map(text.printable, self.classes))
             lines.append(f"{text.count(len(self.classes), 'class')}: {names}")

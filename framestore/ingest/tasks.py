@@ -8,13 +8,11 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from enum import IntEnum
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from framestore.common.text import Problem, quoted
 from framestore.errors import BadVideoError, BuildError
@@ -24,7 +22,7 @@ from framestore.format.manifest import Settings
 from framestore.format.writer import Chunk, ShardWriter
 from framestore.ingest.packing import Job, ShardTask
 from framestore.sources.geometry import camera_columns
-from framestore.sources.source import Heartbeat, ProbedVideo, SidecarMeta, Source, Tools, VideoInfo
+from framestore.sources.source import Heartbeat, ProbedVideo, Tools, VideoInfo
 from framestore.storage.local import LocalStorage
 
 
@@ -72,66 +70,6 @@ def preflight(paths: BuildPaths, tools: Iterable[Tools]) -> None:
         )
     for require in tools:
         require()
-
-
-class Candidate(NamedTuple):
-    key: str
-    source: Source
-    known: tuple[str, ...]  # The fingerprints with which it is already stored.
-
-
-class Examined(NamedTuple):
-    result: str | Job | BadVideoError  # A known fingerprint, else what to decode, or why not.
-    meta: SidecarMeta | None = None
-
-
-def examine(
-    paths: BuildPaths, batch: Sequence[Candidate], settings: Settings
-) -> dict[str, Examined]:
-    paths.check()
-    beat = paths.heartbeat()
-    found = {}
-    for key, source, known in batch:
-        beat()
-        try:
-            now = source.fingerprint()
-            result = now if now in known else Job(key, source, now, source.probe(settings))
-            found[key] = Examined(result, source.meta())
-        except BadVideoError as error:
-            # Its traceback would keep a decoder alive.
-            found[key] = Examined(BadVideoError(str(error)))
-    return found
-
-
-class Health(IntEnum):
-    """Of a copy of a clip, the best first."""
-
-    WHOLE, WARNED, UNTRIED, UNREADABLE = range(4)
-
-    @classmethod
-    def of(cls, row: Row) -> "Health":
-        return cls.WARNED if row["warning"] else cls.WHOLE
-
-
-def try_until_whole(
-    paths: BuildPaths, copies: Sequence[Job], decode_slots: AbstractContextManager[object]
-) -> dict[str, Health]:
-    """Decode one copy after another and keep no frame, up to the first that has no fault."""
-    tried = {}
-    for job in copies:
-        tried[job.key] = Health.UNREADABLE
-        with (
-            decode_slots,
-            suppress(BadVideoError),
-            job.probed.read(1, paths.heartbeat()) as streams,
-        ):
-            for _ in chain(streams.frames, *(streams.arrays or {}).values()):
-                pass
-            tried[job.key] = Health.of(streams.columns())
-        paths.check()
-        if tried[job.key] is Health.WHOLE:
-            break
-    return tried
 
 
 def write_shard(
@@ -218,8 +156,11 @@ def _write_job(
             yield chunk
             if advance and chunk.camera == 0:
                 advance(len(chunk.times))
-        if job.source.fingerprint() != job.fingerprint:
+        row["content_hash"] = source.content_hash(beat)
+        if (source.fingerprint(), source.modified()) != (job.fingerprint, job.modified):
             raise BadVideoError("it changed during the build; build again to store it")
 
-    origin = {"key": job.key, "fingerprint": job.fingerprint, "copy_of": job.source.copy_of()}
-    return origin | write_video(out, job.probed, threads, beat, watched, job.required_checksum)
+    source = job.source
+    row = {"key": job.key, "fingerprint": job.fingerprint, "modified": job.modified}
+    row |= write_video(out, job.probed, threads, beat, watched, job.required_checksum)
+    return row | {"copy_of": source.copy_of()}

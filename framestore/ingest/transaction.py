@@ -1,47 +1,46 @@
 """The one way to change a store: edit a draft of its index, compare it with the old, commit."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import accumulate
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from framestore.common import progress, text
+from framestore.common import progress
 from framestore.common.names import digest
 from framestore.common.shapes import Bools, Ints
 from framestore.common.text import Problem
 from framestore.errors import warn_at_caller
 from framestore.format import disk, index, layout
 from framestore.format.manifest import Manifest, Settings
-from framestore.ingest import changes
-from framestore.ingest.changes import EditableRow, Values
+from framestore.ingest import losses
 from framestore.ingest.options import SHARD_SIZE, BuildOptions, resolve_settings
 from framestore.ingest.workspace import Workspace, index_number
+from framestore.labels import members
 from framestore.labels.assign import Labelling
+from framestore.labels.cells import BATCH
+from framestore.labels.members import Members
 from framestore.sources.found import SECOND
 
 _EARLIER_INDEXES = 3  # For a reader that has read the manifest, and not yet its index.
-_ROWS_AT_A_TIME = 1 << 14  # As Python objects.
-_VALUES = ["label", "split", "meta"]
+_VALUES = ["label", "split", "meta", "sidecar_digests", "removed"]  # A replaced video keeps them.
 
-# Why something goes, for the warning.
-_OVERWRITE = "Overwriting replaces the whole store."
-_STORED_AGAIN = "A video that changed, or lost an array's sidecar, is stored as it is now."
-_LABEL_FILES = "Label files replace these. --add-labels keeps what is not listed."
-_COPY = "A copy takes the labels of SOURCE."
-_SIDECARS = "A sidecar changed or went."
+
+class Differences(NamedTuple):
+    """The keys of the videos for which SOURCE gives other values than are stored."""
+
+    differing: set[str]
+    changed: set[str]  # Those of them whose sidecars are known to have changed.
 
 
 class Transaction:
     """A draft of a store: at first the store itself, or an empty one if that is overwritten.
 
-    `table` is the draft's index, and the other attributes make its manifest. Labels, splits and
-    meta change through the methods, which say who asks. Their `rows` have the index's columns
-    `key`, `label`, `split` and `meta`, with keys that the draft has, once each. Rows that do not
+    `table` is the draft's index, and the other attributes make its manifest. Rows that do not
     change never leave Arrow.
 
         with Workspace(root) as workspace:
@@ -59,8 +58,7 @@ class Transaction:
         self.settings, self.shard_size, self.failures = old.settings, old.shard_size, old.failures
         self.classes = list(old.classes)  # Append to it, or call `renumber`.
         self.labelling = Labelling.from_manifest(old.labelling)
-        self._causes = {_OVERWRITE} if workspace.overwrite else set()
-        self._lossless = self.table if self.before else None  # A draft that needs no comparing.
+        self.commits = self.before.index.commits if self.before else []
 
     def configure(self, options: BuildOptions, defaults: Settings) -> None:
         """Take a command's settings. Those left out are the store's, or its unfinished build's."""
@@ -72,10 +70,7 @@ class Transaction:
         """Append whole index rows. One whose key is stored takes its place, and its labels."""
         at = pc.index_in(rows["key"], value_set=self.table["key"])
         if len(ids := at.drop_null().to_numpy()):
-            old = self.table.take(ids)
-            self._set_rows(ids, rows.filter(at.is_valid()).drop_columns(list(changes.COLUMNS)))
-            if changes.losses(old, self.table.take(ids)):
-                self._causes.add(_STORED_AGAIN)
+            self._set_rows(ids, rows.filter(at.is_valid()).drop_columns(_VALUES))
         new = rows.filter(at.is_null())
         for field in self.table.schema:
             if field.name not in new.column_names:  # A later release's column.
@@ -108,41 +103,56 @@ class Transaction:
         self._set_column("label", lookup.take(self.table["label"]))
         self.classes = list(classes)
 
-    def relabel(self, rows: pa.Table) -> None:
-        """Set what label files or folders say. All else goes, but for what sidecars gave."""
-        ids = self._ids(rows["key"])
-        old = self.table.select(changes.COLUMNS).take(ids)
-        has_history = np.asarray(
-            pc.or_(old["sidecar_members"].is_valid(), old["updated"].is_valid())
-        )
-        self._set_rows(ids[~has_history], rows.select(_VALUES).filter(~has_history))
-        self._offer(rows.filter(has_history), EditableRow.take_label_files)
-        if self.before and (ids < len(self.before.index)).any():
-            self._causes.add(_LABEL_FILES)
+    def set_columns(self, rows: pa.Table) -> None:
+        """`rows` has `key`, with keys that the draft has, and the columns to set."""
+        self._set_rows(self.ids(rows["key"]), rows.drop_columns("key"))
 
-    def follow_copy(self, rows: pa.Table) -> None:
-        """Set what the store that is being copied says. Only a label can go."""
-        if self._offer(rows, EditableRow.take_copy):
-            self._causes.add(_COPY)
+    def add_columns(self, rows: pa.Table, add: bool, replace: bool) -> set[str]:
+        """As `set_columns`, but it fills nulls if `add`, and changes other cells only if `replace`.
 
-    def update(self, ids: Ints, offered: Mapping[str, pa.Array]) -> dict[str, Bools]:
-        """Set a user's columns, so that later builds keep them. A null changes nothing.
-
-        They are named as `Values` are, but a label is a number. Returns where each made a change.
+        Returns the keys whose cells differ.
         """
-        old = self.table.select([*_VALUES, "updated"]).take(ids)
-        changed = {name: np.zeros(len(ids), bool) for name in offered}
-        parts = [old[:0]]
-        for first in range(0, len(ids), _ROWS_AT_A_TIME):
-            rows = slice(first, first + _ROWS_AT_A_TIME)
-            batch = changes.EditableBatch(old[rows], self.classes)
-            for name, column in offered.items():
-                changed[name][rows] = batch.take_update(name, column[rows])
-            parts.append(batch.table())
-        was_lossless = self.table is self._lossless
-        self._set_rows(ids, pa.concat_tables(parts))
-        self._lossless = self.table if was_lossless else None
+        ids, differing = self.ids(rows["key"]), set[str]()
+        for name in rows.drop_columns("key").column_names:
+            old, new = self.table[name].take(ids), rows[name]
+            differing.update(rows["key"].filter(pc.not_equal(old, new)).to_pylist())
+            if add:
+                self.update(ids, name, new if replace else pc.coalesce(old, new))
+        return differing
+
+    def update(self, ids: Ints, name: str, column: pa.Array) -> Bools:
+        """Set one column, but where it is null. Returns where that made a change."""
+        old = self.table[name].take(ids)
+        self._set_rows(ids, pa.table({name: pc.coalesce(column, old)}))
+        return np.asarray(pc.coalesce(pc.not_equal(old, column), column.is_valid()))
+
+    def set_members(self, ids: Ints, columns: Mapping[str, Sequence[Any]]) -> dict[str, Bools]:
+        """Set members of meta from a table's columns. Returns where each made a change."""
+        if not columns:
+            return {}
+        meta, changed = members.set_from_table(self.table, ids, columns)
+        self._set_rows(ids, pa.table({"meta": meta}))
         return changed
+
+    def add_members(
+        self, offered: Mapping[str, Members], replace: bool, from_sidecars: bool = False
+    ) -> Differences:
+        """Add the members that a source gives, by key. One that differs stays unless `replace`."""
+        keys, found = list(offered), Differences(set(), set())
+        ids = self.ids(pa.array(keys, pa.string()))
+        old = self.table.select(["meta", "sidecar_digests"]).take(ids)
+        batches = [old[:0]]
+        for first in range(0, len(keys), BATCH):
+            metas, digests = map(members.decode_all, old.slice(first, BATCH).columns)
+            for key, meta, own in zip(keys[first : first + BATCH], metas, digests):
+                known = own if from_sidecars else {}
+                for name in members.add(meta, offered[key], known, replace):
+                    found.differing.add(key)
+                    if name in known:
+                        found.changed.add(key)
+            batches.append(pa.table(list(map(members.encode_all, (metas, digests))), old.schema))
+        self._set_rows(ids, pa.concat_tables(batches))
+        return found
 
     def set_removed(self, ids: Ints, removed: bool) -> None:
         marks = pa.repeat(pa.scalar(removed or None, pa.bool_()), len(ids))
@@ -151,47 +161,10 @@ class Transaction:
     def removed_keys(self) -> list[str]:
         return list(self.table["key"].filter(self.table["removed"]).to_pylist())
 
-    def set_sidecars(
-        self, found: Mapping[str, Mapping[str, dict[str, Any]]], suffixes: Collection[str]
-    ) -> None:
-        """Set what the sidecars with these suffixes say now: by key, the members of each."""
-        members = list(found.values())
-        ids = self._ids(pa.array(list(found), pa.string()))
-        if self._edit(ids, lambda at, row: row.take_sidecars(members[at], suffixes)):
-            self._causes.add(_SIDECARS)
-
-    def _ids(self, keys: pa.Array | pa.ChunkedArray) -> Ints:
+    def ids(self, keys: pa.Array | pa.ChunkedArray) -> Ints:
         found = pc.index_in(keys, value_set=self.table["key"])
         assert not found.null_count
         return np.asarray(found, np.int64)
-
-    def _offer(self, rows: pa.Table, take: Callable[[EditableRow, Values], None]) -> bool:
-        """Have each video take its row, unless it has just that. Whether one lost something."""
-        ids = self._ids(rows["key"])
-        old = self.table.select([*_VALUES, "updated"]).take(ids)
-        changed = np.asarray(old["updated"].is_valid())
-        for name in _VALUES:
-            changed = changed | changes.differs(old[name], rows[name])
-        offered = rows.select(_VALUES).filter(changed).to_pylist()
-        return self._edit(
-            ids[changed], lambda at, row: take(row, changes.values_of(offered[at], self.classes))
-        )
-
-    def _edit(self, ids: Ints, edit: Callable[[int, EditableRow], None]) -> bool:
-        """Call `edit(position in ids, row)` for each. Whether a video lost something."""
-        old = self.table.select(changes.COLUMNS).take(ids)
-        numbers = {name: number for number, name in enumerate(self.classes)}
-        parts, has_lost = [old[:0]], False
-        for first in range(0, len(ids), _ROWS_AT_A_TIME):
-            edited = []
-            for at, cells in enumerate(old.slice(first, _ROWS_AT_A_TIME).to_pylist(), first):
-                row = EditableRow(cells, self.classes)
-                edit(at, row)
-                edited.append(row.columns(numbers))
-                has_lost |= row.has_lost
-            parts.append(pa.Table.from_pylist(edited, old.schema))
-        self._set_rows(ids, pa.concat_tables(parts))
-        return has_lost
 
     def _set_rows(self, ids: Ints, values: pa.Table) -> None:
         if not len(ids):
@@ -206,27 +179,6 @@ class Transaction:
         at = self.table.schema.get_field_index(name)
         self.table = self.table.set_column(at, self.table.field(at), values)
 
-    def losses(self) -> changes.Losses:
-        """What the committed videos have, and the draft does not."""
-        if self._workspace.committed is None or self.table is self._lossless:
-            return {}
-        old = self._workspace.committed.index.all_columns
-        if self.before:  # Ids never change.
-            return changes.losses(old, self.table[: len(old)])
-        same_key = pc.index_in(old["key"], value_set=self.table["key"])
-        found = changes.losses(old, self.table.take(same_key))
-        if back := old["key"].filter(pc.and_(old["removed"], same_key.is_valid())).to_pylist():
-            found["the mark of `remove`, and come back"] = back
-        return found
-
-    def _warn_of_losses(self) -> None:
-        lines = [
-            f"{text.count(len(keys), 'video')} will lose {what}: {text.some(map(repr, keys), 3)}."
-            for what, keys in self.losses().items()
-        ]
-        if lines:
-            warn_at_caller(" ".join([*lines, *sorted(self._causes)]))
-
     def _is_unchanged(self) -> bool:
         """Whether a commit would write nothing."""
         if self.before is None:
@@ -235,8 +187,8 @@ class Transaction:
         if old.format_version == layout.FORMAT_VERSION:
             same_rows = self.table.equals(rows) and old.failures == self.failures
         else:  # Bookkeeping alone is no reason to lock earlier releases out of a store.
-            seen = index.not_removed(self.table).select(index.SCHEMA.names)
-            same_rows = seen.equals(self.before.index.table)
+            seen = [*index.SCHEMA.names, "removed"]
+            same_rows = self.table.select(seen).equals(rows.select(seen))
         return bool(
             same_rows
             and (old.shard_size, old.classes) == (self.shard_size, self.classes)
@@ -250,7 +202,10 @@ class Transaction:
         A dry run only warns.
         """
         workspace = self._workspace
-        self._warn_of_losses()
+        if workspace.committed:
+            old = workspace.committed.index.all_columns
+            if warning := losses.warning(old, self.table, workspace.overwrite):
+                warn_at_caller(warning)
         if workspace.dry_run:
             return
         if self._is_unchanged():
@@ -271,6 +226,7 @@ class Transaction:
             labelling=asdict(self.labelling),
             failures=self.failures,
             retired=retired,
+            commits=sorted({*self.commits, len(self.table)}),
         )
         disk.publish(workspace.root / layout.MANIFEST, manifest.encode(), workspace.scratch)
         workspace.end(keep={*used, *retired})

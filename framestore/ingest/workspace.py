@@ -29,7 +29,6 @@ class Journal:
 
     build_id: str = field(default_factory=lambda: secrets.token_hex(12))
     command: BuildOptions | None = None
-    label_flags: Sequence[str] = ()  # All that version 0.1 noted of its command.
     to_decode: Sequence[str] = ()  # The keys that its last run set out to decode.
 
     @classmethod
@@ -37,7 +36,7 @@ class Journal:
         with suppress(OSError, ValueError, KeyError, TypeError):
             saved = json.loads((root / layout.JOURNAL).read_bytes())
             command = BuildOptions(**saved["command"]) if saved.get("command") else None
-            return cls(saved["build_id"], command, saved["label_flags"], saved.get("to_decode", ()))
+            return cls(saved["build_id"], command, saved.get("to_decode", ()))
         return None
 
     def encode(self) -> bytes:
@@ -138,6 +137,16 @@ class Workspace:
                 "manifest, or delete the later indexes to give up the videos that they added."
             )
 
+    def resumed(self, typed: BuildOptions) -> BuildOptions:
+        """The command to run: what was typed, with the unfinished build's other options."""
+        killed = self.journal.command
+        overwrites = (killed and killed.overwrite) or self.finished.keys() - {self.settings}
+        if self.committed and overwrites and not typed.overwrite:
+            self.refuse("It replaces the whole store, so it needs --overwrite again.")
+        if killed and typed.continues(killed, bool(self.finished)):
+            return typed.filled_from(killed)
+        return typed
+
     def refuse_if_unfinished(self, why: str) -> None:
         """A commit deletes an unfinished build's shards, so only that build may make one."""
         if self.finished and not self.overwrite:
@@ -162,10 +171,10 @@ class Workspace:
 
     def record(self, command: BuildOptions, to_decode: Sequence[str]) -> None:
         """Note the command before any work, so that a resume knows it however early the kill."""
-        self._write(Journal(self.build_id, command.absolute(), to_decode=to_decode))
+        self._write(Journal(self.build_id, command.absolute(), to_decode))
 
     @contextmanager
-    def forgotten_if_refused(self) -> Iterator[None]:
+    def restore_journal_on_error(self) -> Iterator[None]:
         """An error in the block takes back the record, unless this run has finished a shard."""
         try:
             yield

@@ -23,7 +23,7 @@ from framestore.ingest import options, tasks
 from framestore.ingest.pending import OpenShard, PendingVideos
 from framestore.labels import files
 from framestore.labels.files import Location
-from framestore.sources import given
+from framestore.sources import from_arrays
 from framestore.sources.source import ProbedVideo
 from framestore.storage.locations import local_path
 
@@ -84,12 +84,14 @@ class Writer:
         overwrite: bool = False,
     ) -> None:
         self._root = Path(local_path("store", store)).absolute()
-        asked = None if size == "native" else size
-        self._options = options.BuildOptions(
-            "",
-            **options.checked_settings(size=asked, fit=fit),
-            **options.checked_settings(codec=codec, quality=quality, crf=crf, group=group),
-            shard_size=None if shard_size is None else options.shard_bytes(shard_size),
+        self._options = options.checked(
+            size=None if size == "native" else size,
+            fit=fit,
+            codec=codec,
+            quality=quality,
+            crf=crf,
+            group=group,
+            shard_size=shard_size,
             overwrite=checks.flag("overwrite", overwrite),
         )
         self._owner, self._lock = os.getpid(), threading.RLock()
@@ -166,7 +168,7 @@ class Writer:
                 self._state = WriterState.ADDING
                 pending = self._open()
                 row = pending.checked(row)
-                probed = given.probe(
+                probed = from_arrays.probe(
                     frames, rate, times, {} if arrays is None else arrays, pending.settings
                 )
                 shard, written = self._write(pending, probed)

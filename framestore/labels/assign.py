@@ -1,7 +1,7 @@
 """Each video's label, split and meta, and the store's list of classes."""
 
 import json
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,25 +12,25 @@ from framestore.errors import InputError, OptionError
 from framestore.labels import classes as class_lists
 from framestore.labels import files
 from framestore.labels.classes import ClassList
-from framestore.labels.files import Entry, LabelFile, Row, VideoLabels
+from framestore.labels.files import Entry, Row, VideoLabels
 from framestore.labels.folders import Folders
 from framestore.labels.keys import KeyFinder, Prefixes, kinetics_clip
 from framestore.labels.listing import ListedVideos, read
 from framestore.labels.match import YOUTUBE_ID
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LabelOptions:
-    """A build's options that concern labels."""
+    """The arguments of `build` that concern labels."""
 
-    files: Sequence[LabelFile] = ()
-    added: Sequence[LabelFile] = ()  # Those of --add-labels.
-    class_file: Path | None = None
-    only_listed: bool = False
+    images: float | None = None
+    prefix: str | None = None
+    labels: Sequence[str] = ()
+    add_labels: Sequence[str] = ()
     video_column: str | None = None
     label_column: str | None = None
-    prefix: str = ""
-    images: bool = False  # The videos are folders of images.
+    classes: str | None = None
+    only_listed: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,14 @@ class InheritedLabels:
 class Labels:
     classes: list[str]
     labelling: Labelling
-    of: dict[str, Row]  # The index's `label`, `split` and `meta`, of the videos that it labels.
+    by_key: dict[str, Row]  # Of the videos that it labels: `label`, `split`, and `meta` to set.
     renumbered: dict[str, int]  # For all other videos: the new number of each one's class.
     unlisted: set[str]
     rows_without_video: int
     notes: list[str]  # What is allowed, but may be a mistake.
     warnings: list[str] = field(default_factory=list)  # Shown even under --quiet.
     spare: set[str] = field(default_factory=set)  # Copies of listed videos, which are not stored.
+    duplicate_keys: list[tuple[str, ...]] = field(default_factory=list)  # Of which to store one.
 
 
 def assign(
@@ -102,33 +103,31 @@ def assign(
     classes: list[str],
     before: Labelling,
     *,
-    best_copy: Callable[[list[str]], str] = min,
     empty_folders: Sequence[str] = (),
     found: Container[str] | None = None,
-    carried: InheritedLabels | None = None,
+    inherited: InheritedLabels | None = None,
 ) -> Labels:
     """Label `keys`, which are the stored videos and the new ones.
 
-    `stored`, `classes` and `before` are the store's, and `carried` is what videos bring from
-    another store, whose classes have been joined to these. `best_copy` chooses among the files of
-    one Kinetics clip. `empty_folders` are those near the top of SOURCE that hold no video. `found`
-    are the keys of SOURCE, if not all.
+    `stored`, `classes` and `before` are the store's, and `inherited` is what videos bring from
+    another store, whose classes have been joined to these. `empty_folders` are those near the
+    top of SOURCE that hold no video. `found` are the keys of SOURCE, if not all.
     """
-    earlier = {**carried.videos, **stored} if carried else stored
+    earlier = {**inherited.videos, **stored} if inherited else stored
     file_keys: Container[str] = ()  # The keys of a copy are not paths below SOURCE.
-    if not carried:
+    if not inherited:
         file_keys = set(keys) if found is None else found
-    prefixes = Prefixes(before.prefixes, options.prefix, file_keys)
+    prefixes = Prefixes(before.prefixes, options.prefix or "", file_keys)
     folders = Folders(keys, before.are_splits, prefixes, file_keys)
-    listing = _read(options, keys, prefixes, stored, before, best_copy)
+    listing = _read(options, keys, prefixes, stored, before)
     rows = listing.entries
-    known = None if options.class_file is None else class_lists.read(options.class_file)
+    known = None if options.classes is None else class_lists.read(Path(options.classes))
 
     # What stays of the store's labels and classes.
-    only_listed = options.only_listed or (before.only_listed and not options.files)
+    only_listed = options.only_listed or (before.only_listed and not options.labels)
     state = replace(before.with_splits(folders.are_splits), only_listed=only_listed)
     kept = {}
-    if options.files:
+    if options.labels:
         state = replace(state, files=listing.digest, numbered=False)
         keeps_class_file = state.class_numbers and _use_classes(rows, folders, classes)
         if state.files != before.files and not keeps_class_file:
@@ -142,35 +141,43 @@ def assign(
     unlisted -= spare
 
     # A row overrides what is stored, and that overrides the folders.
-    names = classes if state.class_numbers or not (options.files or state.numbered) else []
+    names = classes if state.class_numbers or not (options.labels or state.numbered) else []
     videos = {key: folders.of(key) for key in keys}
     videos |= {key: VideoLabels(None, videos[key].split) for key in unlisted | spare}
     videos |= kept | _from_rows(listing, folders, known, names, kept, state)
+    replaces_labels = options.labels and any(row.has_label for row in rows.values())
+    for key in rows.keys() & earlier.keys():  # A row leaves the columns that its file lacks.
+        if not rows[key].has_split:
+            videos[key] = videos[key]._replace(split=earlier[key].split)
+        if earlier[key].label is not None and not (rows[key].has_label or replaces_labels):
+            videos[key] = videos[key]._replace(label=_as_kept(earlier[key], before).label, row=None)
     labelled = {key: video for key, video in videos.items() if video.label is not None}
     after, numbers, state = _number(labelled, listing.missing, folders, known, classes, state)
     unchanged = kept.keys() - rows.keys()
     renumbered = {str(earlier[key].label): numbers[key] for key in unchanged if key in numbers}
-    of = {
+    by_key = {
         key: {"label": numbers.get(key), "split": video.split, "meta": video.meta}
         for key, video in videos.items()
         if key not in unchanged
     }
-    if options.added and not options.files and (state.files is None or after != classes):
+    if options.add_labels and not options.labels and (state.files is None or after != classes):
         state = replace(state, files=digest([listing.digest]))  # No --labels gives these classes.
 
-    warnings = listing.warnings + ([] if known else _doubts(listing, classes))
-    if known and options.added and after[: len(names)] != names:
+    warnings = listing.warnings + ([] if known else _class_name_warnings(listing, classes))
+    if known and options.add_labels and after[: len(names)] != names:
         warnings.append(f"{known.place} gives the store's classes other numbers.")
     if not known and not any(video.row for video in labelled.values()):
         warnings += folders.empty_folder_warning(empty_folders, after, len(classes))
-    notes = list(listing.notes) if state.files or carried else folders.mixed_splits_note()
+    notes = list(listing.notes) if state.files or inherited else folders.mixed_splits_note()
     if repeats:
         notes.append(
             f"Left out {count(len(repeats), 'file')} named as Kinetics clips that the store has: "
             f"{some(map(repr, sorted(repeats)), 1)}. A row with a file's path stores it."
         )
-    missing = len(listing.missing)
-    return Labels(after, state, of, renumbered, unlisted, missing, notes, warnings, spare)
+    missing, duplicates = len(listing.missing), listing.duplicate_keys
+    return Labels(
+        after, state, by_key, renumbered, unlisted, missing, notes, warnings, spare, duplicates
+    )
 
 
 def _read(
@@ -179,19 +186,15 @@ def _read(
     prefixes: Prefixes,
     stored: Mapping[str, VideoLabels],
     before: Labelling,
-    best_copy: Callable[[list[str]], str],
 ) -> ListedVideos:
-    def choose_copies(copies: Sequence[str]) -> list[str]:
-        return [key for key in copies if key in stored] or [best_copy(list(copies))]
-
-    if options.files or options.added:
+    if options.labels or options.add_labels:
         return read(
-            [*options.files, *options.added],
+            files.expand([*options.labels, *options.add_labels]),
             KeyFinder(keys, prefixes),
             video_column=options.video_column,
             label_column=options.label_column,
-            choose_copies=choose_copies,
-            frame_folders=options.images,
+            stored=stored,
+            frame_folders=bool(options.images),
         )
     for flag, given in {
         "--only-listed": options.only_listed and before.files is None,
@@ -299,7 +302,7 @@ def _number(
     return classes, of, replace(state, class_numbers=known.numbers, numbered=False)
 
 
-def _doubts(listing: ListedVideos, classes: list[str]) -> list[str]:
+def _class_name_warnings(listing: ListedVideos, classes: list[str]) -> list[str]:
     """Warnings of labels that are no integers, and none of the store's `classes`."""
     labels = [row.label for row in (*listing.entries.values(), *listing.missing) if row.label]
     stored = set(classes)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from framestore.common.shapes import Ints
 from framestore.common.text import count
 from framestore.errors import InputError
-from framestore.labels import cells, files, listing, match, tables
+from framestore.labels import cells, files, listing, match, members, tables
 from framestore.labels import classes as class_lists
 from framestore.labels.assign import Labelling
 from framestore.labels.classes import Label
@@ -24,11 +24,11 @@ _CLASS_OPTION = "a build's --classes"
 
 
 class Corrections(NamedTuple):
-    """Each column has a row for each id, and null where it changes nothing."""
+    """Each column has a row for each id, and null or UNSET where it changes nothing."""
 
     ids: Ints
     values: dict[str, pa.Array]  # "label", as numbers, and "split", if the table has them.
-    meta: dict[str, pa.Array]
+    meta: dict[str, list[Any]]
     classes: list[str]  # The store's, and then the new ones.
     numbered: bool  # As in Labelling.
     warnings: list[str]
@@ -59,9 +59,14 @@ def listed_videos(path: Path, finder: KeyFinder) -> Ints:
 
 
 def read(
-    source: Any, finder: KeyFinder, video: str | None, classes: list[str], state: Labelling
+    source: Any,
+    finder: KeyFinder,
+    video: str | None,
+    classes: list[str],
+    state: Labelling,
+    stored_meta: pa.ChunkedArray,
 ) -> Corrections:
-    """`classes` and `state` are the store's."""
+    """`classes`, `state` and `stored_meta` are the store's."""
     table = match.read_table(source, finder, _VIDEO_OPTION, video)
     matched, ids = match.match_stored(table, finder, video, _VIDEO_OPTION, ("label", "split"))
     rows, warnings = np.flatnonzero(ids != NO_VIDEO), list(matched.warnings)
@@ -93,7 +98,13 @@ def read(
             names, _, of_row = _distinct(table, name, rows, tables.class_names(source, name))
             values["split"] = pa.array([n and n.lower() for n in names], pa.string()).take(of_row)
         else:
-            meta[name], doubts = table.typed(name, rows)
+            column, doubts = table.typed(name, rows)
+            if table.separator and cells.is_number(column):
+                is_set, wanted = np.asarray(column.is_valid()), {members.NUMBER}
+                types = members.types_elsewhere(stored_meta, name, ids[rows][is_set], wanted)
+                if types == {members.TEXT}:  # As they are spelled.
+                    column, doubts = table.columns[name].take(rows), []
+            meta[name] = [members.UNSET if v is None else v for v in cells.as_stored(column)]
             warnings += doubts
     return Corrections(ids[rows], values, meta, classes, numbered, warnings)
 

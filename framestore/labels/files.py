@@ -35,6 +35,8 @@ class Entry:
     label: str | None = None
     split: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
+    has_label: bool = False  # It has that column, be the cell blank or not.
+    has_split: bool = False
 
     def __str__(self) -> str:
         cells = (self.video, self.label, self.split or None)

@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -36,6 +36,7 @@ class ListedVideos:
     entries: dict[str, Entry] = field(default_factory=dict)  # By key.
     missing: list[Entry] = field(default_factory=list)  # Rows with no video.
     spare: set[str] = field(default_factory=set)  # The copies of listed clips that were not taken.
+    duplicate_keys: list[tuple[str, ...]] = field(default_factory=list)  # Of which to take one.
     digest: str = ""  # Of all that decides the rows.
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -47,7 +48,7 @@ def read(
     *,
     video_column: str | None,
     label_column: str | None,
-    choose_copies: Callable[[Sequence[str]], Sequence[str]],
+    stored: Container[str],
     frame_folders: bool,
 ) -> ListedVideos:
     """`frame_folders` says that the videos are folders of images, whatever they are called."""
@@ -67,16 +68,19 @@ def read(
     _check_chosen(all_tables, label_column, "--label-column")
 
     used = [*LABEL_COLUMNS, label_column or ""]
-    matches = match.match_rows(
-        all_tables, finder, video_column, "--video-column", used, choose_copies
-    )
+    matches = match.match_rows(all_tables, finder, video_column, "--video-column", used)
+    all_keys = [keys for matched in matches for keys in matched.keys]
+    named = {keys[0] for keys in all_keys if len(keys) == 1}
+    # Of a Kinetics clip's files, a row is for those that are stored, or that a row names by path.
+    duplicates = {tuple(keys) for keys in all_keys if len(keys) > 1}
+    taken = {keys: [key for key in keys if key in stored or key in named] for keys in duplicates}
     listed: dict[str, Entry] = {}
     missing: list[Entry] = []
     for (_, split), table, matched in zip(label_files, all_tables, matches):
         for entry, at in zip(_entries(table, matched, label_column, split), matched.of_row):
             if not matched.keys[at]:
                 missing.append(entry)
-            for key in matched.keys[at]:
+            for key in taken.get(tuple(matched.keys[at])) or matched.keys[at]:
                 listed[key] = _merged(listed[key], entry, key) if key in listed else entry
 
     notes, first = [], next(iter(listed.values()))
@@ -87,9 +91,10 @@ def read(
             f"The label files give no label. If one of {some(map(repr, first.meta))} holds it, "
             "pass --label-column."
         )
-    spare = {key for matched in matches for key in matched.spare}
+    spare = {key for keys in duplicates for key in keys} - listed.keys()
+    undecided = [keys for keys in duplicates if not taken[keys]]
     warnings = [warning for matched in matches for warning in matched.warnings]
-    return ListedVideos(listed, missing, spare, digest(sorted(digests)), notes, warnings)
+    return ListedVideos(listed, missing, spare, undecided, digest(sorted(digests)), notes, warnings)
 
 
 def _check_chosen(all_tables: Sequence[Table], column: str | None, option: str) -> None:
@@ -125,7 +130,7 @@ def _entries(table: Table, matched: Matched, chosen: str | None, split: str | No
     video_columns = [] if matched.is_kinetics else matched.columns
     entries = []
     for row, (meta, label, own_split) in enumerate(zip(table.records(), labels, splits)):
-        _, label_column, _ = (
+        _, label_column, split_column = (
             _pop_first(meta, columns) for columns in (video_columns, label_columns, split_columns)
         )
         place, video = table.place(row), matched.names[matched.of_row[row]]
@@ -136,7 +141,10 @@ def _entries(table: Table, matched: Matched, chosen: str | None, split: str | No
             own_split = files.utf8(own_split.lower(), f"{place}, has the split")
         # A row with no video's name may be a total or a comment, so it names no class.
         label = label if video else None
-        entries.append(Entry(place, video, label, split or own_split or blank_split, meta))
+        has_label = bool(label or (label_column and table.has_header))
+        row_split = split or own_split or blank_split
+        has_split = bool(row_split or split_column)
+        entries.append(Entry(place, video, label, row_split, meta, has_label, has_split))
     return entries
 
 
@@ -159,7 +167,8 @@ def _merged(first: Entry, second: Entry, key: str) -> Entry:
             )
     split = second.split if first.split is None else first.split
     label, meta = first.label or second.label, first.meta | second.meta
-    return replace(first, label=label, split=split, meta=meta)
+    has_label, has_split = first.has_label or second.has_label, first.has_split or second.has_split
+    return Entry(first.place, first.video, label, split, meta, has_label, has_split)
 
 
 def read_list(path: Path, content: str, finder: KeyFinder, frame_folders: bool = False) -> Table:

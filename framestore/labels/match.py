@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -46,7 +46,6 @@ class Matched:
     first_rows: Ints  # Of each name.
     of_row: Ints  # Each row's place in `names`.
     keys: list[Sequence[str]] = field(default_factory=list)  # Of each name: none, one, or copies.
-    spare: set[str] = field(default_factory=set)  # Copies of a Kinetics clip that no row took.
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -98,28 +97,22 @@ def match_rows(
     column: str | None,
     option: str,
     used: Collection[str] = (),
-    choose_copies: Callable[[Sequence[str]], Sequence[str]] = lambda copies: copies,
 ) -> list[Matched]:
     """Find the videos of each table's rows. A row with no video is no error.
 
     `column` is the one that the user gave as `option`, if any. `used` are the columns that have
-    another purpose. `choose_copies` takes some of the copies of a Kinetics clip.
+    another purpose.
     """
     matches = [_read_names(table, finder, column, option, used) for table in tables]
     found = [_look_up(m.names, table.folder, finder) for table, m in zip(tables, matches)]
     sure = {f.keys[0] for of in found for f in of.values() if len(f.keys) == 1 and not f.differs}
-    chosen: dict[tuple[str, ...], Sequence[str]] = {}
     for table, matched, candidates in zip(tables, matches, found):
         for name, row in zip(matched.names, matched.first_rows.tolist()):
             keys, _, _, differs = candidates.get(name, _NO_CANDIDATES)
             if differs and len(keys) == 1 and keys[0] in sure:  # Another row has it by its path.
                 keys = ()
             elif len(keys) > 1:
-                if (copies := tuple(keys)) not in chosen:
-                    _check_are_copies(keys, matched.is_kinetics, table.show(row))
-                    chosen[copies] = choose_copies(keys)
-                matched.spare.update(copies)
-                keys = chosen[copies]
+                _check_are_copies(keys, matched.is_kinetics, table.show(row))
             matched.keys.append(keys)
         if not any(matched.keys):
             raise InputError(
@@ -127,9 +120,7 @@ def match_rows(
                 f"{_advice(table, finder, option, [*used, *matched.columns])}"
             )
     listed = {key for matched in matches for keys in matched.keys for key in keys}
-    for matched in matches:
-        matched.spare -= listed
-    _refuse_mangled(tables, matches, set(finder.keys) - listed.union(*chosen))
+    _refuse_mangled(tables, matches, set(finder.keys) - listed)
     return matches
 
 

@@ -17,6 +17,7 @@ from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
 from framestore.sampling.ticks import TOLERANCE
 from framestore.sources.arrays import NAME_RULE
+from framestore.sources.file import InputFile
 from framestore.sources.source import (
     Heartbeat,
     ProbedVideo,
@@ -24,7 +25,7 @@ from framestore.sources.source import (
     Tools,
     VideoInfo,
     VideoStreams,
-    blamed,
+    error_prefix,
 )
 
 _MOST_EARLY = 1.0  # Seconds by which a camera may end before the first, with no warning.
@@ -88,17 +89,20 @@ class Cameras(Source):
     def tools(self) -> Tools | None:
         return next(each for sources in self.found.values() for each in sources.values()).tools()
 
+    def files(self) -> list[InputFile]:
+        return [file for _, source in self._sources() for file in source.files()]
+
     def fingerprint(self) -> str:
         parts = []
         for name, source in self._sources():
-            with blamed(f"camera {name!r}"):
+            with error_prefix(f"camera {name!r}"):
                 parts.append([name, source.fingerprint()])
         return digest(parts)
 
     def probe(self, settings: Settings) -> "ProbedCameras":
         probed = {}
         for name, source in self._sources():
-            with blamed(f"camera {name!r}"):
+            with error_prefix(f"camera {name!r}"):
                 probed[name] = source.probe(settings)
             settings = replace(settings, fps=None, audio=None, audio_channels=None)
         return ProbedCameras(probed)
@@ -146,7 +150,7 @@ def _in_step(streams: Mapping[str, VideoStreams]) -> Iterator[Frame]:
     """The first camera's frames, each with the pictures that the others then have on screen."""
 
     def frames_of(name: str) -> Iterator[Frame]:
-        with blamed(f"camera {name!r}"):
+        with error_prefix(f"camera {name!r}"):
             yield from streams[name].frames
 
     first, *others = map(frames_of, streams)

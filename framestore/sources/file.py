@@ -3,9 +3,11 @@
 import io
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, NamedTuple
+
+import xxhash
 
 from framestore.common.names import digest
 from framestore.errors import BadVideoError
@@ -46,6 +48,20 @@ class InputFile(NamedTuple):
     def version(self) -> "FileVersion":
         with self.reading() as (_, size):
             return FileVersion(self, size, os.stat(self.path).st_ctime_ns)
+
+    def modified(self) -> int | None:
+        with suppress(OSError):  # Reading it will say why.
+            return os.stat(self.path).st_mtime_ns
+        return None
+
+    def content_hash(self, heartbeat: Callable[[], None]) -> str | None:
+        hashed = xxhash.xxh3_64()
+        with suppress(BadVideoError), self.reading() as (file, _):
+            while data := file.read(1 << 20):
+                heartbeat()
+                hashed.update(data)
+            return hashed.hexdigest()
+        return None  # An image that cannot be read is left out of its video.
 
     def fingerprint(self) -> str:
         """The size and a hash of the two ends. Copying or touching a file does not change it."""

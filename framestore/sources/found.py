@@ -5,17 +5,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
+from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.labels.assign import InheritedLabels
 from framestore.sources.source import Source
 
 SECOND = " (second)"  # After the key of a file whose name is spelled as another's.
 T = TypeVar("T")
-Derive = Callable[[Path, str], Mapping[str, bytes]]  # From a committed store and --prefix, by name.
-Fingerprints = Mapping[str, tuple[str, str]]  # The store's and SOURCE's, by a key that both have.
+# From a committed store and --prefix: the files of its meta/, by name.
+MetaFiles = Callable[[Path, str], Mapping[str, bytes]]
 
 
-class NotDerivedError(Exception):
+class LeRobotMetaError(Exception):
     """The store cannot have the meta/ that SOURCE leads one to expect. The message says why."""
 
 
@@ -29,6 +30,18 @@ class Wanted(NamedTuple):
     cameras: Sequence[str] = ()
 
 
+class WholeStore(NamedTuple):
+    """What a copy of all a store's videos keeps, so that it splits alike."""
+
+    keys: list[str]  # By id.
+    removed: list[Row]
+    commits: list[int]
+
+    def under(self, prefix: str) -> "WholeStore":
+        removed = [row | {"key": prefix + row["key"]} for row in self.removed]
+        return WholeStore([prefix + key for key in self.keys], removed, self.commits)
+
+
 @dataclass(slots=True)
 class Found:
     sources: dict[str, Source] = field(default_factory=dict)  # By key, in the order of their ids.
@@ -39,8 +52,10 @@ class Found:
     missing_sidecars: dict[str, int] = field(default_factory=dict)  # Videos, by suffix.
     empty_folders: list[str] = field(default_factory=list)  # That could have named a class.
     inherited: InheritedLabels | None = None  # The videos' own labels, if they have any.
-    derive: Derive | None = None  # Makes the files of the store's meta/.
-    vet: Callable[[Fingerprints], None] | None = None  # Refuses the build if the keys mislead.
+    whole_store: WholeStore | None = None
+    lerobot_meta: MetaFiles | None = None
+    tasks: Mapping[int, str] = field(default_factory=dict)  # A LeRobot set's, by `task_index`.
+    if_changed: str = "Pass --replace to store what SOURCE has now, or --prefix to keep both."
 
     def under(self, prefix: str) -> "Found":
         def moved(by_key: Mapping[str, T]) -> dict[str, T]:
@@ -52,6 +67,7 @@ class Found:
             failed=moved(self.failed),
             failed_earlier=moved(self.failed_earlier),
             warnings=moved(self.warnings),
+            whole_store=self.whole_store and self.whole_store.under(prefix),
             inherited=self.inherited
             and replace(self.inherited, videos=moved(self.inherited.videos)),
         )

@@ -18,7 +18,7 @@ from framestore.format.contents import ARRAY_NAME
 from framestore.format.manifest import Settings
 from framestore.sources import arrays
 from framestore.sources.file import InputFile
-from framestore.sources.source import ProbedVideo, SidecarMeta, Source, Tools, blamed
+from framestore.sources.source import ProbedVideo, Source, Tools, error_prefix
 
 MAX_TEXT = 16 << 20
 _UNREADABLE = {"npz", "pkl", "pickle", "pt", "pth", "h5", "hdf5", "parquet", "safetensors"}
@@ -103,41 +103,44 @@ class _Header(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class WithSidecars(Source):
     video: Source
-    files: Mapping[str, InputFile]  # By suffix.
+    sidecars: Mapping[str, InputFile]  # By suffix.
 
     def tools(self) -> Tools | None:
         return self.video.tools()
 
+    def files(self) -> list[InputFile]:
+        return self.video.files()
+
     def fingerprint(self) -> str:
         """Arrays lie in the shard, so the video is stored again when one changes, anywhere."""
         parts = [self.video.fingerprint()]
-        for name, suffix in array_names(self.files).items():
-            with blamed(f"sidecar .{suffix}"), self.files[suffix].reading() as (file, _):
+        for name, suffix in array_names(self.sidecars).items():
+            with error_prefix(f"sidecar .{suffix}"), self.sidecars[suffix].reading() as (file, _):
                 hashed = xxhash.xxh3_64(name.encode())
                 while data := file.read(1 << 20):
                     hashed.update(data)
             parts.append(hashed.hexdigest())
         return "+".join(parts)
 
-    def meta(self) -> SidecarMeta:
-        meta = {}
-        for suffix, file in self.files.items():
-            with blamed(f"sidecar .{suffix}"):
+    def meta(self) -> dict[str, Any]:
+        meta: dict[str, Any] = {}
+        for suffix, file in self.sidecars.items():
+            with error_prefix(f"sidecar .{suffix}"):
                 if _kind(suffix) == "json":
-                    meta[suffix] = _members(suffix, _text(file))
+                    meta |= _members(suffix, _text(file))
                 elif _kind(suffix) != "npy":
-                    meta[suffix] = {_name(suffix): _text(file)}
+                    meta[_name(suffix)] = _text(file)
         return meta
 
     def probe(self, settings: Settings) -> ProbedVideo:
         columns = {}
-        for name, suffix in array_names(self.files).items():
+        for name, suffix in array_names(self.sidecars).items():
             shape, _, dtype, _ = self._header(suffix)
             columns[name] = arrays.column(f"its sidecar .{suffix}", dtype, shape)
         return arrays.WithArrays(self.video.probe(settings), columns, self._load)
 
     def _header(self, suffix: str) -> _Header:
-        with blamed(f"sidecar .{suffix}"), self.files[suffix].reading() as (file, size):
+        with error_prefix(f"sidecar .{suffix}"), self.sidecars[suffix].reading() as (file, size):
             try:
                 read = _HEADERS[npy.read_magic(file)[0]]  # type: ignore[no-untyped-call,unused-ignore]
                 header = _Header._make((*read(file), file.tell()))
@@ -149,8 +152,8 @@ class WithSidecars(Source):
         return header
 
     def _load(self, name: str) -> arrays.Array:
-        suffix = array_names(self.files)[name]
-        file, (shape, by_column, dtype, offset) = self.files[suffix], self._header(suffix)
+        suffix = array_names(self.sidecars)[name]
+        file, (shape, by_column, dtype, offset) = self.sidecars[suffix], self._header(suffix)
         arrays.column(f"its sidecar .{suffix}", dtype, shape)  # It may have changed.
         order: Any = "F" if by_column else "C"
         return np.memmap(file.path, dtype, "r", file.start + offset, shape, order)

@@ -8,26 +8,31 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol
 
+from framestore.common.names import digest
 from framestore.common.shapes import Pixels, Size
 from framestore.errors import BadVideoError
 from framestore.format.contents import Column
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.format.writer import Blocks, Chunk, Frame
+from framestore.sources.file import InputFile
 from framestore.sources.geometry import Geometry
 
 Heartbeat = Callable[[], None]  # Call it many times a second. It raises if the build has stopped.
-SidecarMeta = dict[str, dict[str, Any]]  # The members of meta that each suffix gives.
 Tools = Callable[[], None]  # It refuses the build on a machine that lacks them.
 
 
 @contextmanager
-def blamed(part: str) -> Iterator[None]:
+def error_prefix(part: str) -> Iterator[None]:
     """Say which part of a video a BadVideoError is about."""
     try:
         yield
     except BadVideoError as error:
         raise BadVideoError(f"its {part}: {error}") from error
+
+
+def array_hashes(fingerprint: str) -> set[str]:
+    return set(fingerprint.split("+")[1:])
 
 
 class VideoInfo(NamedTuple):
@@ -83,17 +88,41 @@ class Source:
         """What it takes to read sources of this kind."""
         return None
 
+    def files(self) -> list[InputFile]:
+        """Those that hold its frames."""
+        return []
+
     def fingerprint(self) -> str:
-        """Quick to take. It changes with the content, and not with a move or a copy."""
+        """Quick to take. It changes with the content, and not with a move or a copy.
+
+        A `+` and a hash follow for each array that lies beside the video.
+        """
         raise NotImplementedError
+
+    def modified(self) -> str | None:
+        return digest([file.modified() for file in self.files()])
+
+    def content_hash(self, heartbeat: Heartbeat) -> str | None:
+        """Slow, since it reads all that holds its frames."""
+        return digest([file.content_hash(heartbeat) for file in self.files()])
+
+    def matches(
+        self, row: Row, fingerprint: str, modified: str | None, heartbeat: Heartbeat
+    ) -> bool:
+        """Whether an index row is of this video, whatever its arrays."""
+        if row["fingerprint"].partition("+")[0] != fingerprint.partition("+")[0]:
+            return False
+        if row.get("content_hash") is None or row["modified"] == modified:
+            return True
+        return self.content_hash(heartbeat) in (None, row["content_hash"])
 
     def copy_of(self) -> str | None:
         """If it comes from another store: its checksum there."""
         return None
 
-    def meta(self) -> SidecarMeta | None:
-        """What its sidecars say now, if any are asked for. It is no part of the fingerprint."""
-        return None
+    def meta(self) -> dict[str, Any]:
+        """The members that its sidecars give. They are no part of the fingerprint."""
+        return {}
 
     def probe(self, settings: Settings) -> ProbedVideo:
         raise NotImplementedError

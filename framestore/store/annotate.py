@@ -75,14 +75,9 @@ def annotated(
         given = _labels(table, own["label"], _class_list(classes), stored)
 
     selected = {finder.keys[n] for n in videos.ids.tolist()}
-    [matched] = match.match_rows(
-        [table],
-        finder,
-        columns.video,
-        "video=",
-        used=[name for option, name in own.items() if option != "video"],
-        choose_copies=lambda copies: [max(copies, key=selected.__contains__)],
-    )
+    used = [name for option, name in own.items() if option != "video"]
+    [matched] = match.match_rows([table], finder, columns.video, "video=", used)
+    matched.keys = [sorted(copies, key=lambda key: key not in selected) for copies in matched.keys]
     ids = matched.positions(finder.keys)
     at = np.flatnonzero(np.isin(ids, videos.ids))
     first, frames, late = _frames(snapshot, ids[at], start[at], stop[at], unit)

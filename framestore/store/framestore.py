@@ -15,7 +15,7 @@ from framestore.common.shapes import Bools, Ints
 from framestore.errors import IndexTypeError, OptionError, RangeError, UnknownNameError
 from framestore.format.index import NO_LABEL
 from framestore.format.snapshot import Snapshot
-from framestore.sampling import draws
+from framestore.sampling import splits
 from framestore.storage.locations import storage_at
 from framestore.store import notebook
 from framestore.store.annotate import UNITS, AnnotationColumns, annotated
@@ -156,7 +156,7 @@ class FrameStore(Sequence[Video]):
         if index.removed[n]:
             raise UnknownNameError(
                 f"Video {n}, {index.keys[n].as_py()!r}, was removed from the store. "
-                "`framestore remove --undo` brings it back."
+                "`framestore remove --undo` brings it back, unless the store is a later copy."
             )
         return Video(Selection.of(self._snapshot, ids.reshape(1)), 0)
 
@@ -246,7 +246,7 @@ class FrameStore(Sequence[Video]):
         """Deal the videos into a selection for each length.
 
         The segments or rows of one video stay together, so that no frame is on both sides. With
-        fractions of a whole store, `remove` moves no other video to another part.
+        fractions of a whole store, no append, `remove` or copy moves a video to another part.
 
         Args:
             lengths: Fractions that sum to 1, or counts that sum to the number of videos.
@@ -256,26 +256,30 @@ class FrameStore(Sequence[Video]):
             >>> [len(part) for part in fs.FrameStore("videos.store").random_split([0.5, 0.5])]
             [3, 3]
         """
-        ids, removed = self.selection.ids, self._snapshot.index.removed
-        videos = np.unique(ids)
+        index, ids, seed = self._snapshot.index, self.selection.ids, checks.seed(seed)
+        groups = index.split_groups[ids]
+        videos = np.unique(groups)
         shares = np.asarray(lengths, np.float64)
-        if shares.ndim == 1 and (shares > 0).all() and math.isclose(shares.sum(), 1):
-            if len(videos) + removed.sum() == len(removed):
-                videos = np.arange(len(removed))
-            shares = shares * len(videos)
-        elif shares.ndim != 1 or (shares % 1).any() or shares.sum() != len(videos):
+        are_fractions = shares.ndim == 1 and (shares > 0).all() and math.isclose(shares.sum(), 1)
+        if are_fractions and len(np.unique(ids)) + index.removed.sum() == len(index):
+            videos = np.unique(index.split_groups)
+            totals = np.unique(videos.searchsorted(index.commits)).tolist()
+            dealt = splits.deal_in_turn(shares, totals, seed)
+        elif are_fractions:
+            dealt = splits.deal(shares * len(videos), len(videos), seed)
+        elif shares.ndim == 1 and not (shares % 1).any() and shares.sum() == len(videos):
+            dealt = splits.deal(shares, len(videos), seed)
+        else:
             rows = " The rows or segments of a video count as one." * (len(videos) < len(self))
             raise OptionError(
                 f"random_split needs positive fractions that sum to 1, or counts that sum to "
                 f"{len(videos)}; got {lengths!r}.{rows}"
             )
-        ends = np.floor(np.cumsum(shares) + 0.5)
-        place = draws.permutation(len(videos), checks.seed(seed), draws.SPLIT)
-        part = np.searchsorted(ends, place, side="right")[np.searchsorted(videos, ids)]
-        parts = [np.flatnonzero(part == p) for p in range(len(ends))]
+        part = dealt[videos.searchsorted(groups)]
+        parts = [np.flatnonzero(part == p) for p in range(len(shares))]
         if (shares <= 0).any() or not all(map(len, parts)):
             raise OptionError(
-                f"Splitting {text.count(len(np.unique(ids)), 'video')} by {lengths!r} leaves a "
+                f"Splitting {text.count(len(np.unique(groups)), 'video')} by {lengths!r} leaves a "
                 "part empty. Give it a larger share."
             )
         return [self._with(self.selection.take(positions)) for positions in parts]

@@ -27,9 +27,9 @@ def test_a_path_that_is_no_store_says_how_to_make_one(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade_and_is_never_overwritten(copied, videos):
-    (copied / "manifest.json").write_text('{"format_version": 4}')
+    (copied / "manifest.json").write_text('{"format_version": 5}')
     for action in (lambda: fs.FrameStore(copied), lambda: fs.build(videos, copied, overwrite=True)):
-        with pytest.raises(fs.FrameStoreError, match=r"version 4.*Upgrade"):
+        with pytest.raises(fs.FrameStoreError, match=r"version 5.*Upgrade"):
             action()
 
 

@@ -22,7 +22,7 @@ def test_ids_and_class_numbers_stay(source, copied, store):
     cards.video(source / "a/1.mp4", 4, first=50)
     (source / "b/2.mp4").unlink()
     for dry_run in (True, False):
-        report = fs.build(source, copied, dry_run=dry_run, quiet=True)
+        report = fs.build(source, copied, replace=True, dry_run=dry_run, quiet=True)
         assert report.decoded == 2 and "1 changed video replaced: a/1.mp4" in str(report)
     grown, before = fs.FrameStore(copied), cards.contents(store)
     assert grown.classes == ["a", "b", "c", "A"]
@@ -71,7 +71,7 @@ def test_a_reader_and_its_later_workers_keep_their_snapshot(source, copied):
     for first in range(30, 35):  # So many that its index is deleted.
         cards.video(source / "a/0.mp4", 5, first=first)
         cards.video(source / f"{first}.mp4", 2)
-        cards.build(source, copied)
+        cards.build(source, copied, replace=True)
     dataset = pickle.loads(pickle.dumps(dataset))  # As a spawned worker gets it.
     [batch] = DataLoader(dataset, 9, collate_fn=fs.collate, num_workers=1)
     assert batch["length"].tolist() == [41, 22, 45, 20, 8]

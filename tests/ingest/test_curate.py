@@ -18,7 +18,6 @@ import pytest
 import cards
 import framestore as fs
 import originals
-from framestore.ingest import transaction
 
 CLIP = originals.frames(2, size=(24, 16))
 
@@ -74,7 +73,7 @@ def test_inspect_verify_and_copies_pass_over_a_removed_video(copied, out):
     assert "removed      1 more: a/0.mp4" in cards.run("inspect", copied).stdout
     assert cards.run("verify", copied).stdout == "Intact: 4 videos, 95 frames.\n"
     assert cards.contents(cards.build(copied, out)) == cards.contents(fs.FrameStore(copied))
-    assert json.loads(cards.run("inspect", out, "--json").stdout)["removed"] == []
+    assert json.loads(cards.run("inspect", out, "--json").stdout)["removed"] == ["a/0.mp4"]
 
 
 def test_verify_names_the_damaged_video_beside_a_removed_one(out):
@@ -245,13 +244,13 @@ def test_a_kill_at_any_moment_leaves_the_old_store_or_the_new(command, out, tmp_
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_an_earlier_store_becomes_version_3_only_if_it_changes(version, out, capsys):
+def test_an_earlier_store_becomes_version_4_only_if_it_changes(version, out, capsys):
     shutil.copytree(cards.ROOT / f"tests/format/version_{version}/raw", out)
     before, [first, *others] = cards.files(out), keys(out)
     fs.remove(out, first, undo=True)
     assert cards.files(out) == before
     fs.remove(out, first)
-    assert keys(out) == others and "format version 3" in capsys.readouterr().err
+    assert keys(out) == others and "format version 4" in capsys.readouterr().err
 
 
 def test_update_sets_labels_splits_and_meta_and_a_build_keeps_them(source, copied, tmp_path):
@@ -273,8 +272,8 @@ def test_update_sets_labels_splits_and_meta_and_a_build_keeps_them(source, copie
 
 
 def test_any_value_arrives_as_json_holds_it_and_a_second_update_writes_nothing(out, monkeypatch):
-    monkeypatch.setattr(transaction, "_ROWS_AT_A_TIME", 2)
-    written(out, "abc", meta={"old": {"n": [1]}, "flag": 1})
+    monkeypatch.setattr("framestore.labels.members.BATCH", 2)
+    written(out, "abc", meta={"old": {"n": [1]}, "flag": False})
     columns = {
         "key": ["c", "a", "b"],
         "text": ['"}, {"\n', " ", "é"],
@@ -285,9 +284,9 @@ def test_any_value_arrives_as_json_holds_it_and_a_second_update_writes_nothing(o
     }
     assert fs.update(out, pa.table(columns)).changed == ["c", "b"]
     a, b, c = (video.meta for video in fs.FrameStore(out))
-    assert a == {"old": {"n": [1]}, "flag": 1} and b == a | {"text": "é", "boxes": []}
-    assert c == a | {"text": '"}, {"\n', "day": "2024-01-02", "price": 1.5, "boxes": [[1, 2]]}
-    assert c["flag"] is True
+    assert a == {"old": {"n": [1]}, "flag": False} and b == a | {"text": "é", "boxes": []}
+    others = {"text": '"}, {"\n', "day": "2024-01-02", "price": 1.5, "boxes": [[1, 2]]}
+    assert c == a | others | {"flag": True}
     before = cards.files(out)
     assert fs.update(out, columns).unchanged == 3 and cards.files(out) == before
 

@@ -29,22 +29,6 @@ def test_a_writer_keeps_the_last_builds_failures(tmp_path, out):
     assert failed and json.loads((out / "manifest.json").read_text())["failures"] == failed
 
 
-@pytest.mark.parametrize("fails_at", ["probe", "decode"])
-def test_a_video_that_fails_again_is_not_added_for_the_refusal_of_labels(fails_at, tmp_path, out):
-    source, labels = tmp_path / "v", tmp_path / "list.csv"
-    for key in ("cat/a.mp4", "b.mp4", "bad.mp4"):
-        cards.video(source / key, 2)
-    np.save(source / "bad.npy", np.array(["text"] if fails_at == "probe" else [1, 2, 3]))
-    assert len(fs.build(source, out, size=16, sidecars="npy", quiet=True).failed) == 1
-    labels.write_text("path,label\nb.mp4,dog\nbad.mp4,dog\n")
-    (source / "bad.npy").rename(tmp_path / "away")
-    with pytest.raises(fs.InputError, match="--add-labels"):
-        fs.build(source, out, labels=labels, quiet=True)
-    (tmp_path / "away").rename(source / "bad.npy")
-    with pytest.warns(fs.FrameStoreWarning, match="1 video will lose a label"):
-        assert fs.build(source, out, labels=labels, quiet=True).classes == ["dog"]
-
-
 def test_a_resume_goes_on_without_a_tar_that_is_excluded(videos, tmp_path, out):
     (source := tmp_path / "tars").mkdir()
     for name in "ab":
@@ -78,17 +62,6 @@ def test_a_label_files_url_is_refused_without_its_secrets(option, videos, out):
         fs.build(videos, out, **{option: url})
 
 
-def test_a_build_takes_neither_a_writers_key_nor_its_meta_in_silence(videos, tmp_path, out):
-    with fs.Writer(out) as writer:
-        writer.add("a/0.mp4", np.zeros((1, 16, 24, 3), np.uint8), fps=10, meta={"seed": 7})
-    with pytest.raises(fs.BuildError, match=r"other videos under 1 key.*\nPass --prefix"):
-        fs.build(videos, out, quiet=True)
-    assert fs.FrameStore(out).num_frames == 1
-    (tmp_path / "list.csv").write_text("path,label\na/0.mp4,won\n")
-    with pytest.warns(fs.FrameStoreWarning, match=r"1 video will lose meta \('seed'\)"):
-        fs.build(videos / "c/4.mp4", out, add_labels=tmp_path / "list.csv", quiet=True)
-
-
 def test_a_repair_without_the_prefix_adds_nothing_and_names_it(videos, out):
     fs.build(videos / "a", out, size=16, prefix="set/", quiet=True)
     cards.flip(cards.frames_file(out, 0), 20)
@@ -102,3 +75,17 @@ def test_other_sidecars_are_refused_with_the_list_that_adds_them(videos, out):
     fs.build(videos / "a", out, size=16, sidecars="txt", quiet=True)
     with pytest.raises(fs.BuildError, match="pass --sidecars json,txt"):
         fs.build(videos / "a", out, sidecars="json")
+
+
+def test_a_video_that_cannot_be_read_is_not_added_for_the_refusal_of_labels(tmp_path, out):
+    source, labels = tmp_path / "v", tmp_path / "list.csv"
+    for key in ("cat/a.mp4", "b.mp4"):
+        cards.video(source / key, 2)
+    cards.build(source, out)
+    labels.write_text("path,label\nb.mp4,dog\nnew.mp4,dog\n")
+    cards.video(source / "new.mp4", 2)
+    with pytest.raises(fs.InputError, match="--add-labels"):
+        fs.build(source, out, labels=labels, quiet=True)
+    (source / "new.mp4").write_text("no video")
+    with pytest.warns(fs.FrameStoreWarning, match="1 video will lose a label"):
+        assert fs.build(source, out, labels=labels, quiet=True).classes == ["dog"]

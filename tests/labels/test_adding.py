@@ -46,17 +46,14 @@ def test_a_class_file_that_renumbers_while_adding_says_so(label):
     assert "gives the store's classes other numbers" in label.found.warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("first", "loss"), [("1 p\n2 q\n", "a label"), ("id,text\n1,x\n2,y\n", "meta ('text')")]
-)
-def test_replacing_warns_of_losses_and_refuses_what_was_meant_to_add(first, loss, label):
-    label(first, OLD)
+def test_replacing_warns_of_losses_and_refuses_what_was_meant_to_add(label):
+    label("1 p\n2 q\n", OLD)
     old = label.found
     with pytest.raises(fs.FrameStoreError, match=r"(?s)2 labelled videos.*--add-labels"):
         label("3 p\n", ALL, onto=old)
     label("2 q\n3 p\n", ALL, onto=old)
     [warning] = label.found.warnings
-    assert f"will lose {loss}: '1.mp4'" in warning and "--add-labels keeps" in warning
+    assert "will lose a label: '1.mp4'" in warning and "--add-labels keeps" in warning
 
 
 def test_other_labels_with_no_new_video_may_list_other_videos(label):

@@ -156,7 +156,7 @@ def test_the_store_keeps_its_cameras_and_follows_each(lay_out, clips, out):
     assert cards.run("build", source, out, *options).returncode == 0
     lay_out("b/top.mp4", "b/wrist.mp4")
     shutil.copy(clips["top"], source / "a/wrist.mp4")
-    assert fs.build(source, out, quiet=True).replaced == ["a"]
+    assert fs.build(source, out, replace=True, quiet=True).replaced == ["a"]
     assert [seen(video)["wrist"][0] for video in fs.FrameStore(out)] == [0, 20]
     with pytest.raises(fs.BuildError, match="built with --cameras top,wrist"):
         fs.build(source, out, cameras="wrist,top")

@@ -222,8 +222,14 @@ def test_a_changed_image_or_rate_stores_the_video_again(tmp_path, out):
     folder = images(tmp_path / "in/clip", range(5), "{}.bmp")
     built(folder.parent, out)
     image(folder / "2.bmp", cards.card(9))
-    assert cards.numbers(built(folder.parent, out)[0][0][:]) == [0, 1, 9, 3, 4]
-    assert cards.build(folder.parent, out, images=20)[0].fps == 20
+    assert cards.numbers(cards.build(folder.parent, out, images=10, replace=True)[0][:]) == [
+        0,
+        1,
+        9,
+        3,
+        4,
+    ]
+    assert cards.build(folder.parent, out, images=20, replace=True)[0].fps == 20
 
 
 @pytest.mark.parametrize("gap", [" ", "\t", ","])

@@ -301,7 +301,7 @@ def test_only_a_changed_episode_is_stored_again(images, out):
     assert cards.files(out) == before
     path = images / "data/chunk-000/episode_000001.parquet"
     sets.edit_rows(path, lambda rows: rows[0].update(task_index=1))
-    assert build(images, out).replaced == [KEYS[1]]
+    assert build(images, out, replace=True).replaced == [KEYS[1]]
     assert fs.FrameStore(out)[1].arrays["task"][0] == "place"
 
 
@@ -309,14 +309,14 @@ def test_another_set_does_not_replace_the_stored_episodes(images, out, tmp_path)
     other = sets.write(tmp_path / "other", "2.0", {0: 3, 1: 5, 2: 2}, {TOP: "image"})
     build(images, out)
     before = cards.files(out)
-    with pytest.raises(fs.BuildError, match=f"(?s)another LeRobot set.*{KEYS[0]}.*--prefix"):
+    with pytest.raises(fs.BuildError, match=f"(?s){KEYS[0]}.*another LeRobot set.*--overwrite"):
         build(other, out)
     assert cards.files(out) == before
     assert build(other, out, overwrite=True).frames == 10
 
 
 @pytest.mark.parametrize("part", ["rows", "frames"])
-def test_a_set_whose_every_episode_was_edited_is_still_the_stored_one(part, root, out):
+def test_a_set_whose_every_episode_was_edited_is_refused_until_replace(part, root, out):
     def swap_tasks(rows):
         for row in rows:
             row["task_index"] = 1 - row["task_index"]
@@ -326,7 +326,9 @@ def test_a_set_whose_every_episode_was_edited_is_still_the_stored_one(part, root
         sets.edit_rows(root / DATA, swap_tasks)
     else:
         cards.video(root / TOP_FILE, 20, first=5)
-    assert build(root, out).replaced == KEYS
+    with pytest.raises(fs.BuildError, match="3 stored videos"):
+        build(root, out)
+    assert build(root, out, replace=True).replaced == KEYS
 
 
 def test_any_build_mends_meta(images, out):

@@ -46,14 +46,14 @@ def test_changes_are_picked_up_and_only_arrays_cost_decoding(folder, out):
     assert fs.build(folder, out, sidecars=ALL, quiet=True).decoded == 0
     (folder / "a.json").write_text('{"n": 2}')
     (folder / "b.txt").write_text("new")
-    with pytest.warns(fs.FrameStoreWarning, match=r"1 video will lose meta \('old'\).*sidecar"):
-        assert fs.build(folder, out, quiet=True).decoded == 0
-    assert [video.meta for video in fs.FrameStore(out)] == [{"n": 2}, {"txt": "new"}]
+    assert fs.build(folder, out, replace=True, quiet=True).decoded == 0
+    assert [video.meta for video in fs.FrameStore(out)] == [{"old": 1, "n": 2}, {"txt": "new"}]
     rows = np.zeros((8, 10_000))
     for value in (1, 2):
         rows[4, 0] = value  # Far from both ends of the file.
         np.save(folder / "b.action.npy", rows)
-        assert fs.build(folder, out, quiet=True).replaced == ["b.mp4"]
+        report = fs.build(folder, out, replace=value == 2, quiet=True)
+        assert (report.decoded, report.replaced) == (1, ["b.mp4"] * (value == 2))
         assert fs.FrameStore(out)[1].arrays["action"][4, 0] == value
     with pytest.raises(fs.BuildError, match=r"built with --sidecars action\.npy,json,txt"):
         fs.build(folder, out, sidecars="txt")
@@ -63,14 +63,14 @@ def test_their_meta_and_that_of_label_files_leave_each_other_be(folder, tmp_path
     (folder / "a.json").write_text('{"who": "sidecar"}')
     (labels := tmp_path / "labels.csv").write_text("path,label,who,x\na,p,row,r\nb,q,row,r\n")
     expected = [{"who": "sidecar", "x": "r"}, {"who": "row", "x": "r"}]
-    for options in ({"labels": labels, "sidecars": ALL}, {}, {}):
+    for options in ({"labels": labels, "sidecars": ALL}, {}, {"labels": labels}):
         assert [video.meta for video in cards.build(folder, out, **options)] == expected
     (folder / "b.txt").write_text("kept")
     cards.build(folder, out)
     (folder / "b.mp4").unlink()
     labels.write_text("path,label,y\na,p,s\nb,q,s\n")
-    with pytest.warns(fs.FrameStoreWarning, match=r"2 videos will lose meta \('who', 'x'\)"):
-        assert cards.build(folder, out, labels=labels)[1].meta == {"y": "s", "txt": "kept"}
+    meta = cards.build(folder, out, labels=labels)[1].meta
+    assert meta == {"who": "row", "x": "r", "y": "s", "txt": "kept"}
 
 
 def saved(array, cut=None):
@@ -107,11 +107,7 @@ def test_text_is_the_same_however_it_was_saved(encoding, tmp_path, monkeypatch):
     for suffix, content in contents.items():
         (tmp_path / suffix).write_bytes(content.encode(encoding))
     source = sidecars.WithSidecars(Source(), {s: InputFile(str(tmp_path / s)) for s in contents})
-    assert source.meta() == {
-        "en.txt": {"en": "a café\nby night"},
-        "json": {"é": 1},
-        "boxes.json": {"boxes": [1]},
-    }
+    assert source.meta() == {"en": "a café\nby night", "é": 1, "boxes": [1]}
     monkeypatch.setattr(sidecars, "MAX_TEXT", 10)
     with pytest.raises(BadVideoError, match=r"\.en\.txt: too large"):
         source.meta()

@@ -135,18 +135,6 @@ def test_stores_merge_by_class_name_and_a_taken_key_asks_for_a_prefix(built, tmp
     assert named(merged)[5:] == [("new/a/0.mp4", "c", None), ("new/z", "A", "val")]
 
 
-def test_a_copy_follows_its_sources_labels_until_it_has_label_files(copied, videos, out, tmp_path):
-    copy(copied, out)
-    (labels := tmp_path / "labels.txt").write_text("0.mp4 3\n1.mp4 0\n2.mp4 0\n3.mp4 0\n4.mp4 1")
-    copy(videos, copied, labels=labels)
-    assert [label for _, label, _ in named(copy(copied, out))] == list("30001")
-    numbered = copy(copied, tmp_path / "numbered")
-    assert [video.label for video in numbered] == [3, 0, 0, 0, 1]
-    labels.write_text("0.mp4 5\n")
-    assert copy(copied, tmp_path / "numbered", add_labels=labels)[0].label == 5
-    assert [video.label for video in copy(copied, tmp_path / "numbered")] == [5, 0, 0, 0, 1]
-
-
 @pytest.mark.parametrize("options", [{}, {"size": 32}, {"fps": 5}])
 @pytest.mark.parametrize("array", ["frames/c.0.0.0.0", "time/c.0"])
 def test_damage_is_reported_and_not_copied(copied, out, options, array):
@@ -208,3 +196,12 @@ def test_sound_comes_along_converted_or_cut(tmp_path, out):
     assert np.corrcoef(other.audio[1], old[0].audio[0, ::2])[0, 1] > 0.999
     cards.build(tmp_path / "v.mp4", tmp_path / "silent")
     assert copy(old, tmp_path / "silent")[1].audio_rate is None
+
+
+def test_a_copy_of_numbered_classes_takes_added_numbers(copied, videos, out, tmp_path):
+    (labels := tmp_path / "labels.txt").write_text("0.mp4 3\n1.mp4 0\n2.mp4 0\n3.mp4 0\n4.mp4 1")
+    copy(videos, copied, labels=labels)
+    assert [video.label for video in copy(copied, out)] == [3, 0, 0, 0, 1]
+    labels.write_text("0.mp4 5\n")
+    assert copy(copied, out, add_labels=labels)[0].label == 5
+    assert [video.label for video in copy(copied, out)] == [5, 0, 0, 0, 1]

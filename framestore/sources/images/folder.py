@@ -29,14 +29,17 @@ class ImageFolder(Source):
     listing: str  # The names, with slashes between: a data set has millions.
     rate: float
 
+    def files(self) -> list[InputFile]:
+        return [InputFile(f"{self.path}/{name}") for name in self.listing.split("/")]
+
     def fingerprint(self) -> str:
-        def of_image(name: str) -> str:
+        def of_image(file: InputFile) -> str:
             try:
-                return InputFile(f"{self.path}/{name}").fingerprint()
+                return file.fingerprint()
             except BadVideoError:
                 return ""
 
-        return digest([self.rate, self.listing, *map(of_image, self.listing.split("/"))])
+        return digest([self.rate, self.listing, *map(of_image, self.files())])
 
     def probe(self, settings: Settings) -> "ProbedImages":
         names, numbers, _, first = series(self.listing.split("/"))

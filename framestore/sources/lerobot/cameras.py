@@ -22,7 +22,7 @@ from framestore.sources.images.decode import decode, decode_bytes
 from framestore.sources.lerobot import rows
 from framestore.sources.lerobot.catalog import ListedEpisode
 from framestore.sources.lerobot.info import Feature, is_inside
-from framestore.sources.source import Heartbeat, ProbedVideo, VideoInfo, VideoStreams, blamed
+from framestore.sources.source import Heartbeat, ProbedVideo, VideoInfo, VideoStreams, error_prefix
 from framestore.sources.timeline import Timeline
 from framestore.sources.video.decode import Decoder
 from framestore.sources.video.properties import Properties
@@ -45,7 +45,7 @@ class Camera:
 
         path, start = self.episode.videos[self.feature.key]
         file = InputFile(f"{self.root}/{path}")
-        with blamed(f"file {path!r}"):
+        with error_prefix(f"file {path!r}"):
             properties = probe_span(file, start, self.episode.length, self.fps)
             return ProbedSpan(
                 self, file, properties, self._info(properties.geometry(self.settings))
@@ -64,13 +64,13 @@ class Camera:
 
     def images(self) -> pa.ChunkedArray:
         path, key = self.episode.data_path, self.feature.key
-        with blamed(f"file {path!r}"):
+        with error_prefix(f"file {path!r}"):
             return rows.read(f"{self.root}/{path}", self.episode.number, [key])[key]
 
     def picture(self, cell: pa.Scalar) -> Pixels:
         """BGR. A cell has an image's bytes, or else its path."""
         image: Any = cell.as_py()
-        with blamed(f"image in {self.episode.data_path!r}"):
+        with error_prefix(f"image in {self.episode.data_path!r}"):
             if not isinstance(image, dict):
                 raise BadVideoError("it is no struct of bytes and path")
             if isinstance(image.get("bytes"), bytes):
@@ -103,7 +103,7 @@ class ProbedSpan:
 
         def timed() -> Iterator[Frame]:
             count = 0
-            with blamed(f"file {path!r}"):
+            with error_prefix(f"file {path!r}"):
                 for pixels, stamp in decoded:
                     # Timestamps count from half a frame before a span. If one is lost to damage,
                     # all that follow would be paired with the wrong rows.

@@ -13,8 +13,13 @@ from framestore.sources.found import Found, Wanted
 from framestore.sources.globs import Globs
 from framestore.sources.lerobot import export
 from framestore.sources.lerobot.catalog import read_catalog
-from framestore.sources.lerobot.episode import Episode, refuse_another_set
+from framestore.sources.lerobot.episode import Episode
 from framestore.sources.lerobot.info import AS_PLAIN_VIDEOS
+
+_IF_CHANGED = (
+    "Its episodes may have been renumbered, or it is another LeRobot set. Pass --overwrite to "
+    "build the store anew, or give this set a store or a --prefix of its own."
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class LeRobotSet:
                 f"The LeRobot set {text.quoted(self.name)} has no RGB camera, and a store is for "
                 "frames. Let LeRobot read it as it is."
             )
-        found, labels = Found(vet=refuse_another_set), {}
+        found, labels = Found(tasks=catalog.tasks, if_changed=_IF_CHANGED), {}
         for listed in catalog.episodes:
             if globs.excludes(listed.key):
                 continue
@@ -59,5 +64,5 @@ class LeRobotSet:
                 f"such as {catalog.episodes[0].key!r}."
             )
         found.inherited = InheritedLabels(labels, [], Labelling())
-        found.derive = partial(export.files, catalog)
+        found.lerobot_meta = partial(export.files, catalog)
         return found

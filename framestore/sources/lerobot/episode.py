@@ -3,24 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain
 
 import numpy as np
 
-from framestore.common import text
 from framestore.common.names import digest
-from framestore.errors import BadVideoError, BuildError
+from framestore.errors import BadVideoError
 from framestore.format.contents import TEXT, Column
 from framestore.format.manifest import Settings
 from framestore.sources.arrays import Array, WithArrays
 from framestore.sources.cameras import ProbedCameras
 from framestore.sources.file import FileVersion, InputFile
-from framestore.sources.found import Fingerprints
 from framestore.sources.lerobot import rows
 from framestore.sources.lerobot.cameras import Camera
 from framestore.sources.lerobot.catalog import ListedEpisode
 from framestore.sources.lerobot.info import TASK, Feature
-from framestore.sources.source import ProbedVideo, Source, Tools, blamed
+from framestore.sources.source import ProbedVideo, Source, Tools, error_prefix
 from framestore.sources.video.file import require_ffmpeg
 
 
@@ -50,7 +47,7 @@ class Episode(Source):
         files: list[object] = []
         for camera in self.cameras:
             path, start = self.listed.videos.get(camera.key, (self.listed.data_path, None))
-            with blamed(f"file {path!r}"):
+            with error_prefix(f"file {path!r}"):
                 version = InputFile(f"{self.root}/{path}").version()
                 files += [camera.name, _file_fingerprint(version), start]
         return f"{digest(parts)}:{digest(files)}"
@@ -80,7 +77,7 @@ class Episode(Source):
             except KeyError as error:
                 raise BadVideoError(f"its task_index {error} is not among meta/'s tasks") from None
         listed, array = self.listed, self.arrays[name]
-        with blamed(f"file {listed.data_path!r}"):
+        with error_prefix(f"file {listed.data_path!r}"):
             keys = [each.key for each in self.arrays.values()]
             table = rows.read(f"{self.root}/{listed.data_path}", listed.number, keys)
             if len(table) != listed.length:
@@ -88,18 +85,6 @@ class Episode(Source):
                     f"it has {len(table):,} rows of this episode, whose length is {listed.length:,}"
                 )
             return rows.values(table[array.key], array)
-
-
-def refuse_another_set(fingerprints: Fingerprints) -> None:
-    """All sets have the same keys. In the stored one, some episode keeps its rows or its frames."""
-    parts = [zip(old.split(":"), new.split(":")) for old, new in fingerprints.values()]
-    if parts and not any(old == new for old, new in chain(*parts)):
-        raise BuildError(
-            "SOURCE seems to be another LeRobot set than the store's: it has other rows and frames "
-            f"for {text.some(map(repr, fingerprints), 3)}, and would replace them.\n"
-            "Build it into a store of its own, or pass --prefix to keep both or --overwrite to "
-            "replace the store."
-        )
 
 
 @lru_cache(64)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from framestore.common import text
 from framestore.common.shapes import Ints, Size
 from framestore.format import derived, layout
-from framestore.sources.found import NotDerivedError
+from framestore.sources.found import LeRobotMetaError
 from framestore.sources.lerobot import rows, stats
 from framestore.sources.lerobot.catalog import Catalog
 from framestore.sources.lerobot.info import Feature, is_channels_last
@@ -40,7 +40,7 @@ def files(catalog: Catalog, root: Path, prefix: str) -> dict[str, bytes]:
     every = np.arange(len(index))  # The removed ones too, since they may come back.
     videos = Selection(snapshot, every, np.zeros_like(every), index.frames, index.label)
     if manifest.settings.fps not in (None, catalog.info.fps):
-        raise NotDerivedError(
+        raise LeRobotMetaError(
             "--fps would change the rate at which a policy acts. Build a store without it."
         )
     numbers = {prefix + episode.key: episode.number for episode in catalog.episodes}
@@ -72,7 +72,7 @@ def _video_ids(catalog: Catalog, videos: Selection, numbers: Mapping[str, int]) 
         if not (held.keys() >= arrays and index.cameras[index.shard[video]].keys() >= cameras):
             strangers.append(keys[video])
     if strangers:
-        raise NotDerivedError(
+        raise LeRobotMetaError(
             f"it holds videos that are not this set's episodes, such as {strangers[0]!r}. Build "
             "the set into a store of its own."
         )
@@ -110,7 +110,7 @@ def _camera(described: dict[str, Any], camera: Feature, videos: Selection) -> di
     """With the size that is stored, from which policies size their inputs."""
     sizes: Sequence[Size] = list(videos.sizes(camera.name))
     if len(sizes) > 1:
-        raise NotDerivedError(
+        raise LeRobotMetaError(
             f"{camera.key!r} has frames of {text.some(map(str, sizes))}. Build a store with one "
             "--size WIDTHxHEIGHT."
         )

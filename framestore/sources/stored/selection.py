@@ -17,7 +17,7 @@ from framestore.format.shard import DamageError
 from framestore.labels.assign import InheritedLabels, Labelling
 from framestore.labels.classes import MAX_LABEL
 from framestore.labels.files import VideoLabels
-from framestore.sources.found import Found, NotDerivedError, Wanted
+from framestore.sources.found import Found, LeRobotMetaError, Wanted, WholeStore
 from framestore.sources.globs import Globs
 from framestore.sources.stored.original import Original, reason
 from framestore.sources.stored.video import StoredVideo
@@ -84,13 +84,17 @@ class Stored:
                 "--include and --exclude must match the whole key, as 'train/*' does."
             )
         found.inherited = InheritedLabels(labels, classes, labelling)
-        found.failed_earlier, found.derive = self._snapshot.failures, self._no_meta
+        found.failed_earlier, found.lerobot_meta = self._snapshot.failures, self._no_meta
+        keys = index.keys.to_pylist()
+        if list(labels) == [key for key, removed in zip(keys, index.removed) if not removed]:
+            removed = index.all_columns.filter(index.removed).to_pylist()
+            found.whole_store = WholeStore(keys, removed, index.commits)
         return found
 
     def _no_meta(self, store: Path, prefix: str) -> dict[str, bytes]:
         with suppress(OSError):  # Some servers refuse to say whether they have a file.
             if exists(self._snapshot.storage, layout.META_STAMP):
-                raise NotDerivedError(
+                raise LeRobotMetaError(
                     "a copy leaves it out. If the copy has whole episodes of one set, a build from "
                     "that set adds it."
                 )

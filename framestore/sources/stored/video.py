@@ -41,6 +41,12 @@ class StoredVideo(Source):
             return str(row["fingerprint"])
         return f"{row['checksum']}#{frames.start}-{frames.stop}"
 
+    def modified(self) -> str | None:
+        return self.original.row["modified"] if self.is_whole else None
+
+    def content_hash(self, heartbeat: Heartbeat) -> str | None:
+        return self.original.row["content_hash"] if self.is_whole else None
+
     def copy_of(self) -> str:
         return " ".join(filter(None, [self.original.row["checksum"], self.camera]))
 
@@ -126,7 +132,8 @@ class ProbedStoredVideo:
         scaling = camera_columns(
             {name: _scaling(original.geometry(name), to) for name, to in self.info.cameras.items()}
         )
-        inherited = {name: original.row[name] for name in ("warning", "sidecar_members")}
+        inherited = {name: original.row[name] for name in ("warning", "sidecar_digests")}
+        inherited["segment"] = original.row["segment"] if self.video.is_whole else True
         return VideoStreams(
             frames(),
             lambda: timing | scaling | inherited,

@@ -37,6 +37,9 @@ class VideoFile(Source):
     def tools(self) -> Tools:
         return require_ffmpeg
 
+    def files(self) -> list[InputFile]:
+        return [self.file]
+
     def fingerprint(self) -> str:
         return self.file.fingerprint()
 

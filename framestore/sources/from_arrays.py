@@ -1,6 +1,5 @@
 """Frames that a program hands over, checked as they come."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from itertools import chain, zip_longest
@@ -17,11 +16,8 @@ from framestore.format.manifest import Settings
 from framestore.format.writer import Frame
 from framestore.sources import arrays, cameras
 from framestore.sources.geometry import Geometry, check_size, fit, fitted
-from framestore.sources.source import Heartbeat, ProbedVideo, VideoInfo, VideoStreams, blamed
+from framestore.sources.source import Heartbeat, ProbedVideo, VideoInfo, VideoStreams, error_prefix
 from framestore.sources.timeline import DEFAULT_RATE, Timeline
-
-# Such a video has its first checksum as its fingerprint, which no other source's looks like.
-FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 
 
 def probe(
@@ -116,7 +112,7 @@ def _pictures(frames: Any) -> Iterator[Pixels]:
 
 
 def _stored(name: str, frames: Any, settings: Settings) -> Iterator[tuple[Pixels, Geometry]]:
-    with nullcontext() if name == FRAMES else blamed(f"camera {name!r}"):
+    with nullcontext() if name == FRAMES else error_prefix(f"camera {name!r}"):
         for frame in _pictures(frames):
             geometry = fit(*frame.shape[:2], settings)
             stored = fitted(frame, geometry)
