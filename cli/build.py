@@ -45,6 +45,9 @@ def build(
     cameras: Annotated[
         list[str] | None, _option("NAME,...", "The cameras of each video, as in top,wrist.")
     ] = None,
+    camera_clock: Annotated[
+        str | None, _option("shared|own", "Whether the cameras' timestamps can be compared.")
+    ] = None,
     include: Annotated[
         list[str] | None, _option("GLOB", "Take just the files that match; repeatable.")
     ] = None,

@@ -34,16 +34,19 @@ class Settings:
     sidecars: str | None = field(default=None, compare=False)
     cameras: str | None = None  # Names, with commas between.
     group: int | None = None
+    # "shared" or "own". It may be set later, since without it no video that needs it is stored.
+    camera_clock: str | None = field(default=None, compare=False)
 
     @classmethod
     def decode(cls, saved: dict[str, Any]) -> "Settings":
         return replace(cls(**saved), group=saved.get("group", _usual_group(saved["codec"])))
 
     def encode(self) -> dict[str, Any]:
-        """Version 3's settings are there only if they are used. Shards are named by this."""
+        """Settings from version 3 on are there only if they are used. Shards are named by this."""
         saved = asdict(self)
-        if self.cameras is None:
-            del saved["cameras"]
+        for name in "cameras", "camera_clock":
+            if saved[name] is None:
+                del saved[name]
         if self.group is None or self.group == _usual_group(self.codec):
             del saved["group"]
         return saved

@@ -35,6 +35,7 @@ def build(
     audio_channels: int | None = None,
     sidecars: str | Sequence[str] | None = None,
     cameras: str | Sequence[str] | None = None,
+    camera_clock: str | None = None,
     include: str | Sequence[str] | None = None,
     exclude: str | Sequence[str] | None = None,
     images: float | None = None,
@@ -78,6 +79,8 @@ def build(
             JSON join its `meta`, and .npy files become its `arrays`.
         cameras: Names, as in `"top,wrist"`. Files or folders of images with these names, or in
             folders of these names, are the cameras of one video. Of a store, take just these.
+        camera_clock: For cameras whose files start at different times: `"shared"` if their
+            timestamps can be compared, or `"own"` if their first frames are of one moment.
         include: A glob or several: take just the files whose path below `source` matches.
         exclude: A glob or several: leave out the files that match.
         images: Take each folder of images as a video at this rate, in place of video files.

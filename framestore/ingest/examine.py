@@ -56,7 +56,8 @@ def _examined(video: Candidate, settings: Settings, beat: Heartbeat) -> Examined
     if is_same and not video.damaged and (stored["removed"] or not new_hashes):
         touched = None
         if stored["content_hash"] and modified not in (None, stored["modified"]):
-            own = stored["fingerprint"] if array_hashes(stored["fingerprint"]) else fingerprint
+            # An episode's fingerprint changes when its shared files grow. Its arrays are as stored.
+            own = "+".join([fingerprint.split("+")[0], *stored["fingerprint"].split("+")[1:]])
             touched = {"key": video.key, "fingerprint": own, "modified": modified}
         return Examined(None if stored["removed"] else source.meta(), touched)
 

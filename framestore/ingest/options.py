@@ -46,6 +46,7 @@ class BuildOptions(LabelOptions):
     audio_channels: int | None = None
     sidecars: str | None = None
     cameras: str | None = None
+    camera_clock: str | None = None
     shard_size: int | None = None
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
@@ -176,6 +177,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "audio_channels": partial(checks.integer, "--audio-channels", least=1, most=8),
     "sidecars": sidecars.setting,
     "cameras": cameras.setting,
+    "camera_clock": partial(checks.one_of, "--camera-clock", choices=("shared", "own")),
     "shard_size": partial(checks.byte_count, "--shard-size"),
     "include": partial(_globs, "--include"),
     "exclude": partial(_globs, "--exclude"),
@@ -210,7 +212,10 @@ def resolve_settings(
     """Fill in what was left out, from the store if there is one, and refuse what conflicts."""
     kept = {field.name for field in fields(Settings)}
     chosen = {name: value for name, value in options.given().items() if name in kept}
+    if options.camera_clock and not (options.cameras or (stored or defaults).cameras):
+        raise OptionError("--camera-clock needs --cameras. Add them, or leave it out.")
     if stored is not None:
+        stored = replace(stored, camera_clock=stored.camera_clock or options.camera_clock)
         if options.sidecars:
             both = sidecars.setting([*stored.suffixes, options.sidecars])
             if both != options.sidecars:

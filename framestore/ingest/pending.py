@@ -4,7 +4,7 @@ Their shards stay in the scratch folder until then, so giving them up leaves the
 """
 
 import secrets
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -48,6 +48,7 @@ class PendingVideos:
             self._workspace.close()
             raise
         self.settings = transaction.settings
+        self.camera_order = transaction.camera_order()
         self._keys = set(map(text.normal, transaction.table["key"].to_pylist()))
         self._labels: dict[str, str | int | None] = {}  # Of the new videos, in id order.
         self._numbered = transaction.labelling.numbered
@@ -88,10 +89,11 @@ class PendingVideos:
             self._open[kind] = OpenShard(out, [])
         return self._open[kind]
 
-    def keep(self, shard: OpenShard, row: Row) -> None:
+    def keep(self, shard: OpenShard, row: Row, cameras: Iterable[str]) -> None:
         """Count a video that is whole in its shard."""
         key, label = row["key"], row["label"]
         shard.rows.append(row | {"label": None, "fingerprint": row["checksum"]})
+        self.camera_order += [name for name in cameras if name not in self.camera_order]
         self._keys.add(text.normal(key))
         self._labels[key] = label
         self._named |= isinstance(label, str)

@@ -52,6 +52,7 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
                 options.images,
                 settings.suffixes,
                 settings.camera_names,
+                transaction.camera_order(),
             )
             found = origin.find(wanted).under(prefix)
             tools = set(filter(None, (source.tools() for source in found.sources.values())))
@@ -79,6 +80,7 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             differing |= differences.differing
             refusals.check_only_adds(differences.changed, plan, transaction, found, options)
             jobs = [plan.jobs[key] for key in sorted(plan.jobs)]
+            refusals.check_cameras_stay(jobs, options, settings)
             if options.labels:
                 refusals.check_labels_stay(labels, plan, transaction)
             if options.labels or options.add_labels:  # On a copy, so that a refusal comes now.

@@ -7,8 +7,10 @@ from framestore.common import progress, text
 from framestore.common.text import problem_lines
 from framestore.errors import BuildError, InputError
 from framestore.format.index import Row, not_removed
+from framestore.format.manifest import Settings
 from framestore.ingest.lerobot_meta import with_other_tasks
 from framestore.ingest.options import BuildOptions
+from framestore.ingest.packing import Job
 from framestore.ingest.plan import BuildPlan
 from framestore.ingest.transaction import Transaction
 from framestore.ingest.workspace import Workspace
@@ -71,6 +73,17 @@ def check_resume(
     if has_same_keys:  # To commit without them would also forget the options to build them with.
         awaited = set(workspace.journal.to_decode) - {row["key"] for row in finished}
         require(awaited | done, present | done, "yet to decode")
+
+
+def check_cameras_stay(jobs: list[Job], options: BuildOptions, settings: Settings) -> None:
+    """Only --cameras in this very command may leave out a stored video's camera."""
+    for job in () if options.cameras else jobs:
+        if job.info.left_out:
+            raise BuildError(
+                f"The store was built with --cameras {settings.cameras}, so {job.key!r} would lose "
+                f"its camera {job.info.left_out[0]!r}.\nPass that option again to leave it out, "
+                "or merge both into a new store."
+            )
 
 
 def check_labels_stay(labels: Labels, plan: BuildPlan, transaction: Transaction) -> None:

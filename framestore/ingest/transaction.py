@@ -1,5 +1,6 @@
 """The one way to change a store: edit a draft of its index, compare it with the old, commit."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import accumulate
@@ -78,6 +79,11 @@ class Transaction:
         self.table = pa.concat_tables([self.table, new])
         if self.failures:
             self.set_failures([], tried=rows["key"].to_pylist())
+
+    def camera_order(self) -> list[str]:
+        """The names of the draft's cameras, in the order in which its videos first have them."""
+        cells = self.table["cameras"].drop_null().unique().to_pylist()
+        return list(dict.fromkeys(each["name"] for cell in cells for each in json.loads(cell)))
 
     def set_failures(self, failures: list[Problem], tried: Iterable[str]) -> None:
         """An earlier failure is kept until its key, or one in its folder or tar, is tried again."""
@@ -192,7 +198,7 @@ class Transaction:
         return bool(
             same_rows
             and (old.shard_size, old.classes) == (self.shard_size, self.classes)
-            and old.settings.sidecars == self.settings.sidecars
+            and old.settings.encode() == self.settings.encode()
             and Labelling.from_manifest(old.labelling) == self.labelling
         )
 

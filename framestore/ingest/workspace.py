@@ -143,6 +143,9 @@ class Workspace:
         overwrites = (killed and killed.overwrite) or self.finished.keys() - {self.settings}
         if self.committed and overwrites and not typed.overwrite:
             self.refuse("It replaces the whole store, so it needs --overwrite again.")
+        clocks = {typed.camera_clock, killed and killed.camera_clock} - {None}
+        if self.finished and len(clocks) > 1:
+            self.refuse("It has another --camera-clock.")
         if killed and typed.continues(killed, bool(self.finished)):
             return typed.filled_from(killed)
         return typed

@@ -168,13 +168,14 @@ class Writer:
                 self._state = WriterState.ADDING
                 pending = self._open()
                 row = pending.checked(row)
+                beside = {} if arrays is None else arrays
                 probed = from_arrays.probe(
-                    frames, rate, times, {} if arrays is None else arrays, pending.settings
+                    frames, rate, times, beside, pending.settings, pending.camera_order
                 )
                 shard, written = self._write(pending, probed)
                 with self._saving(WriterState.LOST):
                     if self._pending is pending:
-                        pending.keep(shard, row | written)
+                        pending.keep(shard, row | written, probed.info.cameras)
                         pending.finish_full_shards()
                         state_after = WriterState.READY
                         return

@@ -67,7 +67,7 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
         self.episodes = _readable(wanted, ids, store, stamp.failed)
         chosen = np.arange(len(ids)) if self.episodes is None else np.unique(self.episodes)
         store = store[store.selection.ids.searchsorted(ids[chosen])]
-        self._episode_count = len(chosen)
+        self._store, self._names, self._episode_count = store, stamp.names, len(chosen)
         self._positions = Positions(starts[chosen], store.selection.frames)
 
         check_delta_timestamps(delta_timestamps or {}, meta.fps, tolerance_s)
@@ -92,6 +92,14 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
         last = self.num_frames - 1
         is_identity = self.episodes is None and self._positions.get(last) == last
         return None if is_identity else self._positions
+
+    def numeric_columns(self) -> dict[str, Any]:
+        """Every row of the chosen episodes, of each feature that is no camera and no text."""
+        return {
+            key: np.concatenate([video.arrays[self._names[key]][:] for video in self._store])
+            for key, dtype in self._dtypes.items()
+            if dtype not in ("video", "image", "string")
+        }
 
     def get_item(self, idx: int) -> dict[str, Any]:
         return self.get_items([idx])[0]

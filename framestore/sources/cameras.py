@@ -1,34 +1,26 @@
 """Several sources as the cameras of one video, and choosing cameras by name."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from framestore.common import text
 from framestore.common.names import digest
-from framestore.common.shapes import Pixels
 from framestore.errors import BadVideoError, OptionError
 from framestore.format import layout
 from framestore.format.contents import ARRAY_NAME
-from framestore.format.index import Row
 from framestore.format.manifest import Settings
-from framestore.format.writer import Frame
 from framestore.sampling.ticks import TOLERANCE
 from framestore.sources.arrays import NAME_RULE
 from framestore.sources.file import InputFile
+from framestore.sources.in_step import ProbedCameras
 from framestore.sources.source import (
-    Heartbeat,
     ProbedVideo,
     Source,
     Tools,
     VideoInfo,
-    VideoStreams,
     error_prefix,
 )
-
-_MOST_EARLY = 1.0  # Seconds by which a camera may end before the first, with no warning.
 
 
 def check_names(names: Iterable[object]) -> None:
@@ -71,6 +63,12 @@ def choose(wanted: Collection[str], names: Collection[str]) -> list[str]:
     return chosen or list(names)
 
 
+def in_order(names: Iterable[str], order: Sequence[str]) -> list[str]:
+    """As a store has them, so that its videos' `frames` are of one camera. New names follow."""
+    places = {name: place for place, name in enumerate(order)} | {layout.FRAMES: -1}
+    return sorted(names, key=lambda name: places.get(name, len(order)))
+
+
 @dataclass(frozen=True, slots=True)
 class Cameras(Source):
     """Plain videos of one kind, as the cameras of one."""
@@ -99,79 +97,29 @@ class Cameras(Source):
                 parts.append([name, source.fingerprint()])
         return digest(parts)
 
-    def probe(self, settings: Settings) -> "ProbedCameras":
-        probed = {}
+    def probe(self, settings: Settings) -> ProbedCameras:
+        probed: dict[str, ProbedVideo] = {}
+        others = replace(settings, fps=None, audio=None, audio_channels=None)
         for name, source in self._sources():
             with error_prefix(f"camera {name!r}"):
-                probed[name] = source.probe(settings)
-            settings = replace(settings, fps=None, audio=None, audio_channels=None)
-        return ProbedCameras(probed)
+                probed[name] = source.probe(others if probed else settings)
+        delays = _delays({name: each.info for name, each in probed.items()}, settings.camera_clock)
+        return ProbedCameras(probed, delays, settings.fps, settings.audio)
 
 
-@dataclass(frozen=True, slots=True)
-class ProbedCameras:
-    """The first gives the clock, the sound and the arrays. The others are not resampled."""
-
-    cameras: Mapping[str, ProbedVideo]
-
-    @property
-    def info(self) -> VideoInfo:
-        infos = [camera.info for camera in self.cameras.values()]
-        geometries = {name: info.geometry for name, info in zip(self.cameras, infos)}
-        return infos[0]._replace(cameras=geometries, work=sum(info.work for info in infos))
-
-    def sample(self, fraction: float, count: int) -> list[list[Pixels]]:
-        return [run for camera in self.cameras.values() for run in camera.sample(fraction, count)]
-
-    @contextmanager
-    def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
-        with ExitStack() as stack:
-            threads = max(threads // len(self.cameras), 1)
-            streams = {
-                name: stack.enter_context(camera.read(threads, heartbeat))
-                for name, camera in self.cameras.items()
-            }
-            first = next(iter(streams.values()))
-            columns = partial(_columns, streams, self._numbering_warning())
-            yield first._replace(frames=_in_step(streams), columns=columns)
-
-    def _numbering_warning(self) -> str | None:
-        """Images have no clock, so a camera that lacks its first one would run a frame early."""
-        said = {name: camera.info.numbering for name, camera in self.cameras.items()}
-        if len(set(said.values())) == 1:
-            return None
-        each = ", ".join(f"{name!r} {numbering}" for name, numbering in said.items())
-        return (
-            f"its cameras may be out of step, since their images are paired from the first: {each}"
+def _delays(infos: Mapping[str, VideoInfo], clock: str | None) -> list[float]:
+    """The seconds by which each camera starts after the first."""
+    first = next(iter(infos.values()))
+    delays = [info.origin - first.origin for info in infos.values()]
+    if clock != "own" and len({info.uncounted for info in infos.values()}) > 1:
+        raise BadVideoError(
+            "its cameras differ in their number of images, and no counter says which go together; "
+            "pass --camera-clock own to pair them from the first"
         )
-
-
-def _in_step(streams: Mapping[str, VideoStreams]) -> Iterator[Frame]:
-    """The first camera's frames, each with the pictures that the others then have on screen."""
-
-    def frames_of(name: str) -> Iterator[Frame]:
-        with error_prefix(f"camera {name!r}"):
-            yield from streams[name].frames
-
-    first, *others = map(frames_of, streams)
-    shown = [next(frames) for frames in others]
-    due = [next(frames, None) for frames in others]
-    for pictures, time, number in first:
-        for at, frames in enumerate(others):
-            while (frame := due[at]) and frame[1] <= time + TOLERANCE:
-                shown[at], due[at] = frame, next(frames, None)
-        yield [*pictures, *(frame[0][0] for frame in shown)], time, number
-    for frames in others:  # A decoder tells of damage only when it ends.
-        for _ in frames:
-            pass
-
-
-def _columns(streams: Mapping[str, VideoStreams], warning: str | None) -> Row:
-    rows = {name: camera.columns() for name, camera in streams.items()}
-    first, warnings = next(iter(rows.values())), [warning] if warning else []
-    for name, row in rows.items():
-        if row["warning"]:
-            warnings.append(f"its camera {name!r}: {row['warning']}")
-        if (early := round(first["duration"] - row["duration"], 3)) > _MOST_EARLY:
-            warnings.append(f"its camera {name!r} ends {early:.1f} s early; its last frame repeats")
-    return first | {"warning": "; ".join(warnings) or None}
+    if clock is None and max(delays) - min(delays) > 0.5 / first.fps + TOLERANCE:
+        starts = ", ".join(f"{name!r} at {info.origin:.3f} s" for name, info in infos.items())
+        raise BadVideoError(
+            f"its cameras start apart ({starts}); pass --camera-clock shared if their timestamps "
+            "can be compared, or own if their first frames are of one moment"
+        )
+    return delays if clock == "shared" else [0.0] * len(delays)

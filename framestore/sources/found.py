@@ -28,6 +28,7 @@ class Wanted(NamedTuple):
     images: float | None = None
     sidecars: Sequence[str] = ()
     cameras: Sequence[str] = ()
+    camera_order: Sequence[str] = ()  # That of the cameras which the store has.
 
 
 class WholeStore(NamedTuple):

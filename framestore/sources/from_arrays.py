@@ -1,6 +1,6 @@
 """Frames that a program hands over, checked as they come."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import chain, zip_longest
 from typing import Any
@@ -21,7 +21,12 @@ from framestore.sources.timeline import DEFAULT_RATE, Timeline
 
 
 def probe(
-    frames: Any, fps: float | None, times: Any, beside: Any, settings: Settings
+    frames: Any,
+    fps: float | None,
+    times: Any,
+    beside: Any,
+    settings: Settings,
+    camera_order: Sequence[str],
 ) -> ProbedVideo:
     """One of `fps` and `times` is None. It can be read once."""
     if not isinstance(beside, Mapping):
@@ -32,7 +37,7 @@ def probe(
             raise BadVideoError(f"an array's name has {arrays.NAME_RULE}; got {name!r}")
         values[name], columns[name] = _rows(f"its array {name!r}", rows)
     seconds = None if times is None else _times(times)
-    given = _Given(_cameras(frames, settings), fps, seconds, settings)
+    given = _Given(_cameras(frames, settings), fps, seconds, settings, camera_order)
     return arrays.WithArrays(given, columns, values.__getitem__)
 
 
@@ -124,15 +129,23 @@ class _Given:
     """Its cameras are asked for a frame in turn, so they may be views of one simulator."""
 
     def __init__(
-        self, frames: Mapping[str, Any], fps: float | None, times: Floats | None, settings: Settings
+        self,
+        frames: Mapping[str, Any],
+        fps: float | None,
+        times: Floats | None,
+        settings: Settings,
+        camera_order: Sequence[str],
     ) -> None:
-        rest = zip_longest(*(_stored(name, each, settings) for name, each in frames.items()))
+        asked = zip_longest(*(_stored(name, each, settings) for name, each in frames.items()))
+        names = cameras.in_order(frames, camera_order)
+        places = [list(frames).index(name) for name in names]
+        rest = ([step[place] for place in places] for step in asked)
         first = next(rest)
         self._steps, self._times = chain([first], rest), times
         mean = float((len(times) - 1) / times[-1]) if times is not None and times[-1] else None
         self._rate = fps or mean or DEFAULT_RATE
         self._timeline = Timeline(self._rate, settings.fps)
-        geometries = {name: geometry for name, (_, geometry) in zip(frames, first)}
+        geometries = {name: geometry for name, (_, geometry) in zip(names, first)}
         self.info = VideoInfo(geometries, 1, settings.fps or self._rate, 1)
 
     def sample(self, fraction: float, count: int) -> list[list[Pixels]]:

@@ -4,7 +4,7 @@ A `Source` is a video that has only been found, and probing it gives a `ProbedVi
 small and picklable, and hold nothing open, since they travel to a cluster's workers.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol
 
@@ -45,7 +45,9 @@ class VideoInfo(NamedTuple):
     arrays: Mapping[str, Column] | None = None  # What a row of each is.
     sound_bytes: int = 0
     bytes: int | None = None  # Of all that is stored, if that is known with no sample.
-    numbering: str | None = None  # Of images, in words. Cameras that differ may be out of step.
+    origin: float = 0.0  # Its first frame's timestamp in its file, in seconds.
+    uncounted: int | None = None  # How many images it has, if their names have no counter.
+    left_out: Sequence[str] = ()  # The cameras of a stored video that are not copied.
 
     @property
     def geometry(self) -> Geometry:

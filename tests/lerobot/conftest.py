@@ -38,12 +38,10 @@ def picture(number, height, width):
     return np.where(is_band, ground // 2 + card // 2, ground)
 
 
-@pytest.fixture(scope="session")
-def original(tmp_path_factory):
+def record(root, features):
     """A set from lerobot's own writer."""
-    root = tmp_path_factory.mktemp("lerobot") / "set"
     with warnings.catch_warnings(action="ignore"):
-        recorder = LeRobotDataset.create("local/set", fps=10, features=FEATURES, root=root)
+        recorder = LeRobotDataset.create("local/set", fps=10, features=features, root=root)
         for episode, length in enumerate(LENGTHS):
             for frame in range(length):
                 row = {
@@ -56,10 +54,23 @@ def original(tmp_path_factory):
                 row["grip force"] = np.int16([frame, -frame, 7])
                 row["next.done"] = np.array([frame == length - 1])
                 row["subtask_text"] = f"step {frame // 2}"
+                row = {key: row[key] for key in features}
                 recorder.add_frame(row | {"task": "pick" if frame < 3 else f"place {episode}"})
             recorder.save_episode(parallel_encoding=False)
         recorder.finalize()
     return root
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    return record(tmp_path_factory.mktemp("lerobot") / "set", FEATURES)
+
+
+@pytest.fixture(scope="session")
+def editable(tmp_path_factory):
+    """With no column of two axes, on which lerobot's editing tools fail."""
+    features = {key: feature for key, feature in FEATURES.items() if key != "pose"}
+    return record(tmp_path_factory.mktemp("editable") / "set", features)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from lerobot.datasets import EpisodeAwareSampler, LeRobotDataset
+from lerobot.datasets import EpisodeAwareSampler
 from lerobot.datasets.compute_stats import aggregate_stats
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
@@ -16,6 +16,7 @@ import framestore as fs
 import lerobot_sets
 from framestore.lerobot.reader import localize_root
 from framestore.sources.lerobot.info import json_lines
+from lerobot_items import assert_same, opened
 
 pytestmark = pytest.mark.filterwarnings("default", "error::framestore.FrameStoreWarning")
 DELTAS = {
@@ -27,25 +28,6 @@ DELTAS = {
     "next.done": [0, 0.1],
     "pose": [0.1],
 }
-
-
-def opened(root, **options):
-    return LeRobotDataset("local/set", root=root, **options)
-
-
-def assert_same(ours, theirs):
-    assert ours.keys() == theirs.keys()
-    for key, expected in theirs.items():
-        if not isinstance(expected, torch.Tensor):
-            assert ours[key] == expected
-            continue
-        assert (key, ours[key].shape, ours[key].dtype) == (key, expected.shape, expected.dtype)
-        if key in ("observation.images.top", "observation.images.wrist"):
-            white = 255 if expected.dtype == torch.uint8 else 1
-            error = ((ours[key].float() - expected) / white).square().mean((-1, -2, -3))
-            assert -10 * error.max().log10() >= 40
-        else:
-            assert torch.equal(ours[key], expected), key
 
 
 @pytest.mark.parametrize(

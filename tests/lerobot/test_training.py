@@ -30,3 +30,17 @@ def test_lerobot_train_takes_three_steps_and_resumes(store, workers, request, tm
     root = request.getfixturevalue(store)
     train(tmp_path, 3, *SMALL_ACT.split(), f"--dataset.root={root}", f"--num_workers={workers}")
     train(tmp_path, 1, *RESUME.split(), "--steps=4", "--save_checkpoint=false")
+
+
+def test_max_eval_samples_limits_the_evaluation(raw, tmp_path):
+    script = (
+        "import torch, framestore.lerobot, lerobot.scripts.lerobot_train as train\n"
+        "def made(*arguments, real=train.make_dataloaders):\n"
+        "    raise SystemExit(f'evaluates {len(real(*arguments)[1].dataset)}')\n"
+        "train.make_dataloaders = made\n"
+        "train.main()"
+    )
+    options = [f"--dataset.root={raw}", "--dataset.eval_split=0.5", "--eval_steps=1"]
+    command = [sys.executable, "-c", script, *SMALL_ACT.split(), *options, "--max_eval_samples=4"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.stderr.strip().endswith("evaluates 4"), done.stderr

@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import cv2
 import numpy as np
 import pytest
 
@@ -74,25 +73,6 @@ def test_folders_of_images_are_cameras(tmp_path, out):
     assert seen(fs.FrameStore(out)["ep1"]) == EXPECTED
 
 
-@pytest.mark.parametrize(
-    ("start", "lost", "words"),
-    [
-        (0, "wrist/0", "'top' counts from 0, 'wrist' counts from 1"),
-        (0, "top/0", "'top' counts from 1, 'wrist' counts from 0"),
-        (1700000000, "wrist/1700000002", "'top' has 4 with no counter, 'wrist' has 3"),
-        (0, "wrist/3", None),
-    ],
-)
-def test_images_that_may_be_out_of_step_draw_a_warning(start, lost, words, tmp_path, out):
-    for name in "top", "wrist":
-        (folder := tmp_path / "in/ep1" / name).mkdir(parents=True)
-        for n in range(4):
-            cv2.imwrite(str(folder / f"{start + n}.png"), cards.card(n))
-    (tmp_path / f"in/ep1/{lost}.png").unlink()
-    report = fs.build(tmp_path / "in", out, images=10, size=48, **BOTH)
-    assert [words in problem["reason"] for problem in report.warnings] == [True] * bool(words)
-
-
 def test_sidecars_and_labels_go_by_the_key(lay_out, tmp_path, out):
     source = lay_out(*(f"ep{n}/{name}.mp4" for n in (1, 2) for name in ("top", "wrist")))
     np.save(source / "ep1/action.npy", np.arange(8))
@@ -104,23 +84,6 @@ def test_sidecars_and_labels_go_by_the_key(lay_out, tmp_path, out):
     store = fs.FrameStore(out)
     assert originals.named(store) == [("ep1", "won", None), ("ep2", "lost", None)]
     assert [v.arrays["action"].tolist() for v in store] == [[0, 2, 4, 6], list("aceg")]
-
-
-@pytest.mark.parametrize(
-    ("count", "rate", "expected", "warning"),
-    [
-        (60, 25, [t * 25 // 10 for t in range(20)], None),
-        (4, 4, [min(t * 4 // 10, 3) for t in range(20)], None),
-        (5, 10, [min(t, 4) for t in range(20)], "its camera 'wrist' ends 1.5 s early"),
-    ],
-)
-def test_another_camera_gives_the_frame_on_screen(count, rate, expected, warning, tmp_path, out):
-    cards.video(tmp_path / "in/top.mp4", 20)
-    cards.video(tmp_path / "in/wrist.mp4", count, rate=rate)
-    report = fs.build(tmp_path / "in", out, size=48, **BOTH)
-    [video] = fs.FrameStore(out)
-    assert seen(video) == {"top": list(range(20)), "wrist": expected} and video.fps == 10
-    assert [p["reason"].split(";")[0] for p in report.warnings] == [warning] * bool(warning)
 
 
 def test_the_first_camera_gives_the_sound(lay_out, clips, tmp_path):
@@ -184,3 +147,92 @@ def test_bad_names_are_refused(cameras, words, lay_out, out):
     with pytest.raises(fs.FrameStoreError, match=words):
         fs.build(lay_out("top.mp4"), out, cameras=cameras)
     assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("start", "lost", "clock", "top", "wrist"),
+    [
+        (0, "wrist/0", "shared", [1, 2, 3], [1, 2, 3]),
+        (0, "top/0", "shared", [1, 2, 3], [1, 2, 3]),
+        (0, "wrist/0", "own", [0, 1, 2], [1, 2, 3]),
+        (1700000000, "wrist/1700000003", "own", [0, 1, 2], [0, 1, 2]),
+    ],
+)
+def test_images_that_may_be_out_of_step_need_a_clock(start, lost, clock, top, wrist, tmp_path, out):
+    for name in "top", "wrist":
+        originals.images(tmp_path / "in/ep1" / name, range(start, start + 4), first=-start)
+    (tmp_path / f"in/ep1/{lost}.png").unlink()
+    with pytest.raises(fs.BuildError, match="--camera-clock"):
+        fs.build(tmp_path / "in", out, images=10, **BOTH)
+    [video] = cards.build(tmp_path / "in", out, images=10, cameras="top,wrist", camera_clock=clock)
+    assert seen(video) == {"top": top, "wrist": wrist}
+
+
+@pytest.mark.parametrize(
+    ("count", "rate", "expected", "warning"),
+    [
+        (60, 25, [t * 25 // 10 for t in range(20)], None),
+        (6, 4, [min(round(t * 0.4), 5) for t in range(15)], None),
+        (5, 10, list(range(5)), "its camera 'wrist' ends 1.5 s early, and the video with it"),
+    ],
+)
+def test_another_camera_gives_its_nearest_frame_and_may_end_the_video(
+    count, rate, expected, warning, tmp_path, out
+):
+    cards.video(tmp_path / "in/ep/top.mp4", 20)
+    cards.video(tmp_path / "in/ep/wrist.mp4", count, rate=rate)
+    np.save(tmp_path / "in/ep/action.npy", np.arange(20))
+    report = fs.build(tmp_path / "in", out, size=48, sidecars="action.npy", **BOTH)
+    [video], top = fs.FrameStore(out), list(range(len(expected)))
+    assert seen(video) == {"top": top, "wrist": expected} and video.fps == 10
+    assert video.arrays["action"].tolist() == top
+    assert fs.FrameStore(out).table["duration"].to_pylist() == [len(top) / 10]
+    assert [p["reason"] for p in report.warnings] == [warning] * bool(warning)
+
+
+@pytest.mark.parametrize("fps", [None, 5])
+def test_files_that_start_apart_wait_for_a_clock_which_the_store_keeps(fps, tmp_path, out):
+    def record(key, late):
+        top = cards.video(tmp_path / "top.mp4", 12)
+        ramp = "-f lavfi -i aevalsrc=t/2:s=8000:d=1.2 -c:v copy -c:a pcm_s16le"
+        options = f"{cards.H264} -bf 0 -output_ts_offset {late / 10}"
+        cards.video(source / key / "wrist.mkv", 8, options, first=late)
+        cards.ffmpeg("-i", top, ramp, source / key / "top.mov")
+
+    source = tmp_path / "in"
+    record("a", 0)
+    record("b", 2)
+    [problem] = fs.build(source, out, size=48, audio=8000, fps=fps, **BOTH).failed
+    assert problem["key"] == "b" and "'wrist' at 0.200 s" in problem["reason"]
+    assert cards.run("build", source, out, "--camera-clock=shared").returncode == 0
+    record("c", 2)
+    store, expected = cards.build(source, out), list(range(2, 10, 2 if fps else 1))
+    for video in store[1:]:
+        assert seen(video) == {"top": expected, "wrist": expected}
+        assert (video.times[0], video.source_frames.tolist()) == (0, expected)
+        np.testing.assert_allclose(video.audio[0], (1600 + np.arange(6400)) / 16000, atol=1e-3)
+    with pytest.raises(fs.BuildError, match="built with --camera-clock shared"):
+        fs.build(source, out, camera_clock="own")
+
+
+def write(folder, key, *names):
+    with fs.Writer(folder) as writer:
+        firsts = {"top": 0, "wrist": 20, "side": 40}
+        writer.add(key, {name: originals.frames(2, firsts[name]) for name in names}, fps=10)
+
+
+def test_writers_and_merges_take_the_stores_order_of_cameras(tmp_path, out):
+    write(out, "a", "top", "wrist")
+    write(out, "b", "side", "wrist", "top")
+    write(tmp_path / "more", "c", "wrist", "top")
+    store = cards.build(tmp_path / "more", out)
+    assert [cards.numbers(video[:]) for video in store] == [[0, 1]] * 3
+    assert seen(store["b"]) == {"top": [0, 1], "wrist": [20, 21], "side": [40, 41]}
+
+
+def test_a_merge_drops_a_camera_only_if_the_command_names_the_others(lay_out, tmp_path, out):
+    fs.build(lay_out("a/top.mp4", "a/wrist.mp4"), out, size=48, **BOTH)
+    write(tmp_path / "more", "b", "top", "wrist", "side")
+    with pytest.raises(fs.BuildError, match="'b' would lose its camera 'side'"):
+        fs.build(tmp_path / "more", out)
+    assert fs.build(tmp_path / "more", out, **BOTH).videos == 2

@@ -149,10 +149,9 @@ def last_episode(root, **values):
 
 FAULTS = {
     "file-007.mp4.*No such file": lambda r: last_episode(r, **{f"videos/{TOP}/file_index": 7}),
-    "file-007.parquet.*No such file": lambda r: last_episode(r, **{"data/file_index": 7}),
     "8 rows of this episode": lambda r: sets.edit_rows(r / DATA, lambda rows: rows.pop()),
-    "length is 12 rows": lambda r: last_episode(r, length=12),
-    "past the end": lambda r: cards.video(r / TOP_FILE, 18),
+    "9 rows of this episode, and meta/ 12": lambda r: last_episode(r, length=12),
+    "no frame at 1.800 s, for row 7": lambda r: cards.video(r / TOP_FILE, 18),
     "task_index 5": lambda r: sets.edit_rows(r / DATA, lambda rows: rows[-1].update(task_index=5)),
     "'action' does not have the shape": lambda r: sets.edit_rows(
         r / DATA, lambda rows: rows[-1].update(action=[1.0])
@@ -169,12 +168,12 @@ def test_a_faulty_episode_is_reported_before_decoding_and_stops_no_other(cause, 
         build(root, out, strict=True)
 
 
-def test_rows_and_frames_that_differ_in_number_fail_until_they_are_mended(originals, tmp_path, out):
+def test_an_episode_with_too_few_frames_fails_until_it_is_mended(originals, tmp_path, out):
     root = shutil.copytree(originals / "2.1", tmp_path / "set")
     file = f"videos/chunk-002/{TOP}/episode_000004.mp4"
-    cards.video(root / file, 6)
+    cards.video(root / file, 3)
     [problem] = build(root, out).failed
-    assert problem["key"] == "episode_000004" and "6 frames, for 4 rows" in problem["reason"]
+    assert problem["key"] == "episode_000004" and "its 3 frames end" in problem["reason"]
     assert meta(out, "framestore")["failed"] == [4]
     shutil.copy(originals / "2.1" / file, root / file)
     assert build(root, out).decoded == 1
@@ -198,18 +197,6 @@ def test_a_damaged_episode_is_repaired(images, out):
     assert_frames_match_rows(fs.FrameStore(out))
 
 
-def test_a_shared_file_at_another_rate_is_not_cut(root, out):
-    cards.video(root / TOP_FILE, 60, rate=30)
-    with pytest.raises(fs.BuildError, match="are not 10 a second"):
-        build(root, out)
-
-
-def test_timestamps_that_skip_a_frame_draw_a_warning(root, out):
-    sets.edit_rows(root / DATA, lambda rows: rows[-1].update(timestamp=0.9))
-    [problem] = build(root, out, cameras="wrist").warnings
-    assert problem["key"] == KEYS[2] and "row 8 has the timestamp 0.900" in problem["reason"]
-
-
 @pytest.mark.parametrize(
     "members, cause",
     [
@@ -218,7 +205,6 @@ def test_timestamps_that_skip_a_frame_draw_a_warning(root, out):
         ({"fps": 0}, "its fps is 0"),
         ({"features": {}}, "lack 'timestamp'"),
         ({"storage_format": "lance"}, "storage_format is 'lance'"),
-        ({"splits": {"train": "most"}}, "no span"),
         ({"data_path": "{chunk_index.__class__}"}, "only plain fields"),
         ({"data_path": "{chunk_index:0999999999d}"}, "only plain fields"),
         ({"data_path": "{episode}"}, "has the field 'episode'"),
@@ -380,3 +366,97 @@ def test_a_probed_episode_can_travel_to_a_worker(originals):
     probed = pickle.loads(pickle.dumps(source.probe(Settings("native"))))
     with probed.read(1, lambda: None) as streams:
         assert [cards.numbers(frame[0][0]) for frame in streams.frames] == [7, 8, 9, 10]
+
+
+@pytest.mark.parametrize("shown", [[1, 3, 4, 8], [2, 2, 2, 3], [3, 0, 3, 1]])
+@pytest.mark.parametrize("version", ["3.0", "2.1"])
+def test_a_row_gets_the_frame_at_its_timestamp(shown, version, tmp_path, out):
+    def restamp(rows):
+        for row, frame in zip(rows[-4:], shown):
+            row["timestamp"] = frame / 30
+
+    root = sets.write(tmp_path / "set", version, {0: 2, 1: 4}, {TOP: "video"})
+    sets.edit_rows(sorted(root.glob("data/*/*"))[-1], restamp)
+    for path in root.rglob("*.mp4"):
+        cards.video(path, 20, sets.GOP, rate=30)
+    assert build(root, out).warnings == []
+    first = 6 if version == "3.0" else 0
+    assert cards.numbers(fs.FrameStore(out)[1][:]) == [first + frame for frame in shown]
+
+
+def without_frame_index(root):
+    features = json.loads((root / "meta/info.json").read_text())["features"]
+    del features["frame_index"]
+    sets.edit_info(root, features=features)
+    pq.write_table(pq.read_table(root / DATA).drop_columns("frame_index"), root / DATA)
+
+
+HARMLESS = {
+    "a stale data file": lambda r: last_episode(r, **{"data/file_index": 7}),
+    "a wrong end": lambda r: last_episode(r, **{f"videos/{TOP}/to_timestamp": 9.0}),
+    "odd splits": lambda r: sets.edit_info(r, splits={"train": [0, 1], "val": "most"}),
+    "no frame_index": without_frame_index,
+    "wide pixels": lambda r: cards.video(r / TOP_FILE, 25, f"{sets.GOP} -vf setsar=2"),
+}
+
+
+@pytest.mark.parametrize("oddity", HARMLESS)
+def test_what_lerobot_does_not_use_is_not_checked(oddity, root, out):
+    HARMLESS[oddity](root)
+    report = build(root, out, cameras="top")
+    assert (report.sizes, report.failed, report.warnings) == ({"96x64": 3}, [], [])
+    assert_frames_match_rows(fs.FrameStore(out))
+
+
+def test_unknown_files_and_members_of_meta_are_passed_on(images, out):
+    def note(line):
+        return json.dumps(json.loads(line) | {"operator": "left"}) + "\n"
+
+    (images / "meta/notes").mkdir()
+    (images / "meta/notes/a.json").write_text("[1]")
+    sets.edit_info(images, gripper="soft")
+    listed = images / "meta/episodes.jsonl"
+    listed.write_text("".join(map(note, listed.read_text().splitlines())))
+    build(images, out)
+    assert (out / "meta/notes/a.json").read_text() == "[1]"
+    assert not (out / "meta/episodes.jsonl").exists()
+    assert meta(out, "info")["gripper"] == "soft"
+    assert meta(out, "episodes")["operator"] == ["left", "left"]
+    (images / "meta/notes/a.json").unlink()
+    build(images, out)
+    assert not (out / "meta/notes").exists()
+
+
+def test_a_shared_file_that_grows_changes_no_stored_episode(tmp_path, out):
+    def record(lengths):
+        root = sets.write(tmp_path / "set", "3.0", lengths, {TOP: "video", WRIST: "image"})
+        cards.video(root / TOP_FILE, sum(lengths.values()), "-c:v mjpeg -q:v 2")
+        return build(root, out)
+
+    record({0: 3, 1: 4})
+    assert record({0: 3, 1: 4, 2: 2}).decoded == 1
+    assert meta(out, "info")["total_frames"] == 9
+    assert_frames_match_rows(fs.FrameStore(out))
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_a_stored_episode_that_cannot_be_read_keeps_its_tasks(replace, images, out):
+    build(images, out)
+    (images / "data/chunk-000/episode_000000.parquet").unlink()
+    assert len(build(images, out).failed) == 1
+    tasks = images / "meta/tasks.jsonl"
+    tasks.write_text(tasks.read_text().replace("place", "pour"))  # The other episode only picks.
+    with pytest.raises(fs.BuildError, match=f"(?s)1 stored video: '{KEYS[0]}'.*--overwrite"):
+        build(images, out, replace=replace)
+
+
+def test_remove_changes_no_statistics_and_a_copy_without_the_episode_gets_meta(images, out):
+    build(images, out)
+    before = meta(out, "stats")
+    fs.remove(out, KEYS[0])
+    build(images, out)
+    assert meta(out, "stats") == before
+    with pytest.warns(fs.FrameStoreWarning, match="no meta/"):
+        build(out, copy := out.with_name("copy"))
+    assert build(images, copy).decoded == 0
+    assert meta(copy, "episodes")["framestore/video_id"] == [-1, 1]

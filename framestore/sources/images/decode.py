@@ -10,7 +10,7 @@ from framestore.errors import BadVideoError
 from framestore.sources.file import InputFile
 from framestore.sources.geometry import check_size
 
-_LARGEST_FILE = 2**31 - 1  # OpenCV's limit.
+LARGEST_FILE = 2**31 - 1  # OpenCV's limit.
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # Those with a plus are BigTIFF.
 _BITS_PER_SAMPLE, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 258, 338, 339  # TIFF's tags.
@@ -19,7 +19,7 @@ _FLOATING_POINT = 3
 
 
 def decode(path: str) -> Pixels:
-    return decode_bytes(InputFile(path).head(_LARGEST_FILE))
+    return decode_bytes(InputFile(path).head(LARGEST_FILE))
 
 
 def decode_bytes(data: bytes) -> Pixels:

@@ -56,10 +56,11 @@ class ImageFolder(Source):
         frames = max(int(ticks.count(seconds, settings.fps)), 1) if settings.fps else len(names)
         work = len(names) * height * width
         cameras = {FRAMES: fit(height, width, settings)}
-        numbering = (
-            f"has {len(names):,} with no counter" if first is None else f"counts from {first}"
-        )
-        info = VideoInfo(cameras, frames, settings.fps or self.rate, work, numbering=numbering)
+        info = VideoInfo(cameras, frames, settings.fps or self.rate, work)
+        if first is None:
+            info = info._replace(uncounted=len(names))
+        else:
+            info = info._replace(origin=first / self.rate)
         return ProbedImages(self, settings.fps, info)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from framestore.format.layout import META_INFO
+from framestore.labels import cells
 from framestore.sources.lerobot.info import Feature, Info, json_lines, read_info, refusing
+from framestore.sources.lerobot.rows import episodes_in
 from framestore.sources.lerobot.stats import Stats, read_stats
 
 MAX_EPISODES = 10_000_000  # The store's meta/ has a row for every number up to the highest.
@@ -26,7 +28,7 @@ class VideoPlace(NamedTuple):
 
 class ListedEpisode(NamedTuple):
     number: int
-    length: int
+    lengths: tuple[int, ...]  # What meta/ says of the number of its rows. It may say two things.
     data_path: str
     videos: dict[str, VideoPlace]  # By feature.
     fault: str | None = None  # If meta/ contradicts itself.
@@ -44,6 +46,7 @@ class Catalog(NamedTuple):
     episodes: list[ListedEpisode]
     splits: dict[str, range]
     stats: Stats
+    root: Path
 
 
 def read_catalog(root: Path, wanted_cameras: Sequence[str]) -> Catalog:
@@ -55,8 +58,9 @@ def read_catalog(root: Path, wanted_cameras: Sequence[str]) -> Catalog:
         _tasks(root, info),
         table,
         _episodes(root, info, table, cameras),
-        _splits(root, info),
+        _splits(info),
         read_stats(root, info),
+        root,
     )
 
 
@@ -89,7 +93,10 @@ def _episode_table(root: Path, info: Info) -> pa.Table:
         else:
             rows = list(json_lines(path))
             table = pa.table({n: [row[n] for row in rows] for n in ("episode_index", "length")})
-            table = table.append_column("tasks", [[row.get("tasks") for row in rows]])
+            for name in dict.fromkeys(name for row in rows for name in row):
+                if name not in table.column_names:
+                    column = cells.from_python([row.get(name) for row in rows])
+                    table = table.append_column(name, [column])
         if not len(table):
             raise ValueError("it lists no episode")
         for name in "episode_index", "length":
@@ -126,15 +133,15 @@ def _episodes(
             info.path("video_path", video_key=key, chunk_index=0, file_index=0)
     with refusing(root / "meta/episodes"):
         listed = [_in_shared_files(info, row, keys) for row in rows]
-        starts = {
-            (place.path, round((place.start or 0) * info.fps))
-            for episode in listed
-            for place in episode.videos.values()
-        }
-        return [
-            episode._replace(fault=episode.fault or _span_fault(episode, row, starts, info.fps))
-            for episode, row in zip(listed, rows)
-        ]
+    # LeRobot reads all data files as one table, so nothing has kept `data/file_index` true.
+    holders = defaultdict(list)
+    for file in sorted(root.glob("data/*/[!.]*.parquet")):
+        for number in episodes_in(str(file)):
+            holders[number].append(str(file.relative_to(root)))
+    for at, episode in enumerate(listed):
+        if (paths := holders[episode.number]) and episode.data_path not in paths:
+            listed[at] = episode._replace(data_path=paths[0])
+    return listed
 
 
 def _in_own_files(info: Info, row: Mapping[str, Any], keys: Sequence[str]) -> ListedEpisode:
@@ -143,20 +150,22 @@ def _in_own_files(info: Info, row: Mapping[str, Any], keys: Sequence[str]) -> Li
         raise ValueError(f"its chunks_size is {in_a_chunk!r:.60}, and must be 1 or more")
     fields = {"episode_chunk": number // in_a_chunk, "episode_index": number}
     videos = {key: VideoPlace(info.path("video_path", video_key=key, **fields)) for key in keys}
-    return ListedEpisode(number, row["length"], info.path("data_path", **fields), videos)
+    return ListedEpisode(number, (row["length"],), info.path("data_path", **fields), videos)
 
 
 def _in_shared_files(info: Info, row: Mapping[str, Any], keys: Sequence[str]) -> ListedEpisode:
-    number, length = row["episode_index"], row["length"]
-    needed = ["data/chunk_index", "data/file_index"]
+    number, lengths = row["episode_index"], [row["length"]]
+    if row.get("dataset_from_index") is not None and row.get("dataset_to_index") is not None:
+        lengths.append(row["dataset_to_index"] - row["dataset_from_index"])
+    needed = []
     for key in keys:
         needed += [f"videos/{key}/{end}" for end in ("chunk_index", "file_index", "from_timestamp")]
     for name in needed:
         if row[name] is None or not 0 <= row[name] < math.inf:
-            return ListedEpisode(number, length, "", {}, f"its {name} is {row[name]}")
+            return ListedEpisode(number, tuple(lengths), "", {}, f"its {name} is {row[name]}")
 
     def file_of(part: str) -> dict[str, int]:
-        return {name: int(row[f"{part}/{name}"]) for name in ("chunk_index", "file_index")}
+        return {name: int(row.get(f"{part}/{name}") or 0) for name in ("chunk_index", "file_index")}
 
     videos = {
         key: VideoPlace(
@@ -165,35 +174,13 @@ def _in_shared_files(info: Info, row: Mapping[str, Any], keys: Sequence[str]) ->
         )
         for key in keys
     }
-    return ListedEpisode(number, length, info.path("data_path", **file_of("data")), videos)
+    return ListedEpisode(number, tuple(lengths), info.path("data_path", **file_of("data")), videos)
 
 
-def _span_fault(
-    episode: ListedEpisode, row: Mapping[str, Any], starts: set[tuple[str, int]], fps: float
-) -> str | None:
-    """In a shared file, too many rows would silently get the next episode's frames."""
-    for key, (path, start) in episode.videos.items():
-        stop = row.get(f"videos/{key}/to_timestamp")
-        if stop is None or start is None or not math.isfinite(stop):
-            continue
-        frames = round((stop - start) * fps)
-        # Some converters write the last frame's time. Then no other episode starts there.
-        another_starts = frames > 0 and (path, round(stop * fps)) in starts
-        if frames != episode.length and (frames != episode.length - 1 or another_starts):
-            return (
-                f"its length is {episode.length:,} rows, and {key} has {frames:,} frames from "
-                "its from_timestamp to its to_timestamp"
-            )
-    return None
-
-
-def _splits(root: Path, info: Info) -> dict[str, range]:
-    """The numbers of each split's episodes, from spans such as "0:100"."""
-    found = {}
-    with refusing(root / META_INFO):
-        for name, span in (info.document.get("splits") or {}).items():
-            ends = re.fullmatch(r"\s*([0-9]*)\s*:\s*([0-9]*)\s*", str(span))
-            if not ends:
-                raise ValueError(f"its split {name!r} is {span!r:.60}, and no span such as '0:50'")
+def _splits(info: Info) -> dict[str, range]:
+    """The numbers of each split's episodes. LeRobot never reads them, so only spans count."""
+    found, splits = {}, info.document.get("splits")
+    for name, span in splits.items() if isinstance(splits, dict) else ():
+        if ends := re.fullmatch(r"\s*([0-9]*)\s*:\s*([0-9]*)\s*", str(span)):
             found[name.lower()] = range(int(ends[1] or 0), int(ends[2] or MAX_EPISODES))
     return found

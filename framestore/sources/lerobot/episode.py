@@ -9,19 +9,20 @@ import numpy as np
 from framestore.common.names import digest
 from framestore.errors import BadVideoError
 from framestore.format.contents import TEXT, Column
+from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.sources.arrays import Array, WithArrays
-from framestore.sources.cameras import ProbedCameras
 from framestore.sources.file import FileVersion, InputFile
+from framestore.sources.in_step import ProbedCameras
 from framestore.sources.lerobot import rows
-from framestore.sources.lerobot.cameras import Camera
+from framestore.sources.lerobot.cameras import Camera, ProbedImages, ProbedSpan
 from framestore.sources.lerobot.catalog import ListedEpisode
 from framestore.sources.lerobot.info import TASK, Feature
-from framestore.sources.source import ProbedVideo, Source, Tools, error_prefix
+from framestore.sources.source import Heartbeat, ProbedVideo, Source, Tools, error_prefix
 from framestore.sources.video.file import require_ffmpeg
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Episode(Source):
     root: str
     listed: ListedEpisode
@@ -29,6 +30,7 @@ class Episode(Source):
     cameras: Sequence[Feature]
     arrays: Mapping[str, Feature]  # By our names.
     tasks: Mapping[int, str]
+    probed_hash: str | None = None  # Probing reads its files, so it takes their hash too.
 
     def tools(self) -> Tools | None:
         return require_ffmpeg if self.listed.videos else None
@@ -52,23 +54,36 @@ class Episode(Source):
                 files += [camera.name, _file_fingerprint(version), start]
         return f"{digest(parts)}:{digest(files)}"
 
-    def probe(self, settings: Settings) -> ProbedVideo:
-        cameras, warning = {}, self._timestamp_warning()
-        for feature in self.cameras:
-            camera = Camera(self.root, self.listed, feature, self.fps, settings, warning)
-            cameras[feature.name] = camera.probe()
-            settings = replace(settings, fps=None)  # The first camera gives the clock.
-        columns = {name: array.column for name, array in self.arrays.items()}
-        return WithArrays(ProbedCameras(cameras), columns | {TASK: Column(TEXT)}, self._array)
+    def files(self) -> list[InputFile]:
+        paths = self.listed.data_path, *(place.path for place in self.listed.videos.values())
+        return [InputFile(f"{self.root}/{path}") for path in paths]
 
-    def _timestamp_warning(self) -> str | None:
-        """LeRobot shows the frame at a row's timestamp, and we pair them in their order."""
-        stamps = self._array("timestamp")
-        is_on_time = np.abs(stamps * self.fps - np.arange(len(stamps))) <= 0.5
-        if is_on_time.all():
-            return None
-        row = int(is_on_time.argmin())
-        return f"row {row:,} has the timestamp {stamps[row]:.3f}, which is not its frame's"
+    def content_hash(self, heartbeat: Heartbeat) -> str | None:
+        """Of its own frames, in files that other episodes may share."""
+        if self.probed_hash is None:
+            self.probe(Settings("native"))
+        return self.probed_hash
+
+    def matches(
+        self, row: Row, fingerprint: str, modified: str | None, heartbeat: Heartbeat
+    ) -> bool:
+        if row["fingerprint"] == fingerprint or row.get("content_hash") is None:
+            return Source.matches(self, row, fingerprint, modified, heartbeat)
+        has_its_rows = row["fingerprint"].partition(":")[0] == fingerprint.partition(":")[0]
+        return bool(has_its_rows and self.content_hash(heartbeat) == row["content_hash"])
+
+    def probe(self, settings: Settings) -> ProbedVideo:
+        cameras: dict[str, ProbedSpan | ProbedImages] = {}
+        timestamps = self._array("timestamp").astype(np.float64)
+        others = replace(settings, fps=None)  # The first camera gives the clock.
+        for feature in self.cameras:
+            own = others if cameras else settings
+            camera = Camera(self.root, self.listed, feature, self.fps, own, len(timestamps))
+            cameras[feature.name] = camera.probe(timestamps)
+        self.probed_hash = digest({name: camera.content_hash for name, camera in cameras.items()})
+        columns = {name: array.column for name, array in self.arrays.items()}
+        in_step = ProbedCameras(cameras, [0.0] * len(cameras), settings.fps)
+        return WithArrays(in_step, columns | {TASK: Column(TEXT)}, self._array)
 
     def _array(self, name: str) -> Array:
         if name == TASK:
@@ -80,9 +95,9 @@ class Episode(Source):
         with error_prefix(f"file {listed.data_path!r}"):
             keys = [each.key for each in self.arrays.values()]
             table = rows.read(f"{self.root}/{listed.data_path}", listed.number, keys)
-            if len(table) != listed.length:
+            if len(table) not in listed.lengths:
                 raise BadVideoError(
-                    f"it has {len(table):,} rows of this episode, whose length is {listed.length:,}"
+                    f"it has {len(table):,} rows of this episode, and meta/ {listed.lengths[0]:,}"
                 )
             return rows.values(table[array.key], array)
 

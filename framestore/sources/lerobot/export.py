@@ -1,6 +1,7 @@
 """The meta/ of version 3.0 that describes a store of a set's episodes."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,15 +31,19 @@ _TASK_IS_THE_INDEX = {
     ],
 }
 _PLACES = ("data/", "videos/", "meta/")  # Columns of meta/episodes that name the set's files.
+_MADE = re.compile(
+    r"meta/(episodes/.*|(info|stats|framestore)\.json|tasks\.(jsonl|parquet)"
+    r"|episodes(_stats)?\.jsonl)"
+)
+_OF_THE_FILES = {"data_path", "video_path", "total_videos", "total_chunks"}  # In info.json.
 
 
 def files(catalog: Catalog, root: Path, prefix: str) -> dict[str, bytes]:
     rows.forget_files()  # The build has read the last of them.
-    store = FrameStore(root)
-    snapshot = store.selection.snapshot
+    snapshot = FrameStore(root).selection.snapshot
     index, manifest = snapshot.index, snapshot.manifest
-    every = np.arange(len(index))  # The removed ones too, since they may come back.
-    videos = Selection(snapshot, every, np.zeros_like(every), index.frames, index.label)
+    # The removed ones too, since they may come back; but not those that a copy left behind.
+    videos = Selection.of(snapshot, np.flatnonzero(index.frames))
     if manifest.settings.fps not in (None, catalog.info.fps):
         raise LeRobotMetaError(
             "--fps would change the rate at which a policy acts. Build a store without it."
@@ -46,13 +51,15 @@ def files(catalog: Catalog, root: Path, prefix: str) -> dict[str, bytes]:
     numbers = {prefix + episode.key: episode.number for episode in catalog.episodes}
     ids = _video_ids(catalog, videos, numbers)
     failed = (numbers.get(problem["key"]) for problem in manifest.failures)
+    others = _other_files(catalog.root)
     stamp = derived.Stamp(
         derived.videos_digest(index.table),
         {feature.key: feature.name for feature in catalog.features},
         [number for number in failed if number is not None and ids[number] < 0],
+        list(others),
     )
-    figures = stats.completed(catalog.stats, catalog.features, store)
-    return {
+    figures = stats.completed(catalog.stats, catalog.features, videos)
+    return others | {
         layout.META_INFO: _json(_info(catalog, videos, len(ids))),
         layout.META_STATS: _json(figures),
         layout.META_TASKS: _parquet(_tasks(catalog.tasks)),
@@ -61,23 +68,31 @@ def files(catalog: Catalog, root: Path, prefix: str) -> dict[str, bytes]:
     }
 
 
+def _other_files(root: Path) -> dict[str, bytes]:
+    """Those of the set's meta/ that we do not make ourselves, such as annotations."""
+    paths = (path for path in sorted((root / "meta").rglob("[!.]*")) if path.is_file())
+    names = (str(path.relative_to(root)) for path in paths)
+    return {name: (root / name).read_bytes() for name in names if not _MADE.fullmatch(name)}
+
+
 def _video_ids(catalog: Catalog, videos: Selection, numbers: Mapping[str, int]) -> Ints:
     """Of each episode up to the highest, or -1. Every stored video must be one of them."""
-    keys = videos.snapshot.index.keys.to_pylist()
+    index = videos.snapshot.index
+    keys = index.keys.take(videos.ids).to_pylist()
     strangers = [key for key in keys if key not in numbers]
     arrays = {f.name for f in catalog.features if not f.is_camera}
     cameras = {f.name for f in catalog.features if f.is_camera}
-    index = videos.snapshot.index
-    for video, held in videos.arrays().items():
-        if not (held.keys() >= arrays and index.cameras[index.shard[video]].keys() >= cameras):
-            strangers.append(keys[video])
+    for at, held in videos.arrays().items():
+        own_cameras = index.cameras[index.shard[videos.ids[at]]]
+        if not (held.keys() >= arrays and own_cameras.keys() >= cameras):
+            strangers.append(keys[at])
     if strangers:
         raise LeRobotMetaError(
             f"it holds videos that are not this set's episodes, such as {strangers[0]!r}. Build "
             "the set into a store of its own."
         )
     ids = np.full(max(numbers.values()) + 1, -1)
-    ids[[numbers[key] for key in keys]] = np.arange(len(keys))
+    ids[[numbers[key] for key in keys]] = videos.ids
     return ids
 
 
@@ -93,7 +108,7 @@ def _info(catalog: Catalog, videos: Selection, episodes: int) -> dict[str, Any]:
         name: f"{min(span.start, episodes)}:{min(span.stop, episodes)}"
         for name, span in catalog.splits.items()
     }
-    return {
+    return {name: value for name, value in source.items() if name not in _OF_THE_FILES} | {
         "codebase_version": "v3.0",
         "storage_format": "framestore",
         "robot_type": source.get("robot_type"),
@@ -115,7 +130,7 @@ def _camera(described: dict[str, Any], camera: Feature, videos: Selection) -> di
             "--size WIDTHxHEIGHT."
         )
     [(height, width)] = sizes
-    own: dict[str, Any] = {"dtype": camera.dtype}
+    own = {name: value for name, value in described.items() if name not in ("info", "video_info")}
     if is_channels_last(described):
         own |= {"shape": [height, width, 3], "names": described["names"]}
     else:
@@ -135,7 +150,7 @@ def _episodes(catalog: Catalog, videos: Selection, ids: Ints) -> pa.Table:
     """A row for every number, since LeRobot finds an episode by its position."""
     is_stored, stored = ids >= 0, ids[ids >= 0]
     lengths, own_starts = np.zeros((2, len(ids)), np.int64)
-    lengths[is_stored] = videos.frames[stored]
+    lengths[is_stored] = videos.snapshot.index.frames[stored]
     first_rows = Rows(f"{layout.ARRAYS}/index", stored, np.zeros_like(stored))
     own_starts[is_stored] = reader.read(videos.snapshot, first_rows)
     # An episode starts at its own `index`, unless a merge has left that inside an earlier one.

@@ -20,7 +20,7 @@ from framestore.sources.cameras import choose
 TASK = "task"  # The array of text that we add.
 AS_PLAIN_VIDEOS = "To store the set's files as plain videos, pass --include '*.mp4'."
 _VERSIONS = ("2.0", "2.1", "3.0")
-_REQUIRED = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+_REQUIRED = ("timestamp", "episode_index", "index", "task_index")
 _FIELD = re.compile(r"\{(\w+)(?::(0[0-9]{1,2})?d?)?\}")
 
 

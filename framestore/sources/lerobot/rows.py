@@ -1,8 +1,8 @@
 """One episode's rows, out of a Parquet file that may hold thousands of episodes."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -34,6 +34,12 @@ def read(path: str, episode: int, columns: Sequence[str]) -> pa.Table:
         first, last = np.searchsorted(layout.group_starts, [rows[0], rows[-1]], "right") - 1
         groups = [_row_group(version, group, tuple(columns)) for group in range(first, last + 1)]
         return pa.concat_tables(groups).slice(rows.start - layout.group_starts[first], len(rows))
+
+
+def episodes_in(path: str) -> Iterable[int]:
+    with suppress(BadVideoError), _as_bad_video():  # An episode that needs the file says why.
+        return _layout(InputFile(path).version()).episodes
+    return ()
 
 
 def forget_files() -> None:

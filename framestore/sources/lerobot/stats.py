@@ -12,7 +12,8 @@ import numpy as np
 from framestore.common.shapes import Floats
 from framestore.format.contents import TEXT
 from framestore.sources.lerobot.info import Feature, Info, json_lines, refusing
-from framestore.store.framestore import FrameStore
+from framestore.store.selection import Selection
+from framestore.store.stats import array_stats
 
 Stats = dict[str, dict[str, Any]]  # By feature, then by name, as JSON has them.
 _NAMES = ("min", "max", "mean", "std", "count", "q01", "q10", "q50", "q90", "q99")
@@ -56,8 +57,8 @@ def _pooled(episodes: Sequence[Mapping[str, Floats]]) -> dict[str, Any]:
     return {name: figure.tolist() for name, figure in pooled.items()}
 
 
-def completed(stats: Stats, features: Sequence[Feature], store: FrameStore) -> Stats:
-    """Of these features, with the store's exact figures where the source has none."""
+def completed(stats: Stats, features: Sequence[Feature], videos: Selection) -> Stats:
+    """Of these features, with the videos' exact figures where the source has none."""
     complete = {}
     for feature in features:
         if "/" in feature.key:  # LeRobot reads it as nesting, and then cannot save a checkpoint.
@@ -65,7 +66,7 @@ def completed(stats: Stats, features: Sequence[Feature], store: FrameStore) -> S
         figures = stats.get(feature.key, {})
         is_numeric = not feature.is_camera and feature.column.dtype != TEXT
         if is_numeric and not figures.keys() >= set(_NAMES):
-            exact = store.stats(f"arrays.{feature.name}")
+            exact = array_stats(videos, f"arrays.{feature.name}")
             figures = {name: np.atleast_1d(exact[name]).tolist() for name in _NAMES} | figures
         if figures:
             complete[feature.key] = figures

@@ -74,7 +74,7 @@ class Stored:
                     timing.sound_range(selection, position) if self.settings.audio else range(0)
                 )
                 found.sources[key] = StoredVideo(
-                    originals[video.id], frames, samples, selection.camera
+                    originals[video.id], frames, samples, selection.camera, wanted.camera_order
                 )
             except DamageError as error:
                 found.failed[key] = reason(error)

@@ -28,7 +28,8 @@ class StoredVideo(Source):
     original: Original
     frames: range
     samples: range  # Of its sound, in the shard.
-    camera: str | None = None  # The one to put first, unless the settings give an order.
+    camera: str | None = None  # The one to put first, unless STORE has an order.
+    camera_order: Sequence[str] = ()
 
     @property
     def is_whole(self) -> bool:
@@ -53,7 +54,8 @@ class StoredVideo(Source):
     def probe(self, settings: Settings) -> "ProbedStoredVideo":
         row, old = self.original.row, self.original.settings
         sizes, share = self.original.sizes(), len(self.frames) / row["frames"]
-        in_order = sorted(sizes, key=lambda name: name != self.camera)
+        own_order = sorted(sizes, key=lambda name: name != self.camera)
+        in_order = cameras.in_order(own_order, self.camera_order)
         cameras.check_names(chosen := cameras.choose(settings.camera_names, in_order))
         geometries = {name: fit(*sizes[name], settings) for name in chosen}
         pixels = {name: height * width for name, (height, width) in sizes.items()}
@@ -65,7 +67,9 @@ class StoredVideo(Source):
         sound_bytes = int(2 * heard * (settings.audio_channels or 0))
         arrays = contents.decode_arrays(row["arrays"])
         info = VideoInfo(geometries, frames, fps, len(self.frames) * taken, arrays)
-        probed = ProbedStoredVideo(self, settings, info._replace(sound_bytes=sound_bytes))
+        left_out = [name for name in sizes if name not in chosen]
+        info = info._replace(sound_bytes=sound_bytes, left_out=left_out)
+        probed = ProbedStoredVideo(self, settings, info)
         if not probed.keeps_chunks(self.is_whole and frames == row["frames"]):
             return probed
         silent = row["bytes"] - 2 * (row["audio_samples"] or 0) * (old.audio_channels or 0)

@@ -25,6 +25,7 @@ class Span(NamedTuple):
 
     after: float  # On the container's clock, in seconds.
     frames: int
+    last: float  # The last one's timestamp.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,17 @@
 """Part of a video file, found by its time: ffmpeg seeks there, and decodes only that."""
 
+from array import array
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import av
 import numpy as np
+import xxhash
+from numpy.typing import NDArray
 
+from framestore.common.names import digest
 from framestore.common.shapes import Floats
 from framestore.errors import BadVideoError
 from framestore.sources.file import FileVersion, InputFile
@@ -13,45 +19,53 @@ from framestore.sources.video.probe import opened, probe
 from framestore.sources.video.properties import Properties, Span
 
 
-def probe_span(file: InputFile, start: float | None, count: int, fps: float) -> Properties:
-    """`count` frames, `1 / fps` apart, from `start` seconds on. With no `start`, the whole file."""
-    properties, times = _indexed(file.version())
-    if start is None:
-        if len(times) != count:
-            raise BadVideoError(f"it has {len(times):,} frames, for {count:,} rows")
-        return properties
-    # `start` may have drifted by milliseconds, so take the nearest frame.
-    half = 0.5 / fps
-    first = int(times.searchsorted(times[0] + start - half))
-    found = times[first : first + count]
-    if len(found) < count:
+class Picked(NamedTuple):
+    properties: Properties  # With the span that holds the frames.
+    frames: Sequence[int]  # Counted from the span's first.
+    content_hash: str  # Of the span's packets, so the same wherever in a file they lie.
+
+
+def pick(file: InputFile, seconds: Floats, fps: float) -> Picked:
+    """The frames nearest to these times, which count from the file's first frame."""
+    properties, times, hashes = _indexed(file.version())
+    due = times[0] + seconds
+    numbers = ((times[1:] + times[:-1]) / 2).searchsorted(due)
+    is_near = np.abs(times[numbers] - due) <= 0.5 / min(fps, properties.rate) + 1e-4
+    if not is_near.all():
+        row = int(is_near.argmin())
         raise BadVideoError(
-            f"its {count:,} frames from {start:,.3f} s on go past the end of the file, which has "
-            f"{len(times):,}"
+            f"it has no frame at {seconds[row]:,.3f} s, for row {row:,}; its {len(times):,} frames "
+            f"end at {times[-1] - times[0]:,.3f} s"
         )
-    is_even = np.abs(found - found[0] - np.arange(count) / fps).max() < half
-    if not is_even or found[0] > times[0] + start + half:
-        raise BadVideoError(f"its frames from {start:,.3f} s on are not {fps:g} a second")
-    span = Span(found.item(0) - half, count)
+    first, last = int(numbers.min()), int(numbers.max())
+    before = times[first - 1] if first else times[0] - 1 / properties.rate
+    span = Span(float(before + times[first]) / 2, last + 1 - first, times.item(last))
     ranges = tuple((number - first, levels) for number, levels in properties.colour.ranges)
     colour = replace(properties.colour, ranges=ranges)
-    return replace(properties, span=span, colour=colour, truncated=False)
+    is_run = np.array_equal(numbers, np.arange(first, last + 1))
+    return Picked(
+        replace(properties, span=span, colour=colour, truncated=False),
+        range(span.frames) if is_run else array("i", numbers - first),
+        digest([digest(hashes[first : last + 1].tobytes()), (numbers - first).tolist()]),
+    )
 
 
 @lru_cache(32)
-def _indexed(version: FileVersion) -> tuple[Properties, Floats]:
-    """With each frame's timestamp in seconds, which takes reading the file but no decoding."""
+def _indexed(version: FileVersion) -> tuple[Properties, Floats, NDArray[np.uint64]]:
+    """With each frame's timestamp in seconds and its packet's hash. Nothing is decoded."""
     properties = probe(version.file)
     with opened(version.file) as container:
         stream = container.streams.video[properties.stream]
         try:
-            stamps = [
-                packet.pts
+            packets = sorted(
+                (packet.pts, xxhash.xxh3_64_intdigest(bytes(packet)))
                 for packet in container.demux(stream)
                 if packet.pts is not None and not (packet.is_discard or packet.is_corrupt)
-            ]
+            )
         except av.FFmpegError as error:
             raise BadVideoError(f"damaged: {error.strerror}") from error
-        if not stamps:
+        if not packets:
             raise BadVideoError("its frames have no timestamps")
-        return properties, np.sort(stamps) * float(stream.time_base or 0)
+        stamps, hashes = zip(*packets)
+        seconds = np.array(stamps) * float(stream.time_base or 0)
+        return properties, seconds, np.array(hashes, np.uint64)
