@@ -100,7 +100,7 @@ def remove(
         named[_ids(index, [] if keys is None else listed(keys))] = True
         if from_file is not None:
             path = Path(local_path("--from", from_file, "Download it first."))
-            named[corrections.listed_videos(path, key_finder(snapshot))] = True
+            named[corrections.listed_videos(path, key_finder(snapshot, strict=True))] = True
         left = int(np.count_nonzero(~np.where(named, removing, index.removed)))
         if not left:
             raise InputError(
@@ -152,7 +152,7 @@ def update(
         raise OptionError(f"video must be the name of a column; got {video!r:.80}.")
     with _transaction(store, dry_run) as (transaction, snapshot):
         known = transaction.classes
-        meta, finder = transaction.table["meta"], key_finder(snapshot)
+        meta, finder = transaction.table["meta"], key_finder(snapshot, strict=True)
         rows = corrections.read(table, finder, video, known, transaction.labelling, meta)
         for warning in rows.warnings:
             warn_at_caller(warning)

@@ -57,6 +57,7 @@ def work_out(
         transaction.labelling,
         empty_folders=found.empty_folders,
         found=found.sources,
+        failed=[problem["key"] for problem in transaction.failures],
         inherited=found.inherited,
     )
     progress.say(options.quiet, *(f"note: {note}" for note in labels.notes))

@@ -1,7 +1,7 @@
 """Each video's label, split and meta, and the store's list of classes."""
 
 import json
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -105,13 +105,15 @@ def assign(
     *,
     empty_folders: Sequence[str] = (),
     found: Container[str] | None = None,
+    failed: Collection[str] = (),
     inherited: InheritedLabels | None = None,
 ) -> Labels:
     """Label `keys`, which are the stored videos and the new ones.
 
     `stored`, `classes` and `before` are the store's, and `inherited` is what videos bring from
     another store, whose classes have been joined to these. `empty_folders` are those near the
-    top of SOURCE that hold no video. `found` are the keys of SOURCE, if not all.
+    top of SOURCE that hold no video. `found` are the keys of SOURCE, if not all. `failed` are
+    those that earlier builds could not store.
     """
     earlier = {**inherited.videos, **stored} if inherited else stored
     file_keys: Container[str] = ()  # The keys of a copy are not paths below SOURCE.
@@ -119,7 +121,7 @@ def assign(
         file_keys = set(keys) if found is None else found
     prefixes = Prefixes(before.prefixes, options.prefix or "", file_keys)
     folders = Folders(keys, before.are_splits, prefixes, file_keys)
-    listing = _read(options, keys, prefixes, stored, before)
+    listing = _read(options, KeyFinder(keys, prefixes, failed), stored, before)
     rows = listing.entries
     known = None if options.classes is None else class_lists.read(Path(options.classes))
 
@@ -163,7 +165,7 @@ def assign(
     if options.add_labels and not options.labels and (state.files is None or after != classes):
         state = replace(state, files=digest([listing.digest]))  # No --labels gives these classes.
 
-    warnings = listing.warnings + ([] if known else _class_name_warnings(listing, classes))
+    warnings = [] if known else _class_name_warnings(listing, classes)
     if known and options.add_labels and after[: len(names)] != names:
         warnings.append(f"{known.place} gives the store's classes other numbers.")
     if not known and not any(video.row for video in labelled.values()):
@@ -182,15 +184,14 @@ def assign(
 
 def _read(
     options: LabelOptions,
-    keys: Sequence[str],
-    prefixes: Prefixes,
+    finder: KeyFinder,
     stored: Mapping[str, VideoLabels],
     before: Labelling,
 ) -> ListedVideos:
     if options.labels or options.add_labels:
         return read(
             files.expand([*options.labels, *options.add_labels]),
-            KeyFinder(keys, prefixes),
+            finder,
             video_column=options.video_column,
             label_column=options.label_column,
             stored=stored,

@@ -47,9 +47,7 @@ def listed_videos(path: Path, finder: KeyFinder) -> Ints:
     if not len(table):
         return np.zeros(0, np.int64)
     option = "`video` in the header"
-    matched, ids = match.match_stored(table, finder, None, option, match.LABEL_COLUMNS)
-    if matched.warnings:
-        raise InputError(matched.warnings[0])
+    _, ids = match.match_stored(table, finder, None, option, match.LABEL_COLUMNS)
     if len(missing := np.flatnonzero(ids == NO_VIDEO)):
         raise InputError(
             f"The store has no video for {count(len(missing), 'row')}, such as "
@@ -69,7 +67,7 @@ def read(
     """`classes`, `state` and `stored_meta` are the store's."""
     table = match.read_table(source, finder, _VIDEO_OPTION, video)
     matched, ids = match.match_stored(table, finder, video, _VIDEO_OPTION, ("label", "split"))
-    rows, warnings = np.flatnonzero(ids != NO_VIDEO), list(matched.warnings)
+    rows, warnings = np.flatnonzero(ids != NO_VIDEO), []
     _refuse_repeats(table, rows, ids[rows])
     if len(rows) < len(table):
         warnings.append(

@@ -1,22 +1,23 @@
-"""Finding the key that a name means: by path, else by file name, else by stem."""
+"""Finding the key that a row's name means."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
-from framestore.common.names import is_video_name
+from framestore.common.names import IMAGES, extension, is_video_name
 from framestore.common.shapes import Ints
 from framestore.common.text import as_key, normal
 
 _RAW_BYTES = re.compile(r"[\udc80-\udcff]+")  # How Python writes a name that is not UTF-8 to JSON.
 _TAR = re.compile(r"[^/]*\.tar/", re.I)
 _CLIP = re.compile(r"(.+)_([0-9]{6})_([0-9]{6})")  # Kinetics: a YouTube id, a start and an end.
+_ANY_TIMES = "\0"  # In place of a clip's times. No name has it.
 _YOUTUBE_ID_LENGTH = 11
 _MAX_CLIP_SECONDS = 60  # So that a camera's `door_240131_235959` is no clip.
 
@@ -88,197 +89,133 @@ class Prefixes:
     def plain(self, key: str) -> str:
         return without_tars(key.removeprefix(self.of(key)))
 
-    def are_in(self, keys: Sequence[str]) -> bool:
-        """Whether `plain` changes any of these."""
-        if not any(self._known) and ".tar/" not in "\n".join(keys).lower():
-            return False
-        return any(self.plain(key) != key for key in keys)
 
+class Match(NamedTuple):
+    """The videos that share the longest end of a name. Several make it ambiguous."""
 
-class Candidates(NamedTuple):
-    """The videos whose paths end as a name does. Several make it ambiguous."""
-
-    keys: Sequence[str] = ()
-    shared: int = 0  # How many folders they have in common with the name.
-    root: str = ""  # The name's folders above those.
-    differs: bool = False  # The videos have other folders in the root's place.
-
-
-class _TailIndex:
-    """Keys by the tails of one spelling of their paths.
-
-    Most files spell all their names alike, so tails of a length are listed when first asked for.
-    """
-
-    def __init__(self, paths: Iterable[str | None], keys: Collection[str]) -> None:
-        self._paths, self._keys = [path or "" for path in paths], keys
-        self._deepest = max((path.count("/") for path in self._paths), default=0)
-        self._last_parts = {path.rpartition("/")[2] for path in self._paths if path}
-        self._by_depth: dict[int, dict[str, list[str]]] = {}
-
-    @cached_property
-    def whole(self) -> dict[str, list[str]]:
-        return _grouped(zip(self._paths, self._keys))
-
-    def ending(self, tail: str) -> Sequence[str]:
-        depth = tail.count("/")
-        if depth > self._deepest or tail.rpartition("/")[2] not in self._last_parts:
-            return ()
-        if depth not in self._by_depth:
-            ends = ("/".join(path.split("/")[-depth - 1 :]) for path in self._paths)
-            self._by_depth[depth] = _grouped(zip(ends, self._keys))
-        return self._by_depth[depth].get(tail, ())
-
-
-def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for name, key in pairs:
-        groups[name].append(key)
-    return groups
-
-
-class _PathIndex:
-    """A look-up costs the same however many videos share a name."""
-
-    def __init__(self, keys: Iterable[str]) -> None:
-        self._paths = {key: clean(key) for key in keys}
-
-    @cached_property
-    def _names(self) -> _TailIndex:
-        return _TailIndex(self._paths.values(), self._paths)
-
-    @cached_property
-    def _stems(self) -> _TailIndex:
-        return _TailIndex(map(stem, self._paths.values()), self._paths)
-
-    @cached_property
-    def _ids(self) -> _TailIndex:
-        return _TailIndex(map(without_times, map(stem, self._paths.values())), self._paths)
-
-    @cached_property
-    def folders(self) -> set[str]:
-        return {name for path in self._paths.values() for name in path.split("/")[:-1]}
-
-    def is_known(self, video: str) -> bool:
-        return video in self._paths or bool(self._look_up(clean(video).rpartition("/")[2]).keys)
-
-    def find(self, videos: Iterable[str]) -> dict[str, Candidates]:
-        """Those of one file's names that have a video.
-
-        The names that agree best with their videos' folders show how the file is laid out, and a
-        name that departs from that has no video: with `ep1/rgb.mp4` found, `ep3/rgb.mp4` is not
-        `ep2/rgb.mp4`. Where no folder agrees, the file is for another layout, and names decide.
-        """
-        found = {video: f for video in dict.fromkeys(videos) if (f := self._look_up(video)).keys}
-        if not any(f.root for f in found.values()):
-            return found
-
-        def agreement(f: Candidates) -> float:
-            return math.inf if f.shared and not f.differs else f.shared
-
-        def move(f: Candidates) -> tuple[str, str]:
-            return f.root, self._paths[f.keys[0]].rsplit("/", f.shared + 1)[0] if f.differs else ""
-
-        best = max(map(agreement, found.values()), default=0)
-        moves = {move(f) for f in found.values() if agreement(f) == best}
-        return {video: f for video, f in found.items() if not f.root or move(f) in moves}
-
-    def _look_up(self, video: str) -> Candidates:
-        if video in self._paths:
-            return Candidates([video], video.count("/"))
-        path = clean(video)
-        bare = stem(path)
-        # Mirrors and lists of Kinetics may each leave a clip's times out.
-        found = self._longest((self._names, path), (self._stems, bare)) or self._longest(
-            (self._ids, bare), (self._stems, without_times(bare) or "")
-        )
-        return found or Candidates()
-
-    def _longest(self, *spellings: tuple[_TailIndex, str]) -> Candidates | None:
-        """By the longest tail that any has, and among equals by the first spelling."""
-        best = None
-        for index, spelling in spellings:
-            for tail in tails(spelling):
-                if best and tail.count("/") <= best.shared:
-                    break
-                if keys := index.ending(tail):
-                    best = self._found(index, keys, tail, spelling.removesuffix(tail))
-        return best
-
-    def _found(self, index: _TailIndex, keys: Sequence[str], tail: str, root: str) -> Candidates:
-        shared = tail.count("/")
-        if not root and not shared and index is not self._names:
-            return Candidates(keys)  # A bare stem is no more one video's than another's.
-        if not root and len(keys) == 1:
-            return Candidates(keys, shared)
-        if (whole := index.whole.get(tail)) or not root:
-            return Candidates(whole or keys, shared, root)
-        # cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4.
-        folder = root.split("/")[-2]
-        inside = len(keys) == 1 and folder in self._paths[keys[0]].split("/")
-        return Candidates(keys if inside or folder not in self.folders else (), shared, root, True)
-
-
-class _PlainIndex(_PathIndex):
-    """Finds keys by their paths without the prefix and the tar's name."""
-
-    def __init__(self, keys: Iterable[str], prefixes: Prefixes) -> None:
-        self._owners = _grouped((prefixes.plain(key), key) for key in keys)
-        super().__init__(self._owners)
-
-    def find(self, videos: Iterable[str]) -> dict[str, Candidates]:
-        return {
-            video: found._replace(keys=[key for path in found.keys for key in self._owners[path]])
-            for video, found in super().find(videos).items()
-        }
+    keys: Sequence[str]
+    dropped: str = ""  # The name's folders before that end.
+    shares_a_folder: bool = False
+    is_loose: bool = False  # The keys have other folders in place of those.
 
 
 class KeyFinder:
-    """A name may give a key's `--prefix` and tar, or leave them out."""
+    """A name means its equal key, or else those that end in it or that it ends in, in whole parts.
 
-    def __init__(self, keys: Sequence[str], prefixes: Prefixes) -> None:
-        self.keys, self._prefixes = keys, prefixes
+    It may leave out a key's extension, `--prefix` and tar, and a Kinetics clip's times. Unless
+    `strict`, it may have another extension, and a file that finds nothing so goes by file names.
+    """
+
+    def __init__(
+        self,
+        keys: Sequence[str],
+        prefixes: Prefixes,
+        failed: Iterable[str] = (),
+        strict: bool = False,
+    ) -> None:
+        """`failed` keys are found too, so that their rows go to no namesake."""
+        self.keys, self._prefixes, self._strict = keys, prefixes, strict
+        self._positions = dict(zip(keys, range(len(keys))))
+        self.failed = {key for key in failed if key not in self._positions}
+        self._by_end: dict[int, dict[str, list[str]]] = {}
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return dict(zip(self.keys, range(len(self.keys))))
+    def _by_path(self) -> dict[str, list[str]]:
+        """The keys by each spelling of their whole paths."""
+        found = defaultdict(list)
+        for key in chain(self.keys, sorted(self.failed)):
+            spellings = set()
+            for path in {clean(key), clean(self._prefixes.plain(key))}:
+                bare = path.rpartition(".")[0] if extension(path) in IMAGES else stem(path)
+                spellings |= {path, bare}
+                if clip := without_times(bare):
+                    spellings.add(clip + _ANY_TIMES)
+            for spelling in spellings:
+                found[spelling].append(key)
+        return found
 
     @cached_property
-    def _whole(self) -> _PathIndex:
-        return _PathIndex(self.keys)
+    def _folders(self) -> set[str]:
+        return {name for path in self._by_path for name in path.split("/")[:-1]}
 
     @cached_property
-    def _plain(self) -> _PlainIndex | None:
-        differs = self._prefixes.are_in(self.keys)
-        return _PlainIndex(self.keys, self._prefixes) if differs else None
+    def _deepest(self) -> int:
+        return max((path.count("/") for path in self._by_path), default=0)
 
-    @cached_property
-    def _current(self) -> _PlainIndex:
-        prefix, of = self._prefixes.current, self._prefixes.of
-        return _PlainIndex([k for k in self.keys if prefix and of(k) == prefix], self._prefixes)
+    def _ending_in(self, end: str) -> Sequence[str]:
+        """Most files spell all their names alike, so ends of a length are listed when asked for."""
+        if (depth := end.count("/")) > self._deepest:
+            return ()
+        if depth not in self._by_end:
+            found: dict[str, list[str]] = defaultdict(list)
+            for path, keys in self._by_path.items():
+                found["/".join(path.split("/")[-depth - 1 :])] += keys
+            self._by_end[depth] = {its: list(dict.fromkeys(keys)) for its, keys in found.items()}
+        return self._by_end[depth].get(end, ())
 
-    def positions(self, videos: Sequence[str]) -> Ints | None:
+    def _look_up(self, name: str) -> Match | None:
+        if name in self._positions or name in self.failed:
+            return Match([name], "", "/" in name)
+        path = clean(name)
+        for end in tails(path):
+            bare = end if self._strict else stem(end)
+            for spelling in end, bare, bare + _ANY_TIMES, without_times(bare):
+                if spelling and (keys := self._ending_in(spelling)):
+                    return self._match(keys, spelling, path.removesuffix(end))
+        return None
+
+    def _match(self, keys: Sequence[str], end: str, dropped: str) -> Match:
+        whole = self._by_path.get(end)
+        if not dropped:  # A bare stem is no more one video's than another's.
+            is_bare = "/" not in end and not is_video_name(end)
+            return Match(keys if is_bare else whole or keys, "", "/" in end)
+        is_a_key = whole and clean(whole[0]).startswith(end.removesuffix(_ANY_TIMES))
+        return Match(whole or keys, dropped, "/" in end, not is_a_key)
+
+    def positions(self, names: Sequence[str]) -> Ints | None:
         """Where these are among the keys, if each is a whole key."""
-        found = list(map(self._positions.get, videos))
+        found = list(map(self._positions.get, names))
         return None if None in found else np.array(found, np.int64)
 
-    def is_known(self, video: str) -> bool:
+    def is_known(self, name: str) -> bool:
         """Whether some video has this name, in whichever folder."""
-        if video in self._positions:
-            return True
-        return any(index and index.is_known(video) for index in (self._whole, self._plain))
+        return self._look_up(name) is not None
 
     def is_folder(self, name: str) -> bool:
-        return any(index and name in index.folders for index in (self._whole, self._plain))
+        return name in self._folders
 
-    def find(self, videos: Sequence[str]) -> dict[str, Candidates]:
-        """A table that names any video under this build's prefix is about those."""
-        if self._plain is None:
-            return self._whole.find(videos)
-        whole = {video: f for video, f in self._whole.find(videos).items() if not f.differs}
-        long = {video for video in videos if self._prefixes.plain(video) != video}
-        spelled_out = {video: found for video, found in whole.items() if video in long}
-        # Where rows give them, a video that is missing must not lend its row to a namesake.
-        short = [video for video in videos if not (spelled_out and video in long)]
-        exact = {video: found for video, found in whole.items() if len(found.keys) == 1}
-        return (self._current.find(short) or self._plain.find(short) | exact) | spelled_out
+    def find(self, names: Sequence[str]) -> dict[str, Match]:
+        """Those of one file's names that have a video."""
+        prefix, of = self._prefixes.current, self._prefixes.of
+        if not prefix:
+            return self._find(names)
+        # A file that names any video under this build's prefix is about those.
+        own = KeyFinder([key for key in self.keys if of(key) == prefix], self._prefixes)
+        found = own._find([name for name in names if of(name) in ("", prefix)])
+        others = [name for name in names if not found or of(name) not in ("", prefix)]
+        return self._find(others) | found
+
+    def _find(self, names: Sequence[str]) -> dict[str, Match]:
+        found = {name: match for name in dict.fromkeys(names) if (match := self._look_up(name))}
+        by_path = {name: match for name, match in found.items() if not match.is_loose}
+        if by_path or self._strict:
+            found = by_path
+        # With `ep1/a.mp4` found as it is, `ep3/b.mp4` is not `b.mp4`.
+        roots = {m.dropped for m in found.values() if m.shares_a_folder or not m.dropped}
+        return {
+            name: match
+            for name, match in found.items()
+            if roots.isdisjoint(_folders_above(match.dropped)) and not self._is_misplaced(match)
+        }
+
+    def _is_misplaced(self, match: Match) -> bool:
+        """cats/1.mp4, a download that failed, must not lend its label to dogs/1.mp4."""
+        if not match.is_loose:
+            return False
+        folder = match.dropped.split("/")[-2]
+        return self.is_folder(folder) and folder not in match.keys[0].split("/")
+
+
+def _folders_above(folder: str) -> list[str]:
+    """The empty path and a/ for a/b/."""
+    return [folder[:at] for at in range(len(folder)) if at == 0 or folder[at - 1] == "/"]

@@ -39,7 +39,6 @@ class ListedVideos:
     duplicate_keys: list[tuple[str, ...]] = field(default_factory=list)  # Of which to take one.
     digest: str = ""  # Of all that decides the rows.
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 def read(
@@ -93,8 +92,7 @@ def read(
         )
     spare = {key for keys in duplicates for key in keys} - listed.keys()
     undecided = [keys for keys in duplicates if not taken[keys]]
-    warnings = [warning for matched in matches for warning in matched.warnings]
-    return ListedVideos(listed, missing, spare, undecided, digest(sorted(digests)), notes, warnings)
+    return ListedVideos(listed, missing, spare, undecided, digest(sorted(digests)), notes)
 
 
 def _check_chosen(all_tables: Sequence[Table], column: str | None, option: str) -> None:

@@ -17,7 +17,7 @@ from framestore.common.shapes import Ints
 from framestore.common.text import quoted, some
 from framestore.errors import InputError
 from framestore.labels import cells, files
-from framestore.labels.keys import Candidates, KeyFinder, clean, kinetics_clip, stem, tails
+from framestore.labels.keys import KeyFinder, Match, clean, kinetics_clip, stem, tails
 from framestore.labels.tables import ROW_FOR_EACH_VIDEO, Table, from_file, from_memory, plain
 
 NO_VIDEO = -1
@@ -32,7 +32,6 @@ _OTHER_COLUMNS = (
 )
 _SAMPLE_ROWS = 1000
 _PRINTED_LIST = re.compile(r"""^\s*\[\s*['"\]]""")  # With no quotes, [123] may be a name.
-_NO_CANDIDATES = Candidates()
 # What a spreadsheet makes of an id that looks like a formula or a long number.
 _MANGLED = re.compile(r"#NAME\?.*|[0-9][.,][0-9]+E\+[0-9]+(_.*)?")
 
@@ -46,7 +45,6 @@ class Matched:
     first_rows: Ints  # Of each name.
     of_row: Ints  # Each row's place in `names`.
     keys: list[Sequence[str]] = field(default_factory=list)  # Of each name: none, one, or copies.
-    warnings: list[str] = field(default_factory=list)
 
     @property
     def is_kinetics(self) -> bool:
@@ -105,15 +103,15 @@ def match_rows(
     """
     matches = [_read_names(table, finder, column, option, used) for table in tables]
     found = [_look_up(m.names, table.folder, finder) for table, m in zip(tables, matches)]
-    sure = {f.keys[0] for of in found for f in of.values() if len(f.keys) == 1 and not f.differs}
-    for table, matched, candidates in zip(tables, matches, found):
+    sure = {f.keys[0] for of in found for f in of.values() if len(f.keys) == 1 and not f.is_loose}
+    for table, matched, by_name in zip(tables, matches, found):
         for name, row in zip(matched.names, matched.first_rows.tolist()):
-            keys, _, _, differs = candidates.get(name, _NO_CANDIDATES)
-            if differs and len(keys) == 1 and keys[0] in sure:  # Another row has it by its path.
+            keys, _, _, is_loose = by_name.get(name, Match(()))
+            if is_loose and len(keys) == 1 and keys[0] in sure:  # Another row has it by its path.
                 keys = ()
             elif len(keys) > 1:
                 _check_are_copies(keys, matched.is_kinetics, table.show(row))
-            matched.keys.append(keys)
+            matched.keys.append([key for key in keys if key not in finder.failed])
         if not any(matched.keys):
             raise InputError(
                 f"No row matches a video: the first is {table.show(0)}. "
@@ -158,7 +156,7 @@ def _read_names(
     fallbacks = [column for column in columns if column != best and best in table.absent]
     matched = _names_in(table, [best, *fallbacks])
     if chosen is None and plain(best) in ("id", "key"):
-        matched.warnings = _doubt_row_numbers(table, best, columns, finder, option, used)
+        _refuse_row_numbers(table, best, columns, finder, option, used)
     return matched
 
 
@@ -178,7 +176,7 @@ def _names_in(table: Table, columns: list[str]) -> Matched:
                     f"{table.place(first_rows[at])}: time_start and time_end are {its_times}. "
                     "Give whole seconds."
                 )
-            names[at] += f"_{start:06}_{end:06}.mp4"
+            names[at] += f"_{start:06}_{end:06}"
     return Matched(columns, names, first_rows, of_row)
 
 
@@ -233,46 +231,43 @@ def _advice(table: Table, finder: KeyFinder, option: str, used: Collection[str])
     )
 
 
-def _doubt_row_numbers(
+def _refuse_row_numbers(
     table: Table,
     column: str,
     usual: list[str],
     finder: KeyFinder,
     option: str,
     used: Collection[str],
-) -> list[str]:
-    """A warning, if the `column` that was guessed may only number the rows.
+) -> None:
+    """Refuse if the `column` that was guessed may only number the rows.
 
     `usual` are the table's columns whose names suggest a video, the likeliest first.
     """
     ids = _sample(table, column)
     if not all(re.fullmatch(r"[0-9]{0,18}", id_) for id_ in ids):
-        return []
+        return
     numbers = [int(id_) for id_ in ids if id_]
     counts_up = len(numbers) > 1 and all(one < after for one, after in pairwise(numbers))
     for other in _other_columns(table, [column, *used]):
         values = _sample(table, other)
         rows = [row for row, value in enumerate(values) if value and Path(value).stem != ids[row]]
-        for row in rows:
-            if usual == [column] and plain(column) == "id" and is_video_name(values[row]):
-                raise InputError(
-                    f"{table.place(row)} has the {column} {ids[row]!r} and the {other} "
-                    f"{values[row]!r}, and either could be the video. Pass {option}."
-                )
+        has_paths = plain(column) == "id" and any(is_video_name(values[row]) for row in rows)
         is_likelier = other in usual[: usual.index(column)]
         finds_videos = 2 * sum(map(finder.is_known, values)) > len(values)
         is_named_so = re.search("vid|clip|movie", plain(other))
-        if not rows:
-            continue
-        if (finds_videos and (counts_up or is_named_so)) or (counts_up and is_likelier):
-            return [
-                f"{table.name}: {column!r} was taken to name the videos, but it may only number "
-                f"the rows, and {other!r} may name them. Pass the right one as {option}."
-            ]
-    return []
+        if rows and (
+            (has_paths and usual == [column])
+            or (finds_videos and (counts_up or is_named_so))
+            or (counts_up and is_likelier)
+        ):
+            raise InputError(
+                f"{table.place(rows[0])} has the {column} {ids[rows[0]]!r}, which may only number "
+                f"the rows, and the {other} {values[rows[0]]!r}: either could be the video. "
+                f"Pass the right column as {option}."
+            )
 
 
-def _look_up(names: Sequence[str], folder: Path | None, finder: KeyFinder) -> dict[str, Candidates]:
+def _look_up(names: Sequence[str], folder: Path | None, finder: KeyFinder) -> dict[str, Match]:
     """A name is first tried in the table's own `folder`, as in Hugging Face's video folders."""
     anywhere = finder.find(names)
     for tail in tails(clean(str(folder or ""))):
@@ -280,10 +275,10 @@ def _look_up(names: Sequence[str], folder: Path | None, finder: KeyFinder) -> di
         if not all(map(finder.is_folder, tail.split("/"))) or Path(folder or "", tail).is_dir():
             continue
         found = finder.find([f"{tail}/{name}" for name in names if name])
-        beside = {path[len(tail) + 1 :]: f for path, f in found.items() if not f.root}
+        beside = {path[len(tail) + 1 :]: f for path, f in found.items() if not f.dropped}
         # Where names repeat from folder to folder, one that is missing here means no other video.
         if any(len(anywhere.get(name, f).keys) > len(f.keys) for name, f in beside.items()):
-            anywhere = {name: f for name, f in anywhere.items() if f.shared}
+            anywhere = {name: f for name, f in anywhere.items() if f.shares_a_folder}
         if beside:
             return anywhere | beside
     return anywhere

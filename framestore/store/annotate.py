@@ -50,9 +50,9 @@ class RowLabels(NamedTuple):
     warnings: list[str]
 
 
-def key_finder(snapshot: Snapshot) -> KeyFinder:
+def key_finder(snapshot: Snapshot, strict: bool = False) -> KeyFinder:
     prefixes = Prefixes(snapshot.manifest.labelling.get("prefixes", ()))
-    return KeyFinder(snapshot.index.keys.to_pylist(), prefixes)
+    return KeyFinder(snapshot.index.keys.to_pylist(), prefixes, snapshot.failures, strict)
 
 
 def annotated(
@@ -87,7 +87,7 @@ def annotated(
         if name not in matched.columns:  # A video's name stays text, even if it spells a number.
             meta[name], doubt = table.typed(name)
             doubts += [] if name in own.values() else doubt
-    for warning in (*matched.warnings, *(given.warnings if given else ()), *doubts, *left_out):
+    for warning in (*(given.warnings if given else ()), *doubts, *left_out):
         warnings.warn(warning, FrameStoreWarning, stacklevel=3)  # At the call of `annotate`.
     at, first, frames = at[~late], first[~late], frames[~late]
 

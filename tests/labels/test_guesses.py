@@ -121,15 +121,15 @@ def test_two_numbers_are_frames_and_label_only_after_a_folder_of_images(label, v
         ({"key": [1, 2], "video_id": [3, 3]}, "video_id"),
     ],
 )
-def test_a_row_number_that_finds_videos_draws_a_warning(columns, other, pets):
-    with pytest.warns(fs.FrameStoreWarning, match=f"may only number the rows.*'{other}'.*video="):
+def test_a_row_number_that_finds_videos_is_refused(columns, other, pets):
+    with pytest.raises(fs.InputError, match=f"may only number the rows.* {other} .*video="):
         pets.annotate(columns)
     assert [video.id for video in pets.annotate(columns, video=other)] == [2, 2]
 
 
-def test_a_build_warns_of_row_numbers_too(label):
-    label("id,vid,label\n1,3,p\n2,3,q\n", KEYS)
-    assert "--video-column" in label.found.warnings[0]
+def test_a_build_refuses_row_numbers_too(label):
+    with pytest.raises(fs.InputError, match="--video-column"):
+        label("id,vid,label\n1,3,p\n2,3,q\n", KEYS)
 
 
 def test_labels_times_and_other_numbers_are_not_taken_for_videos(pets):

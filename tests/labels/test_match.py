@@ -1,5 +1,6 @@
 """Which video a row means."""
 
+import shutil
 import sys
 
 import pytest
@@ -98,3 +99,30 @@ def test_stored_copies_are_all_kept(label):
 def test_videos_that_may_differ_are_no_copies(content, keys, label):
     with pytest.raises(fs.FrameStoreError, match="ambiguous"):
         label(content, keys)
+
+
+def test_where_other_rows_need_no_folders_dropped_one_that_does_has_no_video(label):
+    assert label("a.mp4 p\nold/b.mp4 q\n", ["a.mp4", "b.mp4"]) == [("p", None), NONE]
+
+
+@pytest.mark.parametrize(
+    "row", ["ep2/rgb.mp4", "/data/ep2/rgb.mp4", "ep2/rgb", "ep3/other.mp4", "ep1/other.mkv"]
+)
+def test_remove_and_update_never_take_a_namesake(row, label, tmp_path):
+    keys = ["ep1/other.mp4", "ep1/rgb.mp4", "ep2/rgb.mp4", "rgb.mp4"]
+    label({}, keys, broken=["ep2/rgb.mp4"])
+    store = label.found.folder / "store"
+    (tmp_path / "bad.txt").write_text(row)
+    with pytest.raises(fs.InputError, match="No row matches"):
+        fs.remove(store, from_file=tmp_path / "bad.txt")
+    with pytest.raises(fs.InputError, match="No row matches"):
+        fs.update(store, [{"video": row, "score": 1}])
+    (tmp_path / "bad.txt").write_text(f"/data/{keys[0]}\n/data/ep1/rgb\n")
+    assert fs.remove(store, from_file=tmp_path / "bad.txt").changed == keys[:2]
+
+
+def test_the_row_of_a_video_that_failed_earlier_labels_no_namesake(label):
+    label({}, ["a.mp4", "rgb.mp4", "ep2/rgb.mp4"], broken=["ep2/rgb.mp4"])
+    shutil.rmtree(label.found.folder / "videos/ep2")
+    rows = "/data/a.mp4 p\n/data/ep2/rgb.mp4 q\n"
+    assert label(rows, ["a.mp4", "rgb.mp4"], add=True, onto=label.found) == [("p", None), NONE]
