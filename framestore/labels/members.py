@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from framestore.common.names import digest
 from framestore.common.shapes import Bools, Ints
 from framestore.errors import InputError
+from framestore.labels import cells
 from framestore.labels.cells import BATCH
 
 UNSET = object()  # In place of a value: leave the member as it is.
@@ -61,11 +62,15 @@ def set_from_table(
 
     `rows` has every video's `key` and `meta`. A member keeps the type that it has in other videos.
     """
-    kept_types = {}
+    columns, kept_types = dict(columns), {}
     for name, values in columns.items():
         is_set = np.array([value is not UNSET for value in values], bool)
         offered = {_TYPES[kind] for kind in set(map(type, values)) if kind in _TYPES}
         kept_types[name] = types_elsewhere(rows["meta"], name, ids[is_set], offered)
+        if offered == {TEXT} and kept_types[name] == {NUMBER}:  # A CSV has only text.
+            spelled = pa.array([v if isinstance(v, str) else None for v in values], cells.TEXT)
+            numbers = cells.as_stored(cells.as_numbers(spelled, separator=""))
+            columns[name] = [UNSET if number is None else number for number in numbers]
     changed = {name: np.zeros(len(ids), bool) for name in columns}
     old, batches = rows["meta"].take(ids), []
     for first in range(0, len(ids), BATCH):
@@ -100,7 +105,7 @@ def types_elsewhere(meta: pa.ChunkedArray, name: str, ids: Ints, enough: set[str
 
 
 def _converted(value: Any, types: Collection[str], name: str, key: str) -> Any:
-    """A CSV has only text, which may spell a value of the right type."""
+    """Text may spell a value of the right type, as `true` or `[1, 2]` does."""
     if value is None:
         return None
     if isinstance(value, str):

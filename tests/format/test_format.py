@@ -194,3 +194,43 @@ def test_a_removed_video_of_format_version_3_can_be_brought_back(out):
     shutil.copytree(cards.ROOT / "tests/format/version_3/h264", out)
     fs.remove(out, "train/a/1", undo=True)
     assert cards.numbers(fs.FrameStore(out)["train/a/1"][:]) == [20, 21]
+
+
+def test_a_store_of_format_version_4_opens_whole_and_splits_as_it_did(codec):
+    """It is a copy of a store with three commits, and then took two segments."""
+    folder = cards.ROOT / "tests/format/version_4" / codec
+    store = fs.FrameStore(folder)
+    assert [(v.key, v.id, v.meta["txt"], seen(v)) for v in store] == [  # Video 1 was removed.
+        ("a", 0, "corrected", [0, 1, 2, 10, 11, 12]),
+        ("c", 2, "of c", [20, 21, 22, 30, 31, 32]),
+        ("d", 3, "of d", [30, 31, 32, 40, 41, 42]),
+        ("e", 4, "of e", [41, 42, 51, 52]),  # Its wrist camera starts a frame late.
+        ("c#0-2", 5, "of c", [20, 21, 30, 31]),
+        ("c#1-3", 6, "of c", [21, 22, 31, 32]),
+    ]
+    parts = [part.table["key"].to_pylist() for part in store.random_split([0.6, 0.4], 1)]
+    assert parts == [["a", "e"], ["c", "d", "c#0-2", "c#1-3"]]
+    assert cards.run("verify", folder).returncode == 0
+
+
+def test_a_store_of_format_version_4_knows_its_sources(tmp_path, out):
+    shutil.copytree(cards.ROOT / "tests/format/version_4/raw", out)
+    report = fs.build(version_4_source(tmp_path / "in", "abcde"), out, images=10, quiet=True)
+    assert (report.decoded, report.removed, report.differing) == (0, 1, [])
+    assert fs.FrameStore(out)["a"].meta == {"txt": "corrected"}
+
+
+def seen(video):
+    return [number for camera in video.cameras.values() for number in cards.numbers(camera[:])]
+
+
+def version_4_source(folder, keys):
+    """PPM files, whose bytes depend on no library."""
+    for key in keys:
+        for camera, first in ("top", 0), ("wrist", 10):
+            (folder / key / camera).mkdir(parents=True, exist_ok=True)
+            for n in range((key, camera) == ("e", "wrist"), 3):
+                pixels = cards.card(10 * "abcde".index(key) + first + n, 24, 16).tobytes()
+                (folder / key / camera / f"{n}.png").write_bytes(b"P6 24 16 255\n" + pixels)
+        (folder / f"{key}.txt").write_text(f"of {key}")
+    return folder

@@ -295,7 +295,7 @@ def test_a_member_keeps_its_type_unless_a_table_sets_it_for_all(tmp_path, out):
     video(video(source, "c"), "d")
     high = table(tmp_path, "video,score\nc,high\n")
     refused(source, out, "other videos have a number", add_labels=high)
-    build(source, out, add_labels=table(tmp_path, "video,score\nc,3.5\nd,\n"))
+    build(source, out, add_labels=table(tmp_path, "video;score\nc;3,5\nd;n/a\n"))
     assert scores() == [0.5, 2, 3.5, None]
 
 
