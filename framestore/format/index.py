@@ -78,12 +78,12 @@ def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
 
 
 def removed_row(row: Row, like: Row) -> Row:
-    """A removed video in a copy: its key and its source's identity, with no frames or values.
+    """A removed video in a copy: its key and its source's identity, with no frames and no meta.
 
     It claims the shard of the video `like`, so that all rows of an index name one that exists.
     """
     of_the_shard = "shard", "height", "width", "arrays", "cameras", *_OF_THE_SHARD
-    own = "key", "fps", "checksum", "fingerprint", "modified", "content_hash", "segment"
+    own = "key", "split", "fps", "checksum", "fingerprint", "modified", "content_hash", "segment"
     nothing = {"start": 0, "frames": 0, "duration": 0.0, "bytes": 0, "removed": True}
     return {n: like.get(n) for n in of_the_shard} | {n: row[n] for n in own} | nothing
 

@@ -113,7 +113,7 @@ def remove(
             key = changed[int(index.frames[ids].argmin())]
             raise InputError(
                 f"{key!r} was removed before this store was copied, so its frames are not here. "
-                "Undo that in the first store, and copy it again."
+                "Undo that in the first store, and copy that into a new one."
             )
         transaction.set_removed(ids, removing)
         gone = set(changed) if transaction.failures else ()

@@ -13,7 +13,16 @@ from framestore.ingest.tasks import BuildPaths
 from framestore.labels.members import Members
 from framestore.sources.source import Heartbeat, Source, array_hashes
 
-COLUMNS = ["key", "fingerprint", "modified", "content_hash", "checksum", "arrays", "removed"]
+COLUMNS = [
+    "key",
+    "frames",
+    "arrays",
+    "removed",
+    "fingerprint",
+    "modified",
+    "content_hash",
+    "checksum",
+]
 
 
 @dataclass(slots=True)
@@ -35,20 +44,20 @@ class Examined(NamedTuple):
 
 
 def examine(
-    paths: BuildPaths, batch: Sequence[Candidate], settings: Settings
+    paths: BuildPaths, batch: Sequence[Candidate], settings: Settings, may_replace: bool
 ) -> dict[str, Examined]:
     paths.check()
     beat, found = paths.heartbeat(), {}
     for video in batch:
         beat()
         try:
-            found[video.key] = _examined(video, settings, beat)
+            found[video.key] = _examined(video, settings, may_replace, beat)
         except BadVideoError as error:
             found[video.key] = Examined(failure=str(error))
     return found
 
 
-def _examined(video: Candidate, settings: Settings, beat: Heartbeat) -> Examined:
+def _examined(video: Candidate, settings: Settings, may_replace: bool, beat: Heartbeat) -> Examined:
     source, stored = video.source, video.stored or {}
     modified, fingerprint = source.modified(), source.fingerprint()
     is_same = bool(stored) and source.matches(stored, fingerprint, modified, beat)
@@ -82,6 +91,8 @@ def _examined(video: Candidate, settings: Settings, beat: Heartbeat) -> Examined
             f"have {lost[0]}.npy in --sidecars"
         )
     if not source.copy_of():
+        if found.job and not (may_replace or video.damaged):
+            found = found._replace(job=replace(found.job, required_frames=stored["frames"]))
         return found._replace(is_changed=len(new_hashes) > len(arrays - stored_arrays))
     if found.job and not new_hashes:  # A smaller copy must not pass for the damaged video.
         found = found._replace(job=replace(found.job, required_checksum=stored["checksum"]))

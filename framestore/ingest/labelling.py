@@ -1,6 +1,7 @@
 """A build's labels, splits and meta: from a source store, sidecars, label files and folders."""
 
 from collections.abc import Collection, Mapping
+from copy import copy
 
 import pyarrow as pa
 
@@ -10,19 +11,25 @@ from framestore.format import index
 from framestore.format.index import Row
 from framestore.ingest.options import BuildOptions
 from framestore.ingest.plan import BuildPlan
-from framestore.ingest.transaction import Transaction
+from framestore.ingest.transaction import Differences, Transaction
 from framestore.labels import members
-from framestore.labels.assign import InheritedLabels, Labels, assign
+from framestore.labels.assign import InheritedLabels, Labelling, Labels, assign
 from framestore.labels.files import VideoLabels
+from framestore.labels.members import Members
 from framestore.sources.found import Found
 
 _COLUMNS = ("key", "label", "split", "meta")
 
 
 def add_inherited(
-    options: BuildOptions, plan: BuildPlan, transaction: Transaction, inherited: InheritedLabels
+    options: BuildOptions, plan: BuildPlan, transaction: Transaction, found: Found
 ) -> set[str]:
     """Give stored videos the values that they lack. Returns the keys for which SOURCE differs."""
+    if (inherited := found.inherited) is None:
+        return set()
+    theirs = inherited.labelling
+    if found.whole_store and not transaction.before:  # So that it treats new videos alike.
+        transaction.labelling = Labelling(theirs.files, theirs.only_listed)
     keys = [key for key in inherited.videos if key in plan.videos and plan.is_stored(key)]
     keys = [key for key in keys if key not in plan.removed]
     differing = set[str]()
@@ -32,12 +39,27 @@ def add_inherited(
         )
         numbers = {name: number for number, name in enumerate(transaction.classes)}
         offered = _table(_inherited(inherited, keys, numbers)).drop_columns("meta")
-        # Where the store has had label files, they say which videos have none.
-        adds = options.replace or not transaction.labelling.files
+        # Where the store has had label files of its own, they say which videos have no label.
+        adds = options.replace or transaction.labelling.files in (None, theirs.files)
         differing = transaction.add_columns(offered, adds, options.replace)
     metas = pa.chunked_array([[inherited.videos[key].meta for key in keys]], pa.string())
     offered_meta = dict(zip(keys, members.decode_all(metas)))
-    return differing | transaction.add_members(offered_meta, options.replace).differing
+    of_meta = transaction.add_members(offered_meta, options.replace, inherited.digests)
+    return differing | of_meta.differing
+
+
+def add_sidecars(plan: BuildPlan, transaction: Transaction, replace: bool) -> Differences:
+    """Those of stored videos. One that is stored again takes its own only once that has worked."""
+    stay: dict[str, Members] = {}
+    again: dict[str, Members] = {}
+    for key, meta in plan.sidecars.items():
+        if plan.is_stored(key):
+            (again if key in plan.jobs or key in plan.decoded else stay)[key] = meta
+    now, later = (
+        transaction.add_members(stay, replace),
+        copy(transaction).add_members(again, replace),
+    )
+    return Differences(now.differing | later.differing, now.changed | later.changed)
 
 
 def work_out(
@@ -67,7 +89,12 @@ def work_out(
 
 
 def put_labelled(
-    rows: list[Row], labels: Labels, plan: BuildPlan, transaction: Transaction, found: Found
+    rows: list[Row],
+    labels: Labels,
+    plan: BuildPlan,
+    transaction: Transaction,
+    found: Found,
+    replace: bool,
 ) -> None:
     """Put decoded videos into the draft, and give all videos their labels."""
     new = [row["key"] for row in rows if row["key"] in plan.videos]
@@ -76,8 +103,8 @@ def put_labelled(
     transaction.renumber(labels.classes, labels.renumbered)
     transaction.labelling = labels.labelling
     transaction.put(index.to_table([row | own.get(row["key"], {}) for row in rows]))
-    sidecars = {key: plan.sidecars[key] for key in new if key in plan.sidecars}
-    transaction.add_members(sidecars, replace=True, from_sidecars=True)
+    sidecars = {key: plan.sidecars[key] for row in rows if (key := row["key"]) in plan.sidecars}
+    transaction.add_members(sidecars, replace)
 
     stored = set(transaction.table["key"].to_pylist())
     labelled = _table({key: row for key, row in labels.by_key.items() if key in stored})

@@ -26,6 +26,7 @@ class Job:
     modified: str | None
     probed: ProbedVideo
     required_checksum: str | None = None  # Of the damaged video that a copy is to repair.
+    required_frames: int | None = None  # Of the stored video that is to gain an array.
 
     @property
     def info(self) -> VideoInfo:

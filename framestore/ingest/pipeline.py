@@ -62,21 +62,18 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             plan = BuildPlan(found, transaction, finished)
             if options.repair:
                 plan.find_damage(workers.count, quiet)
-            differing = set[str]()
-            if found.inherited:
-                differing = labelling.add_inherited(options, plan, transaction, found.inherited)
+            differing = labelling.add_inherited(options, plan, transaction, found)
             labels = labelling.work_out(options, plan, transaction, found)
             present = set(plan.videos)
             plan.leave_out(labels.spare)
             if labels.labelling.only_listed:
                 plan.leave_out(labels.unlisted.difference(transaction.table["key"].to_pylist()))
 
-            plan.examine(workers, quiet)
+            plan.examine(workers, options.replace, quiet)
             for copies in labels.duplicate_keys:
                 plan.keep_one(copies)
             refusals.check_resume(finished, present, plan, options, workspace)
-            sidecars = {key: meta for key, meta in plan.sidecars.items() if plan.is_stored(key)}
-            differences = transaction.add_members(sidecars, options.replace, from_sidecars=True)
+            differences = labelling.add_sidecars(plan, transaction, options.replace)
             differing |= differences.differing
             refusals.check_only_adds(differences.changed, plan, transaction, found, options)
             jobs = [plan.jobs[key] for key in sorted(plan.jobs)]
@@ -85,7 +82,9 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
                 refusals.check_labels_stay(labels, plan, transaction)
             if options.labels or options.add_labels:  # On a copy, so that a refusal comes now.
                 rows = plan.rows() + estimate.rows(jobs, 0)
-                labelling.put_labelled(rows, labels, plan, copy(transaction), found)
+                labelling.put_labelled(
+                    rows, labels, plan, copy(transaction), found, options.replace
+                )
             refusals.check_problems(plan, transaction, options)
             if jobs and found.inherited and settings.audio and not origin.settings.audio:
                 warn_at_caller(_NO_SOUND)
@@ -108,14 +107,16 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
         with workspace.restore_journal_on_error():
             refusals.check_problems(plan, transaction, options)
 
-    _fill(transaction, plan, labels, found)
+    _fill(transaction, plan, labels, found, options.replace)
     transaction.commit(quiet)
     if not options.dry_run:
         write_lerobot_meta(workspace, transaction.table, found.lerobot_meta, prefix)
 
     report.decoded = sum(job.key in plan.decoded for job in jobs)
     replaced = plan.changed & plan.decoded.keys()
-    report.replaced = sorted(replaced | differing if options.replace else replaced)
+    report.replaced = sorted(
+        replaced | (differing - plan.failed.keys()) if options.replace else replaced
+    )
     report.differing = [] if options.replace else sorted(differing)
     _describe(report, plan, transaction, found, labels)
     progress.say(quiet, *problem_lines(report.failed, report.warnings))
@@ -139,7 +140,9 @@ def _drop_unused(plan: BuildPlan, workspace: Workspace, quiet: bool) -> None:
     workspace.begin(keep={row["shard"] for row in plan.decoded.values()})
 
 
-def _fill(transaction: Transaction, plan: BuildPlan, labels: Labels, found: Found) -> None:
+def _fill(
+    transaction: Transaction, plan: BuildPlan, labels: Labels, found: Found, replace: bool
+) -> None:
     """Put all that the build has learnt into the draft."""
     rows, whole = plan.rows(), found.whole_store
     if whole:
@@ -147,10 +150,13 @@ def _fill(transaction: Transaction, plan: BuildPlan, labels: Labels, found: Foun
             set(transaction.table["key"].to_pylist()),
             rows or transaction.table[:1].to_pylist(),
         )
-        rows += [removed_row(row, like[0]) for row in whole.removed if row["key"] not in stored]
+        numbers = {name: number for number, name in enumerate(labels.classes)}
+        for row in whole.removed:
+            if row["key"] not in stored:
+                rows.append(removed_row(row, like[0]) | {"label": numbers.get(row["label"])})
         ids = {key: number for number, key in enumerate(whole.keys)}
         rows.sort(key=lambda row: ids.get(row["key"], 0))
-    labelling.put_labelled(rows, labels, plan, transaction, found)
+    labelling.put_labelled(rows, labels, plan, transaction, found, replace)
     is_alike = whole and whole.keys == transaction.table["key"].to_pylist()
     if whole and is_alike and transaction.commits == whole.commits[: len(transaction.commits)]:
         transaction.commits = whole.commits

@@ -82,11 +82,12 @@ class BuildPlan:
                         f"The damaged {key!r} was built with --prefix {prefix!r}. Pass that too."
                     )
 
-    def examine(self, workers: BuildPool, quiet: bool) -> None:
+    def examine(self, workers: BuildPool, replace: bool, quiet: bool) -> None:
         """Compare each video with what is stored of it, and probe those that are to decode."""
         todo = [video for key, video in self.videos.items() if key not in self.failed]
         step = min(len(todo) // (4 * workers.count) + 1, _MOST_IN_A_BATCH)
-        calls = ((todo[i : i + step], self._settings) for i in range(0, len(todo), step))
+        batches = (todo[i : i + step] for i in range(0, len(todo), step))
+        calls = ((batch, self._settings, replace) for batch in batches)
         with progress.bar("Probing", len(todo), quiet, "videos", delay=3) as advance:
             for _, batch in workers.map(examine.examine, calls):
                 for key, found in batch.items():

@@ -151,11 +151,18 @@ def _write_job(
     advance: Callable[[int], None] | None,
 ) -> Row:
     def watched(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        frames = 0
         for chunk in chunks:
             beat()
             yield chunk
-            if advance and chunk.camera == 0:
-                advance(len(chunk.times))
+            frames += (count := len(chunk.times) if chunk.camera == 0 else 0)
+            if advance:
+                advance(count)
+        if job.required_frames not in (None, frames):
+            raise BadVideoError(
+                f"to add its array would store it again with {frames:,} frames, and it has "
+                f"{job.required_frames:,}; pass --replace for that"
+            )
         row["content_hash"] = source.content_hash(beat)
         if (source.fingerprint(), source.modified()) != (job.fingerprint, job.modified):
             raise BadVideoError("it changed during the build; build again to store it")

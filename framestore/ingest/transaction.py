@@ -116,12 +116,13 @@ class Transaction:
     def add_columns(self, rows: pa.Table, add: bool, replace: bool) -> set[str]:
         """As `set_columns`, but it fills nulls if `add`, and changes other cells only if `replace`.
 
-        Returns the keys whose cells differ.
+        Returns the keys whose cells differ, or stay null for want of `add`.
         """
         ids, differing = self.ids(rows["key"]), set[str]()
         for name in rows.drop_columns("key").column_names:
             old, new = self.table[name].take(ids), rows[name]
-            differing.update(rows["key"].filter(pc.not_equal(old, new)).to_pylist())
+            differs = pc.coalesce(pc.not_equal(old, new), pc.and_(new.is_valid(), not add))
+            differing.update(rows["key"].filter(differs).to_pylist())
             if add:
                 self.update(ids, name, new if replace else pc.coalesce(old, new))
         return differing
@@ -141,9 +142,12 @@ class Transaction:
         return changed
 
     def add_members(
-        self, offered: Mapping[str, Members], replace: bool, from_sidecars: bool = False
+        self, offered: Mapping[str, Members], replace: bool, theirs: Mapping[str, str] | None = None
     ) -> Differences:
-        """Add the members that a source gives, by key. One that differs stays unless `replace`."""
+        """Add the members that sidecars give, by key. One that differs stays unless `replace`.
+
+        If they come from a store, `theirs` has its `sidecar_digests`.
+        """
         keys, found = list(offered), Differences(set(), set())
         ids = self.ids(pa.array(keys, pa.string()))
         old = self.table.select(["meta", "sidecar_digests"]).take(ids)
@@ -151,11 +155,13 @@ class Transaction:
         for first in range(0, len(keys), BATCH):
             metas, digests = map(members.decode_all, old.slice(first, BATCH).columns)
             for key, meta, own in zip(keys[first : first + BATCH], metas, digests):
-                known = own if from_sidecars else {}
+                known = own if theirs is None else {}
                 for name in members.add(meta, offered[key], known, replace):
                     found.differing.add(key)
                     if name in known:
                         found.changed.add(key)
+                if theirs:  # A member that both stores now have alike has the same past.
+                    own |= {n: d for n, d in json.loads(theirs[key]).items() if n in known}
             batches.append(pa.table(list(map(members.encode_all, (metas, digests))), old.schema))
         self._set_rows(ids, pa.concat_tables(batches))
         return found

@@ -65,6 +65,7 @@ class InheritedLabels:
     videos: Mapping[str, VideoLabels]
     classes: list[str]
     labelling: Labelling
+    digests: Mapping[str, str] = field(default_factory=dict)  # Their `sidecar_digests`.
 
     def joined(
         self, classes: list[str], state: Labelling, prefix: str
@@ -151,7 +152,9 @@ def assign(
     for key in rows.keys() & earlier.keys():  # A row leaves the columns that its file lacks.
         if not rows[key].has_split:
             videos[key] = videos[key]._replace(split=earlier[key].split)
-        if earlier[key].label is not None and not (rows[key].has_label or replaces_labels):
+        # A list of paths, such as UCF101's for testing, leaves the class to the folder.
+        is_open = earlier[key].label is None and rows[key].is_from_a_list
+        if not (rows[key].has_label or replaces_labels or is_open):
             videos[key] = videos[key]._replace(label=_as_kept(earlier[key], before).label, row=None)
     labelled = {key: video for key, video in videos.items() if video.label is not None}
     after, numbers, state = _number(labelled, listing.missing, folders, known, classes, state)

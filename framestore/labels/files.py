@@ -37,6 +37,7 @@ class Entry:
     meta: dict[str, Any] = field(default_factory=dict)
     has_label: bool = False  # It has that column, be the cell blank or not.
     has_split: bool = False
+    is_from_a_list: bool = False  # With no header.
 
     def __str__(self) -> str:
         cells = (self.video, self.label, self.split or None)

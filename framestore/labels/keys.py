@@ -190,7 +190,8 @@ class KeyFinder:
         if not prefix:
             return self._find(names)
         # A file that names any video under this build's prefix is about those.
-        own = KeyFinder([key for key in self.keys if of(key) == prefix], self._prefixes)
+        keys, failed = ([k for k in each if of(k) == prefix] for each in (self.keys, self.failed))
+        own = KeyFinder(keys, self._prefixes, failed)
         found = own._find([name for name in names if of(name) in ("", prefix)])
         others = [name for name in names if not found or of(name) not in ("", prefix)]
         return self._find(others) | found

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -142,7 +142,8 @@ def _entries(table: Table, matched: Matched, chosen: str | None, split: str | No
         has_label = bool(label or (label_column and table.has_header))
         row_split = split or own_split or blank_split
         has_split = bool(row_split or split_column)
-        entries.append(Entry(place, video, label, row_split, meta, has_label, has_split))
+        is_list = not table.has_header
+        entries.append(Entry(place, video, label, row_split, meta, has_label, has_split, is_list))
     return entries
 
 
@@ -166,7 +167,9 @@ def _merged(first: Entry, second: Entry, key: str) -> Entry:
     split = second.split if first.split is None else first.split
     label, meta = first.label or second.label, first.meta | second.meta
     has_label, has_split = first.has_label or second.has_label, first.has_split or second.has_split
-    return Entry(first.place, first.video, label, split, meta, has_label, has_split)
+    return replace(
+        first, label=label, split=split, meta=meta, has_label=has_label, has_split=has_split
+    )
 
 
 def read_list(path: Path, content: str, finder: KeyFinder, frame_folders: bool = False) -> Table:

@@ -116,7 +116,7 @@ def _delays(infos: Mapping[str, VideoInfo], clock: str | None) -> list[float]:
             "its cameras differ in their number of images, and no counter says which go together; "
             "pass --camera-clock own to pair them from the first"
         )
-    if clock is None and max(delays) - min(delays) > 0.5 / first.fps + TOLERANCE:
+    if clock is None and max(delays) - min(delays) > first.half_a_frame + TOLERANCE:
         starts = ", ".join(f"{name!r} at {info.origin:.3f} s" for name, info in infos.items())
         raise BadVideoError(
             f"its cameras start apart ({starts}); pass --camera-clock shared if their timestamps "

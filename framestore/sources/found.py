@@ -35,7 +35,7 @@ class WholeStore(NamedTuple):
     """What a copy of all a store's videos keeps, so that it splits alike."""
 
     keys: list[str]  # By id.
-    removed: list[Row]
+    removed: list[Row]  # Their labels are names.
     commits: list[int]
 
     def under(self, prefix: str) -> "WholeStore":
@@ -62,6 +62,7 @@ class Found:
         def moved(by_key: Mapping[str, T]) -> dict[str, T]:
             return {prefix + key: value for key, value in by_key.items()}
 
+        own = self.inherited
         return replace(
             self,
             sources=moved(self.sources),
@@ -69,8 +70,7 @@ class Found:
             failed_earlier=moved(self.failed_earlier),
             warnings=moved(self.warnings),
             whole_store=self.whole_store and self.whole_store.under(prefix),
-            inherited=self.inherited
-            and replace(self.inherited, videos=moved(self.inherited.videos)),
+            inherited=own and replace(own, videos=moved(own.videos), digests=moved(own.digests)),
         )
 
 

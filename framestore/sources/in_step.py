@@ -85,7 +85,7 @@ class _InStep:
         delays, fps = self._probed.delays, self._probed.fps
         first = _named(name, streams)
         others = [_OtherCamera(*camera, delay) for camera, delay in zip(rest, delays[1:])]
-        all_run = max(delays) - 0.5 / self._probed.info.fps
+        all_run = max(delays) - self._probed.info.half_a_frame
         for tick, (pictures, time, number) in enumerate(first):
             due = tick / fps if fps else time
             if due < all_run:

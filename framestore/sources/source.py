@@ -45,6 +45,7 @@ class VideoInfo(NamedTuple):
     arrays: Mapping[str, Column] | None = None  # What a row of each is.
     sound_bytes: int = 0
     bytes: int | None = None  # Of all that is stored, if that is known with no sample.
+    source_fps: float | None = None  # Its own rate, where `fps` may be another.
     origin: float = 0.0  # Its first frame's timestamp in its file, in seconds.
     uncounted: int | None = None  # How many images it has, if their names have no counter.
     left_out: Sequence[str] = ()  # The cameras of a stored video that are not copied.
@@ -53,6 +54,11 @@ class VideoInfo(NamedTuple):
     def geometry(self) -> Geometry:
         """Of the first camera."""
         return next(iter(self.cameras.values()))
+
+    @property
+    def half_a_frame(self) -> float:
+        """In seconds, in the source."""
+        return 0.5 / (self.source_fps or self.fps)
 
     @property
     def sizes(self) -> dict[str, Size]:

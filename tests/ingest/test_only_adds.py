@@ -5,6 +5,7 @@ import os
 import shutil
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -314,3 +315,55 @@ def test_a_copy_keeps_ids_and_removed_keys_without_their_bytes(tmp_path, out):
     assert (shown["removed"], shown["unused_bytes"]) == (["a"], 0) and originals.intact(out)
     with pytest.raises(fs.InputError, match="'a' was removed before this store was copied"):
         fs.remove(out, "a", undo=True)
+
+
+@pytest.mark.parametrize("only_listed", [False, True])
+def test_a_copy_treats_unlisted_videos_as_its_source_does(only_listed, tmp_path, out):
+    source, first = video(video(tmp_path / "in", "x/a"), "y/junk"), tmp_path / "first"
+    build(source, first, labels=table(tmp_path, "video,label\nx/a,0\n"), only_listed=only_listed)
+    build(first, out)
+    video(source, "y/new")
+    assert build(source, first) == build(source, out) == []
+    assert originals.named(fs.FrameStore(out)) == originals.named(fs.FrameStore(first))
+
+
+def test_a_table_with_no_labels_gives_none_and_a_list_leaves_them_to_folders(tmp_path, out):
+    source = video(video(tmp_path / "in", "owl/1"), "kite/2")
+    build(source, out, labels=table(tmp_path, "video,label\nowl/1,kite\n"))
+    build(source, out, add_labels=table(tmp_path, "video,note\nowl/1,a\nkite/2,b\n"))
+    assert [each.label for each in fs.FrameStore(out)] == [None, 0]
+    build(source, out, add_labels=table(tmp_path, "kite/2\n"))
+    assert [each.label for each in fs.FrameStore(out)] == [0, 0]
+
+
+def test_a_video_that_cannot_be_replaced_keeps_its_own_sidecars(tmp_path, out):
+    source = video(tmp_path / "in", "a", txt="old")
+    np.save(source / "a.action.npy", [4, 5])
+    build(source, out, sidecars="txt,action.npy")
+    before = held(out)
+    originals.image(video(source, "a", txt="new") / "a/2.png", cards.card(2, 24, 16))
+    report = fs.build(source, out, images=10, replace=True, quiet=True)
+    assert (len(report.failed), report.replaced, held(out)) == (1, [], before)
+
+
+def test_a_later_copy_brings_what_tells_a_correction_from_a_change(tmp_path, out):
+    source, first = video(tmp_path / "in", "a", txt="one"), tmp_path / "first"
+    build(source, first, sidecars="txt")
+    build(first, out)
+    build(video(source, "a", txt="two"), first, replace=True)
+    update(first, "a", txt="corrected")
+    build(first, out, replace=True)
+    assert build(source, out) == [] and held(out) == {("a", "txt"): "corrected"}
+
+
+def test_a_new_array_costs_no_frames(tmp_path, out):
+    """As where an earlier release kept the frames after a camera's end."""
+    for camera, count in ("top", 4), ("wrist", 2):
+        originals.images(tmp_path / "in/a" / camera, range(count))
+    with mock.patch("framestore.sources.in_step.TOLERANCE", -9):
+        build(tmp_path / "in", out, cameras="top,wrist")
+    np.save(tmp_path / "in/a/action.npy", np.arange(4))
+    for replace, frames in (False, 4), (True, 2):
+        options = {"images": 10, "sidecars": "action.npy", "replace": replace, "quiet": True}
+        report = fs.build(tmp_path / "in", out, **options)
+        assert (report.frames, len(report.failed)) == (frames, not replace)

@@ -121,8 +121,10 @@ def test_remove_and_update_never_take_a_namesake(row, label, tmp_path):
     assert fs.remove(store, from_file=tmp_path / "bad.txt").changed == keys[:2]
 
 
-def test_the_row_of_a_video_that_failed_earlier_labels_no_namesake(label):
-    label({}, ["a.mp4", "rgb.mp4", "ep2/rgb.mp4"], broken=["ep2/rgb.mp4"])
+@pytest.mark.parametrize("prefix", [None, "p/"])
+def test_the_row_of_a_video_that_failed_earlier_labels_no_namesake(prefix, label):
+    label({}, ["a.mp4", "rgb.mp4", "ep2/rgb.mp4"], broken=["ep2/rgb.mp4"], prefix=prefix)
     shutil.rmtree(label.found.folder / "videos/ep2")
     rows = "/data/a.mp4 p\n/data/ep2/rgb.mp4 q\n"
-    assert label(rows, ["a.mp4", "rgb.mp4"], add=True, onto=label.found) == [("p", None), NONE]
+    label(rows, ["a.mp4", "rgb.mp4"], add=True, onto=label.found, prefix=prefix)
+    assert [video["label"] is None for video in label.found.of.values()] == [False, True]

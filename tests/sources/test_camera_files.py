@@ -190,6 +190,13 @@ def test_another_camera_gives_its_nearest_frame_and_may_end_the_video(
     assert [p["reason"] for p in report.warnings] == [warning] * bool(warning)
 
 
+@pytest.mark.parametrize(("late", "fps", "failed"), [(0.2, 2, 1), (0.03, 30, 0)])
+def test_half_a_frame_is_the_files_own(late, fps, failed, lay_out, out):
+    source = lay_out("a/top.mp4", "a/wrist.mp4", "b/top.mp4")
+    cards.video(source / "b/wrist.mkv", 8, f"{cards.H264} -bf 0 -output_ts_offset {late}")
+    assert len(fs.build(source, out, size=48, fps=fps, **BOTH).failed) == failed
+
+
 @pytest.mark.parametrize("fps", [None, 5])
 def test_files_that_start_apart_wait_for_a_clock_which_the_store_keeps(fps, tmp_path, out):
     def record(key, late):

@@ -430,10 +430,19 @@ def test_unknown_files_and_members_of_meta_are_passed_on(images, out):
 def test_a_shared_file_that_grows_changes_no_stored_episode(tmp_path, out):
     def record(lengths):
         root = sets.write(tmp_path / "set", "3.0", lengths, {TOP: "video", WRIST: "image"})
-        cards.video(root / TOP_FILE, sum(lengths.values()), "-c:v mjpeg -q:v 2")
+        listed = ""
+        for number, length in lengths.items():
+            cards.video(tmp_path / f"{number}.mp4", length, first=[0, 3, 7][number])
+            listed += f"file {number}.mp4\n"
+        (tmp_path / "list").write_text(listed)
+        if len(lengths) == 1:
+            shutil.copy(tmp_path / "0.mp4", root / TOP_FILE)
+        else:
+            cards.ffmpeg("-f concat -i", tmp_path / "list", "-c copy", root / TOP_FILE)
         return build(root, out)
 
-    record({0: 3, 1: 4})
+    record({0: 3})
+    assert record({0: 3, 1: 4}).decoded == 1
     assert record({0: 3, 1: 4, 2: 2}).decoded == 1
     assert meta(out, "info")["total_frames"] == 9
     assert_frames_match_rows(fs.FrameStore(out))
@@ -460,3 +469,11 @@ def test_remove_changes_no_statistics_and_a_copy_without_the_episode_gets_meta(i
         build(out, copy := out.with_name("copy"))
     assert build(images, copy).decoded == 0
     assert meta(copy, "episodes")["framestore/video_id"] == [-1, 1]
+
+
+@pytest.mark.filterwarnings("ignore:The store has no meta/")
+def test_another_set_takes_the_stores_order_of_cameras(tmp_path, out):
+    for name, order in ("a", (TOP, WRIST)), ("b", (WRIST, TOP)):
+        root = sets.write(tmp_path / name, "2.1", {0: 2}, dict.fromkeys(order, "image"))
+        build(root, out, prefix=name)
+    assert [list(video.cameras) for video in fs.FrameStore(out)] == [[TOP, WRIST]] * 2

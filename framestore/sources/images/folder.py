@@ -56,7 +56,7 @@ class ImageFolder(Source):
         frames = max(int(ticks.count(seconds, settings.fps)), 1) if settings.fps else len(names)
         work = len(names) * height * width
         cameras = {FRAMES: fit(height, width, settings)}
-        info = VideoInfo(cameras, frames, settings.fps or self.rate, work)
+        info = VideoInfo(cameras, frames, settings.fps or self.rate, work, source_fps=self.rate)
         if first is None:
             info = info._replace(uncounted=len(names))
         else:

@@ -47,6 +47,7 @@ class LeRobotSet:
                 "frames. Let LeRobot read it as it is."
             )
         found, labels = Found(tasks=catalog.tasks, if_changed=_IF_CHANGED), {}
+        order = wanted.camera_order
         for listed in catalog.episodes:
             if globs.excludes(listed.key):
                 continue
@@ -56,7 +57,7 @@ class LeRobotSet:
                 found.failed[listed.key] = text.printable(f"meta/episodes: {listed.fault}")
             else:
                 found.sources[listed.key] = Episode(
-                    str(root), listed, catalog.info.fps, cameras, arrays, catalog.tasks
+                    str(root), listed, catalog.info.fps, cameras, arrays, catalog.tasks, order
                 )
         if not labels:
             raise InputError(

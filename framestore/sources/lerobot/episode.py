@@ -12,6 +12,7 @@ from framestore.format.contents import TEXT, Column
 from framestore.format.index import Row
 from framestore.format.manifest import Settings
 from framestore.sources.arrays import Array, WithArrays
+from framestore.sources.cameras import in_order
 from framestore.sources.file import FileVersion, InputFile
 from framestore.sources.in_step import ProbedCameras
 from framestore.sources.lerobot import rows
@@ -30,6 +31,7 @@ class Episode(Source):
     cameras: Sequence[Feature]
     arrays: Mapping[str, Feature]  # By our names.
     tasks: Mapping[int, str]
+    camera_order: Sequence[str] = ()  # The store's.
     probed_hash: str | None = None  # Probing reads its files, so it takes their hash too.
 
     def tools(self) -> Tools | None:
@@ -76,7 +78,8 @@ class Episode(Source):
         cameras: dict[str, ProbedSpan | ProbedImages] = {}
         timestamps = self._array("timestamp").astype(np.float64)
         others = replace(settings, fps=None)  # The first camera gives the clock.
-        for feature in self.cameras:
+        features = {feature.name: feature for feature in self.cameras}
+        for feature in map(features.__getitem__, in_order(features, self.camera_order)):
             own = others if cameras else settings
             camera = Camera(self.root, self.listed, feature, self.fps, own, len(timestamps))
             cameras[feature.name] = camera.probe(timestamps)

@@ -56,6 +56,7 @@ class Stored:
         }
         found, globs = Found(), Globs(wanted.include, wanted.exclude)
         labels: dict[str, VideoLabels] = {}
+        digests: dict[str, str] = {}
         for position, video in enumerate(self._store):
             first, key = selection.first.item(position), video.key
             if not globs.takes(key, {extension(key)}):
@@ -69,6 +70,7 @@ class Stored:
                     "Select each video or segment once; annotate can repeat them in the new store."
                 )
             labels[key] = _labels_of(video, classes)
+            digests[key] = originals[video.id].row["sidecar_digests"] or "{}"
             try:
                 samples = (
                     timing.sound_range(selection, position) if self.settings.audio else range(0)
@@ -83,11 +85,13 @@ class Stored:
                 f"There is no video to take from {quoted(self.name)}. Check the selection; "
                 "--include and --exclude must match the whole key, as 'train/*' does."
             )
-        found.inherited = InheritedLabels(labels, classes, labelling)
+        found.inherited = InheritedLabels(labels, classes, labelling, digests)
         found.failed_earlier, found.lerobot_meta = self._snapshot.failures, self._no_meta
         keys = index.keys.to_pylist()
         if list(labels) == [key for key, removed in zip(keys, index.removed) if not removed]:
             removed = index.all_columns.filter(index.removed).to_pylist()
+            names = dict(enumerate(self._snapshot.manifest.classes))
+            removed = [row | {"label": names.get(row["label"])} for row in removed]
             found.whole_store = WholeStore(keys, removed, index.commits)
         return found
 
@@ -95,8 +99,8 @@ class Stored:
         with suppress(OSError):  # Some servers refuse to say whether they have a file.
             if exists(self._snapshot.storage, layout.META_STAMP):
                 raise LeRobotMetaError(
-                    "a copy leaves it out. If the copy has whole episodes of one set, a build from "
-                    "that set adds it."
+                    "a copy leaves it out. If the copy has whole episodes of one set, with all "
+                    "their cameras, a build from that set adds it."
                 )
         return {}
 

@@ -57,6 +57,7 @@ class VideoFile(Source):
             settings.fps or properties.rate,
             properties.frames * properties.height * properties.width,
             sound_bytes=properties.sound_bytes(settings),
+            source_fps=properties.rate,
             origin=properties.origin,
         )
         return ProbedFile(self, properties, settings, info)

@@ -18,6 +18,8 @@ from framestore.sources.file import FileVersion, InputFile
 from framestore.sources.video.probe import opened, probe
 from framestore.sources.video.properties import Properties, Span
 
+_H264_SLICES = range(1, 6)  # Types of NAL units.
+
 
 class Picked(NamedTuple):
     properties: Properties  # With the span that holds the frames.
@@ -58,7 +60,7 @@ def _indexed(version: FileVersion) -> tuple[Properties, Floats, NDArray[np.uint6
         stream = container.streams.video[properties.stream]
         try:
             packets = sorted(
-                (packet.pts, xxhash.xxh3_64_intdigest(bytes(packet)))
+                (packet.pts, _picture_hash(bytes(packet), properties.codec))
                 for packet in container.demux(stream)
                 if packet.pts is not None and not (packet.is_discard or packet.is_corrupt)
             )
@@ -69,3 +71,14 @@ def _indexed(version: FileVersion) -> tuple[Properties, Floats, NDArray[np.uint6
         stamps, hashes = zip(*packets)
         seconds = np.array(stamps) * float(stream.time_base or 0)
         return properties, seconds, np.array(hashes, np.uint64)
+
+
+def _picture_hash(packet: bytes, codec: str) -> int:
+    """Joining files of H.264 puts parameters into their packets, so only its slices count."""
+    slices, at = [], 0
+    while codec == "h264" and at + 4 < len(packet):
+        end = at + 4 + int.from_bytes(packet[at : at + 4])
+        if (packet[at + 4] & 0x1F) in _H264_SLICES:
+            slices.append(packet[at + 4 : end])
+        at = end
+    return xxhash.xxh3_64_intdigest(b"".join(slices) or packet)
