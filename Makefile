@@ -24,7 +24,7 @@ test-slow: .venv/has-dev $(MOTO)/ready
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow
 
 test-lerobot: $(LEROBOT)/ready
-	$(LEROBOT_PYTHON) -m pytest -q tests/lerobot tests/augment
+	$(LEROBOT_PYTHON) -m pytest -q tests/lerobot tests/augment tests/recipes
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -71,7 +71,8 @@ $(LEROBOT)/bin/python:
 $(LEROBOT)/ready: pyproject.toml | $(LEROBOT)/bin/python
 	$(LEROBOT)/bin/pip install -q -e . pytest hypothesis \
 		'datasets>=4.8,<6' 'av>=15,<16' 'draccus>=0.11.6,<0.12' 'opencv-python-headless<4.15' \
-		'huggingface-hub>=1.31,<3' einops gymnasium safetensors termcolor jsonlines accelerate deepdiff requests
+		'huggingface-hub>=1.31,<3' einops gymnasium safetensors termcolor jsonlines accelerate deepdiff requests \
+		transformers qwen-vl-utils
 	$(LEROBOT)/bin/pip install -q --no-deps lerobot==0.7.1
 	touch $@
 
