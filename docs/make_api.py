@@ -1,4 +1,4 @@
-"""Write docs/reference/api.md from the docstrings of framestore's public names: `make docs`.
+"""Write docs/reference/api.md from the docstrings, and the examples into their guides: `make docs`.
 
 Signatures leave out annotations, whose text differs between versions of Python, NumPy and torch.
 """
@@ -13,7 +13,7 @@ from typing import Any
 
 import framestore as fs
 
-PAGE = Path(__file__).parent / "reference" / "api.md"
+DOCS = Path(__file__).parent
 INTRODUCTION = """\
 # API
 
@@ -81,6 +81,8 @@ def entry(name: str, described: dict[Any, str]) -> Iterator[str]:
         yield "**Properties**"
         yield "\n".join(properties)
 
+    if name == "StepDataset":  # Its own text says what a sample holds, which is not a clip's.
+        del members["__getitem__"]
     # A method is public if its docstring has an example.
     for key, member in members.items():
         if inspect.isfunction(member) and ">>> " in (member.__doc__ or ""):
@@ -132,5 +134,22 @@ def markdown(docstring: str) -> Iterator[str]:
         yield content
 
 
+def with_examples(guide: Path) -> str:
+    """A guide, with each block that a comment gives to a script filled with that script."""
+
+    def filled(block: re.Match[str]) -> str:
+        script = (DOCS.parent / block[1]).read_text(encoding="utf-8")
+        return f"<!-- {block[1]} -->\n```py\n{script}```"
+
+    text = guide.read_text(encoding="utf-8")
+    return re.sub(r"<!-- (examples/\w+\.py) -->\n```py\n.*?```", filled, text, flags=re.S)
+
+
+def pages() -> dict[Path, str]:
+    guides = {guide: with_examples(guide) for guide in (DOCS / "guides").glob("*.md")}
+    return guides | {DOCS / "reference" / "api.md": page()}
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for path, content in pages().items():
+        path.write_text(content, encoding="utf-8")

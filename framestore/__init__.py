@@ -16,7 +16,7 @@ from framestore.errors import (
     StoreError,
 )
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from framestore.ingest.build import build as build

@@ -88,7 +88,7 @@ def test_a_pages_code_runs(page, home, monkeypatch):
             words = shlex.split(line, comments=True)
             done = cards.run(*words)
             assert done.returncode == 0, done.stderr
-            if page.name == "labels.md" and "--labels" in words:
+            if page.name == "building.md" and "--labels" in words:
                 found = [(v.label, v.split == "train") for v in fs.FrameStore(words[2])]
                 assert found == [(0, True), (0, False)]
     if page.name == "annotations.md":
@@ -122,10 +122,10 @@ def test_the_readme_links_to_every_page():
     assert [path for path in paths if f"]({path})" not in readme] == []
 
 
-def test_the_api_page_is_what_the_docstrings_give():
-    script = runpy.run_path(str(DOCS / "make_api.py"))
-    is_current = script["PAGE"].read_text(encoding="utf-8") == script["page"]()
-    assert is_current, "The API page is out of date. Run `make docs`, or `python docs/make_api.py`."
+def test_the_api_page_and_the_guides_scripts_are_what_the_code_gives():
+    pages = runpy.run_path(str(DOCS / "make_api.py"))["pages"]()
+    stale = [path.name for path, made in pages.items() if path.read_text(encoding="utf-8") != made]
+    assert stale == [], "Run `make docs`, or `python docs/make_api.py`."
 
 
 def test_every_command_option_and_extension_is_documented():

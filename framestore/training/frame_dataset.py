@@ -169,7 +169,8 @@ class FrameDataset(Dataset[Any]):
 
         Returns:
             What `transform` makes of a dict of tensors, which you own and may change. In a batch
-            each has a first axis of B, and `collate` adds `length`.
+            each has a first axis of B, and `collate` adds `length`. `StepDataset` lists its own;
+            the others have these:
 
             - `frames`: uint8 (T, H, W, 3), permuted by `layout`.
             - `mask`: bool (T,), False on filler.

@@ -160,7 +160,7 @@ def test_a_dataloaders_workers_run_it_after_the_main_process_has(store):
 def test_the_guides_code_runs(videos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fs.build(videos, "videos.store", quiet=True)
-    page = (cards.ROOT / "docs/guides/augmenting.md").read_text()
+    page = (cards.ROOT / "docs/guides/finetuning.md").read_text()
     blocks, names = re.findall(r"^```python\n(.*?)^```", page, re.S | re.M), {}
     for code in blocks:
         exec(code, names)

@@ -65,7 +65,7 @@ elif framework == "trainer":
         return sample
 
     # The recipe is run as the docs have it.
-    page = (Path(__file__).parents[2] / "docs/guides/distributed.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/training.md").read_text()
     recipe = page.split("## Hugging Face")[1].split("```python")[1].split("```")[0]
     clips = fs.ClipDataset(store, 2, clips_per_video=8, layout="TCHW", seed=0, transform=note)
     names = {"fs": fs, "clips": clips, "model": Model(3, 3)}

@@ -74,9 +74,9 @@ def test_stripes_have_an_affine_for_each_frame(fitted):
 def test_the_recipes_put_boxes_and_masks_on_the_marker(fitted):
     recipes = {"store": fitted[:1], "torch": torch, "fs": fs}
     for code in re.findall(
-        r"```python\n(.*?)```", (cards.ROOT / "docs/guides/samples.md").read_text(), re.S
+        r"```python\n(.*?)```", (cards.ROOT / "docs/guides/annotations.md").read_text(), re.S
     ):
-        if "def add_" in code:
+        if "def add_boxes" in code or "def add_masks" in code:
             exec(code, recipes)
     mask = torch.zeros(1, 96, 128, dtype=torch.int64)
     mask[:, 38:50, 52:64] = 1
