@@ -78,8 +78,8 @@ def cases(pages, slow=()):
 
 
 @pytest.mark.parametrize("page", cases(PAGES, slow=["tutorial.md"]))
-def test_a_pages_code_runs(page, home, monkeypatch):
-    monkeypatch.chdir(home)
+def test_a_pages_code_runs(page, home, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(home, tmp_path / "home", symlinks=True))
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
