@@ -42,7 +42,6 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
     transaction = Transaction(workspace)
     transaction.configure(options, origin.settings)
     settings = transaction.settings
-    finished = workspace.finished.get(settings, [])
     workspace.record(options, workspace.journal.to_decode)
     with ExitStack() as stack:
         with workspace.restore_journal_on_error():
@@ -59,33 +58,8 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             paths = workspace.paths(options.source)
             workers = stack.enter_context(start_workers(options, paths, tools))
 
-            plan = BuildPlan(found, transaction, finished)
-            if options.repair:
-                plan.find_damage(workers.count, quiet)
-            differing = labelling.add_inherited(options, plan, transaction, found)
-            labels = labelling.work_out(options, plan, transaction, found)
-            present = set(plan.videos)
-            plan.leave_out(labels.spare)
-            if labels.labelling.only_listed:
-                plan.leave_out(labels.unlisted.difference(transaction.table["key"].to_pylist()))
-
-            plan.examine(workers, options.replace, quiet)
-            for copies in labels.duplicate_keys:
-                plan.keep_one(copies)
-            refusals.check_resume(finished, present, plan, options, workspace)
-            differences = labelling.add_sidecars(plan, transaction, options.replace)
-            differing |= differences.differing
-            refusals.check_only_adds(differences.changed, plan, transaction, found, options)
-            jobs = [plan.jobs[key] for key in sorted(plan.jobs)]
-            refusals.check_cameras_stay(jobs, options, settings)
-            if options.labels:
-                refusals.check_labels_stay(labels, plan, transaction)
-            if options.labels or options.add_labels:  # On a copy, so that a refusal comes now.
-                rows = plan.rows() + estimate.rows(jobs, 0)
-                labelling.put_labelled(
-                    rows, labels, plan, copy(transaction), found, options.replace
-                )
-            refusals.check_problems(plan, transaction, options)
+            plan, labels = _plan(options, found, transaction, workspace, workers)
+            jobs = plan.sorted_jobs()
             if jobs and found.inherited and settings.audio and not origin.settings.audio:
                 warn_at_caller(_NO_SOUND)
             if jobs:
@@ -113,11 +87,10 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
         write_lerobot_meta(workspace, transaction.table, found.lerobot_meta, prefix)
 
     report.decoded = sum(job.key in plan.decoded for job in jobs)
-    replaced = plan.changed & plan.decoded.keys()
-    report.replaced = sorted(
-        replaced | (differing - plan.failed.keys()) if options.replace else replaced
-    )
-    report.differing = [] if options.replace else sorted(differing)
+    if options.replace:
+        report.replaced = sorted((plan.changed | plan.differing) - plan.failed.keys())
+    else:
+        report.differing = sorted(plan.differing)
     _describe(report, plan, transaction, found, labels)
     progress.say(quiet, *problem_lines(report.failed, report.warnings))
     unrepaired = sorted(plan.damaged & plan.failed.keys())
@@ -126,6 +99,44 @@ def run(typed: BuildOptions, origin: Origin, workspace: Workspace, report: Build
             f"{text.count(len(unrepaired), 'damaged video')} could not be repaired: "
             f"{text.some(map(repr, unrepaired))}.\nPut the sources back, and --repair again."
         )
+
+
+def _plan(
+    options: BuildOptions,
+    found: Found,
+    transaction: Transaction,
+    workspace: Workspace,
+    workers: BuildPool,
+) -> tuple[BuildPlan, Labels]:
+    """Label the videos and probe them. If the build is to be refused, it is now."""
+    finished = workspace.finished.get(transaction.settings, [])
+    plan = BuildPlan(found, transaction, finished)
+    if options.repair:
+        plan.find_damage(workers.count, options.quiet)
+
+    plan.differing = labelling.add_inherited(options, plan, transaction, found)
+    labels = labelling.work_out(options, plan, transaction, found)
+    present = set(plan.videos)
+    plan.leave_out(labels.spare)
+    if labels.labelling.only_listed:
+        plan.leave_out(labels.unlisted.difference(transaction.table["key"].to_pylist()))
+
+    plan.examine(workers, options.replace, options.quiet)
+    for copies in labels.duplicate_keys:
+        plan.keep_one(copies)
+    of_sidecars = labelling.add_sidecars(plan, transaction, options.replace)
+    plan.differing |= of_sidecars.differing
+
+    refusals.check_resume(finished, present, plan, options, workspace)
+    refusals.check_only_adds(of_sidecars.changed, plan, transaction, found, options)
+    refusals.check_cameras_stay(plan.sorted_jobs(), options, transaction.settings)
+    if options.labels:
+        refusals.check_labels_stay(labels, plan, transaction)
+    if options.labels or options.add_labels:  # On a copy, since a column's type may be refused.
+        rows = plan.rows() + estimate.rows(plan.sorted_jobs(), 0)
+        labelling.put_labelled(rows, labels, plan, copy(transaction), found, options.replace)
+    refusals.check_problems(plan, transaction, options)
+    return plan, labels
 
 
 def _drop_unused(plan: BuildPlan, workspace: Workspace, quiet: bool) -> None:

@@ -23,8 +23,7 @@ _MOST_IN_A_BATCH = 128
 
 
 class BuildPlan:
-    """What a build knows of SOURCE's videos, by key. One that is stored as it is has no entry but
-    in `videos`."""
+    """What a build knows of SOURCE's videos, by key."""
 
     def __init__(self, found: Found, transaction: Transaction, finished: Sequence[Row]) -> None:
         """`finished` has the rows that an unfinished build has decoded with these settings."""
@@ -47,11 +46,15 @@ class BuildPlan:
         self.jobs: dict[str, Job] = {}
         self.decoded: dict[str, Row] = {}  # By this run or an unfinished one.
         self.changed: set[str] = set()  # Stored videos for which SOURCE has another.
+        self.differing: set[str] = set()  # Those for which it has other values.
         self.touched: list[Row] = []  # New times of files that have not changed.
         self.sidecars: dict[str, Members] = {}
 
     def is_stored(self, key: str) -> bool:
         return self.videos[key].stored is not None
+
+    def sorted_jobs(self) -> list[Job]:
+        return [self.jobs[key] for key in sorted(self.jobs)]
 
     def rows(self) -> list[Row]:
         return [self.decoded[key] for key in self.videos if key in self.decoded]
