@@ -39,7 +39,8 @@ def train(model: Any, videos: fs.FrameStore, args: argparse.Namespace) -> None:
     loader = loader_of(clips, args, shuffle=True, drop_last=True)
     mixup = v2.MixUp(alpha=0.8, num_classes=len(videos.classes))
     optimizer = torch.optim.AdamW(model.parameters(), args.lr, weight_decay=0.05)
-    steps = args.epochs * len(loader)
+    if not (steps := args.epochs * len(loader)):
+        raise SystemExit("The videos do not fill a batch on each rank. Lower --batch-size.")
     schedule = get_cosine_schedule_with_warmup(optimizer, steps // 10, steps)
 
     parts = {"model": model, "optimizer": optimizer, "schedule": schedule, "loader": loader}
@@ -47,6 +48,7 @@ def train(model: Any, videos: fs.FrameStore, args: argparse.Namespace) -> None:
     if checkpoint.exists():
         for name, state in torch.load(checkpoint, "cpu").items():
             parts[name].load_state_dict(state)
+        print(f"resuming after step {schedule.last_epoch}")
     step = schedule.last_epoch
     network = torch.nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
     network.train()
@@ -64,8 +66,9 @@ def train(model: Any, videos: fs.FrameStore, args: argparse.Namespace) -> None:
             optimizer.step()
             schedule.step()
             step += 1
-            if RANK == 0 and step % args.save_every == 0:
+            if RANK == 0 and step % 10 == 0:
                 print(f"step {step} of {steps}: loss {loss.item():.3f}")
+            if RANK == 0 and step % args.save_every == 0:
                 new = checkpoint.with_suffix(".new")
                 torch.save({name: part.state_dict() for name, part in parts.items()}, new)
                 new.replace(checkpoint)
@@ -96,11 +99,25 @@ def accuracy(model: Any, videos: fs.FrameStore, args: argparse.Namespace) -> flo
     return (scores.argmax(1) == labels).float().mean().item()
 
 
+def train_and_test(store: fs.FrameStore, test_split: str | None) -> list[fs.FrameStore]:
+    """The labelled videos of the store's splits or, if it has none, of a random one."""
+    if test_split:
+        parts = [store.select(split=name) for name in ("train", test_split)]
+    elif any(video.split for video in store):
+        raise SystemExit("The store has splits. Say which to test on, as in --test-split val.")
+    else:
+        parts = store.random_split([0.8, 0.2], seed=0)
+    parts = [part[[video.label is not None for video in part]] for part in parts]
+    if not all(map(len, parts)):
+        raise SystemExit("The training videos or the test videos have no labels.")
+    return parts
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store")
     parser.add_argument("model", help="a name such as MCG-NJU/videomae-base, or a folder")
-    parser.add_argument("--out", type=Path, default=Path("run"))
+    parser.add_argument("--out", type=Path, default=Path("classifier"))
     parser.add_argument("--test-split", help="test on this split, and train on `train`")
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--batch-size", type=int, default=8, help="of each rank")
@@ -117,14 +134,15 @@ def main() -> None:
         dist.init_process_group("gloo" if DEVICE == "cpu" else "nccl")
 
     store = fs.FrameStore(args.store)
-    if args.test_split:
-        parts = [store.select(split=name) for name in ("train", args.test_split)]
-    else:
-        parts = store.random_split([0.8, 0.2], seed=0)
-    training, test = (part[[video.label is not None for video in part]] for part in parts)
+    training, test = train_and_test(store, args.test_split)
     torch.manual_seed(0)
     model = VideoMAEForVideoClassification.from_pretrained(
-        args.model, id2label=dict(enumerate(store.classes)), ignore_mismatched_sizes=True
+        args.model,
+        id2label=dict(enumerate(store.classes)),
+        label2id={name: number for number, name in enumerate(store.classes)},
+        ignore_mismatched_sizes=True,
+        use_mean_pooling=True,  # Without it, the head would see one patch: there is no CLS token.
+        dtype=torch.float32,
     ).to(DEVICE)
     args.out.mkdir(parents=True, exist_ok=True)
     train(model, training, args)

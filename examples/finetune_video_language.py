@@ -1,6 +1,7 @@
 """Fine-tune Qwen3-VL on a table of conversations about a store's videos."""
 
 import argparse
+import os
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,8 @@ def conversations_of(store: fs.FrameStore, args: argparse.Namespace) -> fs.Video
 
 def messages(turns: list[dict[str, str]]) -> list[dict[str, Any]]:
     """The video comes before the first question, wherever the text has its mark."""
+    if not {"human", "gpt"} <= {turn.get("from") for turn in turns}:
+        raise ValueError(f"A conversation needs turns from 'human' and from 'gpt'; got {turns}.")
     texts = [turn["value"].replace("<video>", "").replace("<image>", "").strip() for turn in turns]
     contents = [[{"type": "text", "text": text}] for text in texts]
     roles = [ROLES[turn["from"]] for turn in turns]
@@ -61,10 +64,18 @@ def to_inputs(samples: list[dict[str, Any]], processor: Any) -> dict[str, Tensor
         videos=[sample["frames"] for sample in samples],
         video_metadata=[metadata(sample["time"]) for sample in samples],
         do_sample_frames=False,  # Otherwise it thins out the frames that we chose.
+        cap_pixels_per_frame=True,
         padding=True,
         return_tensors="pt",
     )
     return {**inputs, "labels": answers_only(inputs["input_ids"], processor.tokenizer)}
+
+
+def loss_of(model: Any, labels: Tensor, **inputs: Tensor) -> Tensor:
+    """Logits for all the video's tokens would take many gigabytes, so only answers get any."""
+    before_answers = (labels[:, 1:] >= 0).any(0).nonzero().ravel()
+    logits = model(**inputs, logits_to_keep=before_answers, use_cache=False).logits
+    return torch.nn.functional.cross_entropy(logits.float().mT, labels[:, before_answers + 1])
 
 
 def main() -> None:
@@ -74,7 +85,7 @@ def main() -> None:
     parser.add_argument(
         "table", help="JSON, JSON Lines or Parquet, with `video` and `conversations`"
     )
-    parser.add_argument("--out", default="run")
+    parser.add_argument("--out", default="video-language")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=2)
     parser.add_argument("--lr", type=float, default=1e-5)
@@ -82,6 +93,8 @@ def main() -> None:
     parser.add_argument("--max-frames", type=int, default=32)
     parser.add_argument("--workers", type=int, default=4)
     args = parser.parse_args()
+    if "RANK" in os.environ:
+        parser.error("this script is for one process")
 
     torch.manual_seed(0)
     processor: Any = AutoProcessor.from_pretrained(args.model)
@@ -101,7 +114,7 @@ def main() -> None:
     for epoch in range(args.epochs):
         for inputs in loader:
             with torch.autocast("cuda", torch.bfloat16, enabled=DEVICE != "cpu"):
-                loss = model(**inputs, use_cache=False).loss
+                loss = loss_of(model, **inputs)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

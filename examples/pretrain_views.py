@@ -1,6 +1,7 @@
 """Pre-train as DINO does: from any view of a clip, predict a slow teacher's large views."""
 
 import argparse
+import os
 from copy import deepcopy
 from typing import Any
 
@@ -27,6 +28,8 @@ def colours(blur: float, solarize: float = 0) -> Any:
 
 
 def views_of(store: fs.FrameStore, config: Any, args: argparse.Namespace) -> fs.ClipDataset:
+    if args.small_size > config.image_size or args.small_size % config.patch_size:
+        raise SystemExit("--small-size must be whole patches, and at most the model's size.")
     large = fs.RandomResizedCrop(config.image_size, scale=(0.4, 1), flip=True)
     small = fs.RandomResizedCrop(args.small_size, scale=(0.05, 0.4), flip=True)
     return fs.ClipDataset(
@@ -69,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store")
     parser.add_argument("model", help="such as MCG-NJU/videomae-base, for its configuration")
-    parser.add_argument("--out", default="run")
+    parser.add_argument("--out", default="encoder")
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--batch-size", type=int, default=4)
     parser.add_argument("--lr", type=float, default=1e-4)
@@ -78,11 +81,18 @@ def main() -> None:
     parser.add_argument("--small-size", type=int, default=96)
     parser.add_argument("--workers", type=int, default=4)
     args = parser.parse_args()
+    if "RANK" in os.environ:
+        parser.error("this script is for one process")
 
     torch.manual_seed(0)
     config = VideoMAEConfig.from_pretrained(args.model)
+    store = fs.FrameStore(args.store)
+    if any(video.split for video in store):
+        store = store.select(split="train")
+    if len(store) < args.batch_size:
+        parser.error("the videos do not fill a batch")
     loader = fs.Loader(
-        views_of(fs.FrameStore(args.store), config, args),
+        views_of(store, config, args),
         args.batch_size,
         shuffle=True,
         drop_last=True,

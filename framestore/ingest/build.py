@@ -85,9 +85,9 @@ def build(
         exclude: A glob or several: leave out the files that match.
         images: Take each folder of images as a video at this rate, in place of video files.
         prefix: Text to put before every key of this build. It makes no class or split.
-        labels: A `"[SPLIT=]FILE"` or several; FILE may be a glob. They replace the store's
-            labels and splits, and their other columns join `meta`. By default, folders give the
-            classes.
+        labels: A `"[SPLIT=]FILE"` or several; FILE may be a glob. They set their columns for the
+            videos that they list, and others lose their labels and splits. By default, folders give
+            the classes.
         add_labels: As `labels`, but videos that are not listed keep what they have.
         video_column: The label files' column that names the video, if not the guessed one.
         label_column: The label files' column that holds the label, if not the guessed one.

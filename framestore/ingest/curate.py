@@ -74,7 +74,8 @@ def remove(
         store: The store's folder.
         keys: A key, or a list or column of them. Each is a whole key, and never a pattern. One
             that the store lacks is refused, and then nothing is removed.
-        from_file: A list or table of more videos, read as `--labels` reads it.
+        from_file: A list or table of more videos, each named by its key, the key's end, or a path
+            that ends in the key.
         undo: Bring these videos back.
         dry_run: Write nothing.
 
@@ -130,7 +131,8 @@ def update(
 
     The columns `label` and `split` set those, and new classes go at the end. Other columns join
     `video.meta`. A blank cell changes nothing, and a member keeps the type that other videos have.
-    Later builds keep what it sets, unless they are given label files or `replace`.
+    Later builds keep what it sets, unless a label file sets it, or `replace` takes it from a
+    changed sidecar or a source store.
 
     Args:
         store: The store's folder.

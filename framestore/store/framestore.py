@@ -359,7 +359,8 @@ class FrameStore(Sequence[Video]):
             unit: "seconds", or "frames" for the source's frame numbers, `stop` exclusive.
             label: The column of labels: names, numbers, or lists of either. By default each row
                 keeps its video's. With lists, a sample's `label` is float32 (classes,), multi-hot.
-            classes: A list or a file that numbers the names. By default they are sorted.
+            classes: A list or a file that numbers the names. By default they have the store's
+                numbers if it has them all, and are otherwise sorted.
 
         Example:
             >>> rows = [{"video": "cats/a", "from": 0.5, "to": "00:02.0", "does": "jump"}]

@@ -95,7 +95,7 @@ class Video:
 
     @property
     def meta(self) -> dict[str, Any]:
-        """The other columns of the video's row in a label file, and all those of `annotate`."""
+        """What label files, sidecars, `update` or a Writer gave it, and `annotate`'s columns."""
         annotations = self._selection.annotations
         added = annotations.row(self._position) if annotations else {}
         return dict(json.loads(self._cell("meta") or "{}")) | added

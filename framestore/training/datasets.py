@@ -306,8 +306,8 @@ class VideoDataset(PerVideoDataset):
             none are left out, with a warning.
         sampling: Which frames a longer video gives: a "random" window, the "start", or the middle
             frame of each of so many equal parts ("spread"), with `fps` of its duration.
-        seed: With one, a sample is a pure function of (seed, epoch, index). With none it draws
-            from torch's generator, and is new each time.
+        seed: With one, a sample is a pure function of (seed, epoch, index), but an index that
+            comes again in a Loader's pass is drawn anew. With none it draws from torch's generator.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
             It serves all cameras with one draw. A dict of them, by the sample's names, gives each
             its own, and leaves the others whole.
@@ -388,8 +388,9 @@ class StepDataset(PerVideoDataset):
             False where a row lies outside the video or segment. Text is then a list.
         stride: Take a sample at every stride-th frame. It does not scale the offsets.
         tail: For a row outside: "repeat" the nearest, "pad" with zeros, or "drop" the sample.
-        seed: With one, a random crop is a pure function of (seed, epoch, index). With none it
-            draws from torch's generator, and is new each time.
+        seed: With one, a random crop is a pure function of (seed, epoch, index), but an index
+            that comes again in a Loader's pass is drawn anew. With none it draws from torch's
+            generator.
         crop: A number or (height, width) for the centre, or a crop such as `RandomResizedCrop`.
             It serves all cameras with one draw. A dict of them, by the sample's names, gives each
             its own, and leaves the others whole.

@@ -180,9 +180,9 @@ class FrameDataset(Dataset[Any]):
             - `index`: int64, in this Dataset, beneath any `Subset` or `ConcatDataset`.
             - `size`: int64 (2,), height and width after the crop, before a transform or padding.
             - `reset`: bool (T,), for stripes only: clear recurrent state before this frame.
-            - Those that `fields` names: `"key"`; a key of `video.meta`; one of `video.arrays`, as
-              (T, ...); `"audio"`, float32 (channels, S); and `"affine"`, float32 (2, 3), from
-              (x, y, 1) in the source's picture to (x, y) in the sample's.
+            - Those that `fields` names: `"key"`; a camera, as `frames`; a key of `video.meta`; one
+              of `video.arrays`, as (T, ...); `"audio"`, float32 (channels, S); and `"affine"`,
+              float32 (2, 3), from (x, y, 1) in the source's picture to (x, y) in the sample's.
 
             Padding is zeros, with `frame` and `video_id` -1. `label` is -100 on padding and
             where there is none. With lists as labels it is float32 (classes,), of 0 and 1.

@@ -61,7 +61,12 @@ def run(tmp_path):
 def videomae(tmp_path_factory):
     torch.manual_seed(0)
     config = transformers.VideoMAEConfig(
-        image_size=32, patch_size=8, num_frames=4, hidden_dropout_prob=0.1, **SMALL
+        image_size=32,
+        patch_size=8,
+        num_frames=4,
+        hidden_dropout_prob=0.1,
+        use_mean_pooling=False,
+        **SMALL,
     )
     transformers.VideoMAEModel(config).save_pretrained(folder := tmp_path_factory.mktemp("mae"))
     return folder

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 import framestore as fs
+from examples.finetune_classifier import train_and_test
 
 SHORT = "--epochs=3", "--test-clips=2", "--save-every=7", "--workers=1"
 
@@ -27,10 +28,10 @@ def test_a_run_that_resumes_in_mid_epoch_ends_with_the_same_weights(
         options = *SHORT, f"--batch-size={12 // ranks}"
         launcher = two_ranks() if ranks == 2 else ()
         outputs.append(run("finetune_classifier.py", balls, videomae, *options, launcher=launcher))
-        weights.append(load_file(tmp_path / "run/model.safetensors"))
-    assert "step 7 of 12" in outputs[0] and "step" not in outputs[1]
+        weights.append(load_file(tmp_path / "classifier/model.safetensors"))
+    assert "resuming" not in outputs[0] and "resuming after step 7" in outputs[1]
     assert outputs[0].splitlines()[-1] == outputs[1].splitlines()[-1]
-    at_step_7 = torch.load(tmp_path / "run/checkpoint.pt")["model"]["classifier.weight"]
+    at_step_7 = torch.load(tmp_path / "classifier/checkpoint.pt")["model"]["classifier.weight"]
     assert not weights[1]["classifier.weight"].equal(at_step_7)
     torch.testing.assert_close(weights[1], weights[0], rtol=0, atol=0 if ranks == 1 else 1e-7)
 
@@ -44,3 +45,19 @@ def test_it_learns(run, videomae, tmp_path):
     options = "--epochs=20", "--lr=3e-3", "--workers=0", "--batch-size=16"
     output = run("finetune_classifier.py", "store", videomae, *options)
     assert float(re.search(r"accuracy on 12 videos: ([\d.]+)%", output)[1]) > 90
+    assert "fc_norm.weight" in load_file(tmp_path / "classifier/model.safetensors")
+
+
+def test_a_stores_own_splits_are_used_or_asked_for(out):
+    with fs.Writer(out) as writer:
+        for n, split in enumerate(["train", "train", "val", "test"]):
+            label = None if n in (1, 3) else "a"
+            writer.add(str(n), np.zeros((1, 2, 2, 3), np.uint8), fps=1, label=label, split=split)
+    store = fs.FrameStore(out)
+    assert [[video.key for video in part] for part in train_and_test(store, "val")] == [
+        ["0"],
+        ["2"],
+    ]
+    for split, words in (None, "--test-split"), ("test", "no labels"):
+        with pytest.raises(SystemExit, match=words):
+            train_and_test(store, split)

@@ -15,7 +15,7 @@ def test_it_trains_and_saves_an_encoder(run, balls, videomae, tmp_path):
     output = run("pretrain_views.py", balls, videomae, *options)
     losses = list(map(float, re.findall(r"loss (\S+)", output)))
     assert len(losses) == 2 and all(map(math.isfinite, losses))
-    encoder = VideoMAEModel.from_pretrained(tmp_path / "run")
+    encoder = VideoMAEModel.from_pretrained(tmp_path / "encoder")
     assert encoder(torch.zeros(1, 4, 3, 32, 32)).last_hidden_state.shape == (1, 32, 32)
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torchcodec.decoders
 from qwen_vl_utils import fetch_video
-from transformers import AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import cards
 import framestore as fs
@@ -51,11 +51,19 @@ def test_the_processor_keeps_every_frame_and_gets_its_time(budget, lengths, tabl
         assert processor.decode(labels[labels >= 0]) == "A card.<|im_end|>Yes.<|im_end|>"
 
 
+def test_the_loss_is_the_models_own(table, out, qwen):
+    args = Namespace(table=table, fps=2, max_frames=6)
+    samples = list(example.conversations_of(fs.FrameStore(out), args))
+    inputs = example.to_inputs(samples, AutoProcessor.from_pretrained(qwen))
+    model = AutoModelForImageTextToText.from_pretrained(qwen)
+    torch.testing.assert_close(example.loss_of(model, **inputs), model(**inputs).loss)
+
+
 def test_it_learns_the_answers(run, table, out, qwen, tmp_path):
     options = "--epochs=20", "--batch-size=3", "--lr=1e-2", "--max-frames=4", "--workers=1"
     output = run("finetune_video_language.py", out, qwen, table, *options)
     first, *_, last = map(float, re.findall(r"loss (\S+)", output))
-    assert last < first / 2 and AutoProcessor.from_pretrained(tmp_path / "run")
+    assert last < first / 2 and AutoProcessor.from_pretrained(tmp_path / "video-language")
 
 
 def test_a_stand_in_is_patched_into_libraries_that_import_it_late(qwen, tmp_path, out, monkeypatch):
