@@ -115,7 +115,7 @@ def test_a_worker_that_cannot_see_the_paths_is_reported(tmp_path):
         with (
             spawned() as executor,
             pytest.raises(BuildError, match=r"cannot see.*only on the client.*share the file"),
-            workers.start_workers(BuildOptions("", executor=executor), paths, []),
+            workers.start_workers(BuildOptions(executor=executor), paths, []),
         ):
             pass
 

@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+import framestore as fs
+import lerobot_sets
+
 SMALL_ACT = """
     --dataset.repo_id=local/set
     --policy.type=act --policy.device=cpu --policy.push_to_hub=false
@@ -32,7 +35,9 @@ def test_lerobot_train_takes_three_steps_and_resumes(store, workers, request, tm
     train(tmp_path, 1, *RESUME.split(), "--steps=4", "--save_checkpoint=false")
 
 
-def test_max_eval_samples_limits_the_evaluation(raw, tmp_path):
+def test_max_eval_samples_limits_the_evaluation(tmp_path):
+    root = lerobot_sets.write(tmp_path / "set", lengths=dict.fromkeys(range(4), 6))
+    fs.build(root, store := tmp_path / "store", quiet=True)
     script = (
         "import torch, framestore.lerobot, lerobot.scripts.lerobot_train as train\n"
         "def made(*arguments, real=train.make_dataloaders):\n"
@@ -40,7 +45,7 @@ def test_max_eval_samples_limits_the_evaluation(raw, tmp_path):
         "train.make_dataloaders = made\n"
         "train.main()"
     )
-    options = [f"--dataset.root={raw}", "--dataset.eval_split=0.5", "--eval_steps=1"]
+    options = [f"--dataset.root={store}", "--dataset.eval_split=0.5", "--eval_steps=1"]
     command = [sys.executable, "-c", script, *SMALL_ACT.split(), *options, "--max_eval_samples=4"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.stderr.strip().endswith("evaluates 4"), done.stderr
