@@ -33,7 +33,11 @@ def stuck_build(videos, out, *options):
     ffmpeg = cards.wrapped_ffmpeg(out.parent, "c/4.mp4", action)
     env = os.environ | {"FRAMESTORE_FFMPEG": ffmpeg}
     command = [*cards.CLI, "build", videos, out, "--size=native", "--workers=2", *options]
-    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job ignores Ctrl-C, and so do its children unless it sets a handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, inherited)
+    with process:
         try:
             cards.wait_for(lambda: pid.exists() and len(list(out.glob("shards/*"))) == goal)
             yield process, int(pid.read_text())
