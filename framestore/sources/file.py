@@ -54,14 +54,18 @@ class InputFile(NamedTuple):
             return os.stat(self.path).st_mtime_ns
         return None
 
-    def content_hash(self, heartbeat: Callable[[], None]) -> str | None:
-        hashed = xxhash.xxh3_64()
-        with suppress(BadVideoError), self.reading() as (file, _):
+    def whole_hash(self, salt: bytes = b"", heartbeat: Callable[[], None] = lambda: None) -> str:
+        hashed = xxhash.xxh3_64(salt)
+        with self.reading() as (file, _):
             while data := file.read(1 << 20):
                 heartbeat()
                 hashed.update(data)
-            return hashed.hexdigest()
-        return None  # An image that cannot be read is left out of its video.
+        return hashed.hexdigest()
+
+    def content_hash(self, heartbeat: Callable[[], None]) -> str | None:
+        with suppress(BadVideoError):  # An image that cannot be read is left out of its video.
+            return self.whole_hash(heartbeat=heartbeat)
+        return None
 
     def fingerprint(self) -> str:
         """The size and a hash of the two ends. Copying or touching a file does not change it."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 from numpy.lib import format as npy
 
 from framestore.common import text
@@ -115,11 +114,8 @@ class WithSidecars(Source):
         """Arrays lie in the shard, so the video is stored again when one changes, anywhere."""
         parts = [self.video.fingerprint()]
         for name, suffix in array_names(self.sidecars).items():
-            with error_prefix(f"sidecar .{suffix}"), self.sidecars[suffix].reading() as (file, _):
-                hashed = xxhash.xxh3_64(name.encode())
-                while data := file.read(1 << 20):
-                    hashed.update(data)
-            parts.append(hashed.hexdigest())
+            with error_prefix(f"sidecar .{suffix}"):
+                parts.append(self.sidecars[suffix].whole_hash(name.encode()))
         return "+".join(parts)
 
     def meta(self) -> dict[str, Any]:

@@ -23,16 +23,21 @@ class Audio(NamedTuple):
     fps: float | None
     whole: bool  # Or they are spread over the whole video, and take all of its sound.
 
-    def rows(self, selection: Selection, plan: Plan) -> Rows:
-        snapshot, video = selection.snapshot, plan.first_video
+    def _bounds(self, selection: Selection, plan: Plan) -> Ints:
+        """(2, B): where each sample's sound begins, and where its video or segment ends."""
+        video = plan.first_video
         ids, first = selection.ids[video], selection.first[video]
         begins = first if self.whole else first + plan.frame[:, 0]
         frames = np.stack([begins, first + selection.frames[video]])
-        start, stop = timing.sound_at(snapshot, np.stack([ids, ids]), frames)
+        return timing.sound_at(selection.snapshot, np.stack([ids, ids]), frames)
+
+    def rows(self, selection: Selection, plan: Plan) -> Rows:
+        snapshot, ids = selection.snapshot, selection.ids[plan.first_video]
+        start, stop = self._bounds(selection, plan)
         if not self.whole:
             if plan.first_tick is not None:  # The frame on screen may have come long before.
                 start = timing.to_samples(plan.first_tick, snapshot.manifest.settings)
-            real = np.rint(plan.mask.sum(1) * self._per_slot(selection, ids)).astype(np.int64)
+            real = np.rint(plan.real_frames * self._per_slot(selection, ids)).astype(np.int64)
             stop = np.minimum(start + real, stop)
         return Rows(layout.AUDIO, ids, start, self._stored(selection, ids, start, stop))
 
@@ -47,11 +52,9 @@ class Audio(NamedTuple):
         return np.maximum(np.minimum(stop, stored.astype(np.int64)) - start, 0)
 
     def extents(self, selection: Selection, plan: Plan) -> list[Extent]:
-        video, real = plan.first_video, plan.mask.sum(1).tolist()
-        ids, first = selection.ids[video], selection.first[video]
+        ids, real = selection.ids[plan.first_video], plan.real_frames.tolist()
         if self.whole:
-            ends = np.stack([first, first + selection.frames[video]])
-            start, stop = timing.sound_at(selection.snapshot, np.stack([ids, ids]), ends)
+            start, stop = self._bounds(selection, plan)
             lengths = np.maximum(stop - start, 0).tolist()
             return [(n, n, n / slots) for n, slots in zip(lengths, real)]
         each = zip(plan.length.tolist(), real, self._per_slot(selection, ids).tolist())

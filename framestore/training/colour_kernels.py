@@ -19,9 +19,11 @@ _GRAY = np.array([0.2989, 0.587, 0.114])
 _MOST_BLEND = 2
 
 
-def each_frame(pixels: Pixels, function: Callable[[Pixels, Pixels], object]) -> Pixels:
+def each_frame(
+    pixels: Pixels, function: Callable[[Pixels, Pixels], object], size: Sequence[int] = ()
+) -> Pixels:
     """`function(frame, out)` fills a new clip. A frame stays in the core's cache meanwhile."""
-    out = scratch(pixels.shape)
+    out = scratch((len(pixels), *size, 3) if size else pixels.shape)
     for frame, target in zip(pixels, out):
         function(frame, target)
     return out

@@ -12,7 +12,6 @@ from torchvision.transforms.v2 import InterpolationMode, functional
 
 from framestore.common.shapes import Floats, Pixels
 from framestore.training.colour_kernels import each_frame
-from framestore.training.memory import scratch
 
 Fill = float | Sequence[float] | None
 Point = Sequence[float]
@@ -93,10 +92,11 @@ def _nearest(pixels: Pixels, warp: Callable[[Tensor], Tensor], colour: list[floa
     # From 1, since 0 is what comes from outside.
     places[0], places[1] = torch.arange(1, width + 1), torch.arange(1, height + 1)[:, None]
     sources = cv2.merge(list(warp(places).numpy().astype(np.int16) - np.int16(1)))
-    out = scratch((len(pixels), *sources.shape[:2], 3))
-    for frame, target in zip(pixels, out):
-        cv2.remap(frame, sources, None, cv2.INTER_NEAREST, target, cv2.BORDER_CONSTANT, colour)
-    return out
+
+    def remap(frame: Pixels, out: Pixels) -> None:
+        cv2.remap(frame, sources, None, cv2.INTER_NEAREST, out, cv2.BORDER_CONSTANT, colour)
+
+    return each_frame(pixels, remap, sources.shape[:2])
 
 
 def _to_source(
