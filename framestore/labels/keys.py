@@ -142,6 +142,13 @@ class KeyFinder:
     def _deepest(self) -> int:
         return max((path.count("/") for path in self._by_path), default=0)
 
+    @cached_property
+    def _under_prefix(self) -> "KeyFinder":
+        """For the videos under this build's prefix."""
+        prefix, of = self._prefixes.current, self._prefixes.of
+        keys, failed = ([k for k in each if of(k) == prefix] for each in (self.keys, self.failed))
+        return KeyFinder(keys, self._prefixes, failed)
+
     def _ending_in(self, end: str) -> Sequence[str]:
         """Most files spell all their names alike, so ends of a length are listed when asked for."""
         if (depth := end.count("/")) > self._deepest:
@@ -188,15 +195,15 @@ class KeyFinder:
         """Those of one file's names that have a video."""
         prefix, of = self._prefixes.current, self._prefixes.of
         if not prefix:
-            return self._find(names)
+            return self.find_in_all(names)
         # A file that names any video under this build's prefix is about those.
-        keys, failed = ([k for k in each if of(k) == prefix] for each in (self.keys, self.failed))
-        own = KeyFinder(keys, self._prefixes, failed)
-        found = own._find([name for name in names if of(name) in ("", prefix)])
+        own = [name for name in names if of(name) in ("", prefix)]
+        found = self._under_prefix.find_in_all(own)
         others = [name for name in names if not found or of(name) not in ("", prefix)]
-        return self._find(others) | found
+        return self.find_in_all(others) | found
 
-    def _find(self, names: Sequence[str]) -> dict[str, Match]:
+    def find_in_all(self, names: Sequence[str]) -> dict[str, Match]:
+        """As `find`, with no preference for this build's prefix."""
         found = {name: match for name in dict.fromkeys(names) if (match := self._look_up(name))}
         by_path = {name: match for name, match in found.items() if not match.is_loose}
         if by_path or self._strict:
