@@ -48,10 +48,8 @@ def codecs(rates: Mapping[str, Rates], work: Path) -> str:
     rows = []
     for name, codec in STORES.items():
         gains = {k: ratios(rates[k][name], fastest(rates[k], DECODERS)) for k in _KINDS}
-        size, decibels = (
-            _relative_size(work, codec),
-            fidelity.store_psnr(work / "raw", work / codec),
-        )
+        size = _relative_size(work, codec)
+        decibels = fidelity.store_psnr(work / "raw", work / codec)
         targets.check(f"{codec} clips, over the fastest decoder", gains["clips"])
         if codec == "h264":
             targets.check("H.264: size over the videos'", [size])

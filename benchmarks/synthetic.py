@@ -16,10 +16,10 @@ FRAMES, SIDE = 4, 4
 
 
 @patch.object(disk, "sync", lambda fd: None)  # To sync thousands of shards would take minutes.
-def write(root: Path, shards: int, videos_per_shard: int, codec: str = "raw") -> None:
+def write(root: Path, shards: int, videos_per_shard: int) -> None:
     """Every byte of video n is n % 256."""
     (root / layout.SHARDS).mkdir(parents=True)
-    settings, tables = Settings(str(SIDE), codec=codec), []
+    settings, tables = Settings(str(SIDE), codec="raw"), []
     for number in range(shards):
         name, rows = digest(number), []
         with ShardWriter(root / "new", Size(SIDE, SIDE), settings.coder) as out:
@@ -31,10 +31,7 @@ def write(root: Path, shards: int, videos_per_shard: int, codec: str = "raw") ->
                 rows.append(row | {"fps": 30.0, "duration": FRAMES / 30})
             rows = out.finish(layout.shard_path(root, name), rows, {"failures": []})
         tables.append(index.to_table(rows))
-    _commit(root, settings, tables, [f"class{n}" for n in range(400)])
-
-
-def _commit(root: Path, settings: Settings, tables: list[pa.Table], classes: list[str]) -> None:
+    classes = [f"class{n}" for n in range(400)]
     data = index.encode(pa.concat_tables(tables))
     disk.write(root / "index-1.parquet", data)
     manifest = Manifest("synthetic", settings, 1, "index-1.parquet", digest(data), classes)

@@ -110,14 +110,10 @@ def main() -> None:
         for batch in loader:
             large = torch.stack([batch["frames"], batch["second"]], 1)
             with torch.autocast("cuda", torch.bfloat16, enabled=DEVICE != "cpu"):
-                taught, learnt = (
-                    teacher(large),
-                    torch.cat([student(large), student(batch["small"])], 1),
-                )
-            targets, predictions = (
-                ((taught - centre) / 0.04).softmax(2),
-                (learnt / 0.1).log_softmax(2),
-            )
+                taught = teacher(large)
+                learnt = torch.cat([student(large), student(batch["small"])], 1)
+            targets = ((taught - centre) / 0.04).softmax(2)
+            predictions = (learnt / 0.1).log_softmax(2)
             loss = -(targets @ predictions.mT)[:, is_other_view].mean()
             optimizer.zero_grad()
             loss.backward()

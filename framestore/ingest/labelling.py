@@ -55,10 +55,8 @@ def add_sidecars(plan: BuildPlan, transaction: Transaction, replace: bool) -> Di
     for key, meta in plan.sidecars.items():
         if plan.is_stored(key):
             (again if key in plan.jobs or key in plan.decoded else stay)[key] = meta
-    now, later = (
-        transaction.add_members(stay, replace),
-        copy(transaction).add_members(again, replace),
-    )
+    now = transaction.add_members(stay, replace)
+    later = copy(transaction).add_members(again, replace)
     return Differences(now.differing | later.differing, now.changed | later.changed)
 
 
@@ -111,9 +109,8 @@ def put_labelled(
     transaction.set_columns(labelled.drop_columns("meta"))
     listed = labelled.filter(labelled["meta"].is_valid())
     ids, metas = transaction.ids(listed["key"]), members.decode_all(listed["meta"])
-    for meta, owned in zip(
-        metas, members.decode_all(transaction.table["sidecar_digests"].take(ids))
-    ):
+    of_sidecars = members.decode_all(transaction.table["sidecar_digests"].take(ids))
+    for meta, owned in zip(metas, of_sidecars):
         meta |= {name: members.UNSET for name in owned if name in meta}  # A sidecar's member wins.
     names = dict.fromkeys(name for meta in metas for name in meta)
     columns = {name: [meta.get(name, members.UNSET) for meta in metas] for name in names}

@@ -22,7 +22,7 @@ from framestore.ingest.workers import BuildPool, start_workers
 from framestore.ingest.workspace import Workspace
 from framestore.labels.assign import Labels
 from framestore.sources import origins
-from framestore.sources.found import Found, Origin, Wanted
+from framestore.sources.found import Found, Origin, Wanted, WholeStore
 
 _MOST_THREADS = 16
 _NO_SOUND = (
@@ -157,24 +157,34 @@ def _fill(
     """Put all that the build has learnt into the draft."""
     rows, whole = plan.rows(), found.whole_store
     if whole:
-        stored, like = (
-            set(transaction.table["key"].to_pylist()),
-            rows or transaction.table[:1].to_pylist(),
-        )
-        numbers = {name: number for number, name in enumerate(labels.classes)}
-        for row in whole.removed:
-            if row["key"] not in stored:
-                rows.append(removed_row(row, like[0]) | {"label": numbers.get(row["label"])})
-        ids = {key: number for number, key in enumerate(whole.keys)}
-        rows.sort(key=lambda row: ids.get(row["key"], 0))
+        rows = _with_removed(rows, whole, transaction.table, labels.classes)
     labelling.put_labelled(rows, labels, plan, transaction, found, replace)
-    is_alike = whole and whole.keys == transaction.table["key"].to_pylist()
-    if whole and is_alike and transaction.commits == whole.commits[: len(transaction.commits)]:
+    if (
+        whole
+        and whole.keys == transaction.table["key"].to_pylist()
+        and transaction.commits == whole.commits[: len(transaction.commits)]
+    ):
         transaction.commits = whole.commits
     if plan.touched:
         transaction.set_columns(pa.Table.from_pylist(plan.touched))
     transaction.inherit_failures(found.failed_earlier)
     transaction.set_failures(plan.failures(), tried=[*plan.videos, *plan.failed])
+
+
+def _with_removed(
+    rows: list[Row], whole: WholeStore, table: pa.Table, classes: list[str]
+) -> list[Row]:
+    """A copy's new rows, with the removed videos that `table` lacks, in the source's order."""
+    stored = set(table["key"].to_pylist())
+    like = rows or table[:1].to_pylist()
+    numbers = {name: number for number, name in enumerate(classes)}
+    removed = [
+        removed_row(row, like[0]) | {"label": numbers.get(row["label"])}
+        for row in whole.removed
+        if row["key"] not in stored
+    ]
+    ids = {key: number for number, key in enumerate(whole.keys)}
+    return sorted(rows + removed, key=lambda row: ids.get(row["key"], 0))
 
 
 def _decode(

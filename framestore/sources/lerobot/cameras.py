@@ -111,11 +111,8 @@ class ProbedSpan:
     @contextmanager
     def read(self, threads: int, heartbeat: Heartbeat) -> Iterator[VideoStreams]:
         camera, episode, timeline = self.camera, self.camera.episode, self.camera.timeline()
-        path, picks, span = (
-            episode.videos[camera.feature.key].path,
-            self.picks,
-            self.properties.span,
-        )
+        path = episode.videos[camera.feature.key].path
+        picks, span = self.picks, self.properties.span
         assert span
         decoder = Decoder(path, self.file, self.properties, camera.settings, threads, heartbeat)
 
