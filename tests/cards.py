@@ -198,3 +198,16 @@ def assert_true_to_its_fields(batch):
     assert numbers(pixels[shown]) == ((7 * ids + frame) % 64)[shown].tolist()
     np.testing.assert_allclose(batch["time"].numpy()[shown], frame[shown] / 10, atol=1e-5)
     assert not pixels[~shown].any() and not batch["mask"].numpy()[~shown].any()
+
+
+class Wrapper:
+    """A user's dataset around one of ours."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __getitem__(self, index):
+        return self.dataset[index]

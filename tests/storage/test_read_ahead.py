@@ -9,21 +9,11 @@ from torch.utils.data import ConcatDataset, Subset
 
 import cards
 import framestore as fs
+from cards import Wrapper
 from framestore.format.codecs import h264
 from framestore.training import batches as batching
 
 raw = pytest.mark.parametrize("codec", ["raw"], indirect=True)
-
-
-class Wrapper:
-    def __init__(self, dataset):
-        self.dataset = dataset
-
-    def __len__(self):
-        return len(self.dataset)
-
-    def __getitem__(self, index):
-        return self.dataset[index]
 
 
 class Locking(Wrapper):

@@ -93,13 +93,7 @@ def test_a_state_has_the_epoch_that_a_part_of_the_loader_was_given(told, store):
     cards.assert_same(list(resumed), list(loader))
 
 
-class Wrapper:
-    def __init__(self, dataset):
-        self.dataset = dataset
-
-    def __len__(self):
-        return len(self.dataset)
-
+class Wrapper(cards.Wrapper):
     def __getitem__(self, index):
         return self.dataset[index + 0]
 

@@ -76,18 +76,12 @@ def test_an_array_has_a_row_for_each_frame_and_zeros_on_padding(tail, rich):
             assert_moves_with_its_frames(batch)
 
 
-class Rebuilding:
-    def __init__(self, dataset):
-        self.dataset = dataset
-
-    def __len__(self):
-        return len(self.dataset)
-
+class Rebuilding(cards.Wrapper):
     def __getitem__(self, n):
         return {**self.dataset[n], "more": 1}
 
 
-class Extending(Rebuilding):
+class Extending(cards.Wrapper):
     def __getitem__(self, n):
         return self.dataset[n] | {"more": 1}
 

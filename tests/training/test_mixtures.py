@@ -9,19 +9,9 @@ from torch.utils.data import ConcatDataset, StackDataset, Subset
 
 import cards
 import framestore as fs
+from cards import Wrapper
 
 pytestmark = pytest.mark.one_codec
-
-
-class Wrapper:
-    def __init__(self, dataset):
-        self.dataset = dataset
-
-    def __len__(self):
-        return len(self.dataset)
-
-    def __getitem__(self, index):
-        return self.dataset[index]
 
 
 class BatchWrapper(Wrapper):

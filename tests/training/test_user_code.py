@@ -23,12 +23,10 @@ def fork(monkeypatch):
     monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("fork").Process)
 
 
-class Wrapper:
+class Wrapper(cards.Wrapper):
     def __init__(self, dataset, function):
-        self.dataset, self._function = dataset, function
-
-    def __len__(self):
-        return len(self.dataset)
+        super().__init__(dataset)
+        self._function = function
 
     def __getitem__(self, index):
         return self._function(self.dataset[index])
